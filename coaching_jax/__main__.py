@@ -1,0 +1,5 @@
+import sys
+
+from coaching_jax.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The views of a batch, made in JAX inside the compiled step."""

@@ -1,0 +1,90 @@
+"""RandomAugment (Appendix C.2): a few operations for each image, each drawn at random and applied by chance."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from coaching_jax.augment import colour, geometry
+from coaching_jax.errors import unknown
+
+# Table 3.
+_SVHN = (
+    *("auto_contrast", "brightness", "color", "contrast", "equalize", "invert", "sharpness", "posterize", "solarize"),
+    *("shear_x", "shear_y", "translate_y"),
+)
+_SETS = {"all": (*_SVHN, "sample_pairing", "rotate", "translate_x"), "svhn": _SVHN, "none": ()}
+_FIRST_ONLY = {"auto_contrast", "brightness", "invert"}  # twice in a row, they can leave nothing to see
+
+
+def operation_names(ops: str) -> tuple[str, ...]:
+    """The operations that `augment.ops` lists: sets and single operations, between commas."""
+    known = {**_SETS, **{name: (name,) for name in (*colour.OPERATIONS, *geometry.OPERATIONS)}}
+    names: list[str] = []
+    for entry in map(str.strip, ops.split(",")):
+        if entry not in known:
+            raise unknown("operation in augment.ops", entry, known)
+        names += known[entry]
+    return tuple(dict.fromkeys(names))
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomAugment:
+    names: tuple[str, ...]
+    num_ops: int
+    prob: float
+    min_magnitude: int
+    magnitude: int
+
+    def __call__(self, images: jax.Array, key: jax.Array, fill: jax.Array | float) -> jax.Array:
+        """Augments a batch of whole numbers from 0 to 255: colour operations in their order, then one warp."""
+        if not self.names or not self.num_ops:
+            return images
+        choices, levels, draws = self.draw(key, len(images))
+        if any(name in colour.OPERATIONS for name in self.names):
+            examples = (images, jnp.roll(images, 1, axis=0), choices, levels)
+            # Under vmap a switch computes every branch. That suits an accelerator; a CPU is faster image by image.
+            images = jax.lax.platform_dependent(
+                examples, cpu=functools.partial(jax.lax.map, self._recolour), default=jax.vmap(self._recolour)
+            )
+        if any(name in geometry.OPERATIONS for name in self.names):
+            matrices = jax.vmap(functools.partial(self._matrix, side=images.shape[1]))(choices, levels, draws)
+            images = jax.vmap(geometry.warp, in_axes=(0, 0, None))(images, matrices, fill)
+        return images
+
+    def draw(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """For each image and slot: an index into `names` (one past the end for none), a level, and five draws."""
+        choice_key, apply_key, level_key, draw_key = jax.random.split(key, 4)
+        shape = (count, self.num_ops)
+        allowed = jnp.array([[not slot or name not in _FIRST_ONLY for name in self.names] for slot in range(shape[1])])
+        choices = jax.random.categorical(choice_key, jnp.where(allowed, 0.0, -jnp.inf), shape=shape)
+        applied = jax.random.bernoulli(apply_key, self.prob, shape) & allowed.any(axis=1)
+        levels = jax.random.randint(level_key, shape, self.min_magnitude, self.magnitude + 1).astype(jnp.float32) / 10
+        draws = jax.random.uniform(draw_key, (*shape, 5), jnp.float32, -1, 1)
+        return jnp.where(applied, choices, len(self.names)), levels, draws
+
+    def _recolour(self, example: tuple[jax.Array, jax.Array, jax.Array, jax.Array]) -> jax.Array:
+        image, partner, choices, levels = example
+        used = [name for name in self.names if name in colour.OPERATIONS]
+        branches = [*(colour.OPERATIONS[name] for name in used), lambda image, level, partner: image]
+
+        def apply(image: jax.Array, slot: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            choice, level = slot
+            return jax.lax.switch(self._branch(choice, used), branches, image, level, partner), None
+
+        return jax.lax.scan(apply, image, (choices, levels))[0]
+
+    def _matrix(self, choices: jax.Array, levels: jax.Array, draws: jax.Array, side: int) -> jax.Array:
+        used = [name for name in self.names if name in geometry.OPERATIONS]
+
+        def one(choice: jax.Array, level: jax.Array, draws: jax.Array) -> jax.Array:
+            options = [geometry.OPERATIONS[name](level, draws, side) for name in used]
+            return jax.lax.select_n(self._branch(choice, used), *options, jnp.eye(3, dtype=jnp.float32))
+
+        return functools.reduce(geometry.compose, jax.vmap(one)(choices, levels, draws))
+
+    def _branch(self, choice: jax.Array, used: list[str]) -> jax.Array:
+        """The place of the chosen operation in `used`, or one past its end."""
+        matches = [choice == self.names.index(name) for name in used]
+        return jnp.select(matches, list(range(len(used))), len(used)).astype(jnp.int32)

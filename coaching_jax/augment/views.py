@@ -1,0 +1,76 @@
+"""The weak and the strong view. An image's randomness depends on its place in the global batch, not on its device."""
+
+import dataclasses
+import zlib
+from collections.abc import Iterable
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+
+from coaching_jax.augment import geometry
+from coaching_jax.augment.random_augment import RandomAugment, operation_names
+from coaching_jax.batch import UNLABELED_VIEWS, Batch, RawBatch, View
+from coaching_jax.errors import UserError
+from coaching_jax.schema import Count, Fraction, NonNegative
+
+
+@dataclasses.dataclass(frozen=True)
+class AugmentSettings:
+    """The `augment.` keys. docs/config.md describes each."""
+
+    crop: Count = 4
+    flip: bool = True
+    ops: str = "all"
+    num_ops: Count = 2
+    prob: Fraction = 0.5
+    min_magnitude: Count = 1
+    magnitude: Count = 10
+    cutout: Count = 0
+    noise: NonNegative = 0.0
+    labeled: Literal["weak", "strong"] = "weak"
+
+    def __post_init__(self) -> None:
+        operation_names(self.ops)
+        if self.min_magnitude > self.magnitude:
+            raise UserError(f"augment.min_magnitude ({self.min_magnitude}) is above augment.magnitude ({self.magnitude}).")
+
+
+def make_views(raw: RawBatch, views: Iterable[View], settings: AugmentSettings, key: jax.Array) -> Batch:
+    made: dict[str, jax.Array] = {}
+    names = {view: f"labeled_{settings.labeled}" if view == "labeled" else view for view in views}
+    for name in dict.fromkeys(names.values()):
+        images = raw.unlabeled if name in UNLABELED_VIEWS else raw.labeled
+        assert images is not None
+        view = strong_view if name.endswith("strong") else weak_view
+        # Keyed by name, so that a view is the same whichever others a method asks for.
+        made[name] = view(images, settings, jax.random.fold_in(key, zlib.crc32(name.encode()))) / 255
+    return Batch({view: made[name] for view, name in names.items()}, raw.labels, raw.unlabeled_index)
+
+
+def weak_view(images: jax.Array, settings: AugmentSettings, key: jax.Array) -> jax.Array:
+    """A shift and a flip. Takes uint8, and gives floats from 0 to 255."""
+    shift_key, flip_key = jax.random.split(key)
+    if settings.crop:
+        offsets = jax.random.randint(shift_key, (len(images), 2), 0, 2 * settings.crop + 1)
+        images = jax.vmap(geometry.shift, in_axes=(0, 0, None))(images, offsets, settings.crop)
+    if settings.flip:
+        images = jnp.where(jax.random.bernoulli(flip_key, shape=(len(images), 1, 1, 1)), images[:, :, ::-1], images)
+    return images.astype(jnp.float32)
+
+
+def strong_view(images: jax.Array, settings: AugmentSettings, key: jax.Array) -> jax.Array:
+    """A weak view of its own, then RandomAugment, cutout and noise."""
+    weak_key, policy_key, cutout_key, noise_key = jax.random.split(key, 4)
+    count, side, _, channels = images.shape
+    fill = geometry.GRAY if channels == 3 else 0.0  # one-channel data sets are drawn on black
+    policy = RandomAugment(
+        operation_names(settings.ops), settings.num_ops, settings.prob, settings.min_magnitude, settings.magnitude
+    )
+    images = policy(weak_view(images, settings, weak_key), policy_key, fill)
+    if settings.cutout:
+        centres = jax.random.randint(cutout_key, (count, 2), 0, side)
+        images = jax.vmap(geometry.cutout, in_axes=(0, 0, None, None))(images, centres, settings.cutout, fill)
+    if settings.noise:
+        images += 255 * settings.noise * jax.random.normal(noise_key, images.shape, jnp.float32)
+    return images

@@ -1,0 +1,44 @@
+"""The entry point: logs to stderr, and an exit status with one message for each way of ending early."""
+
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+
+from coaching_jax.cli import commands
+from coaching_jax.cli.arguments import parse
+from coaching_jax.errors import Diverged, Interrupted, UserError
+
+MISTAKE, DIVERGED, SIGNALLED = 2, 3, 128
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    logger, handler = logging.getLogger("coaching_jax"), _AboveTheBar()
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # libraries give the root logger handlers of their own
+    logger.addHandler(handler)
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        getattr(commands, arguments.command)(arguments)
+        return 0
+    except (UserError, OSError) as error:
+        logger.error("error: %s", error)
+        return MISTAKE
+    except Diverged as error:
+        logger.error("error: %s", error)
+        return DIVERGED
+    except Interrupted as stop:
+        logger.warning("%s", stop)
+        return SIGNALLED + stop.signal_number
+    except KeyboardInterrupt:
+        logger.warning("Interrupted.")
+        return SIGNALLED + signal.SIGINT
+    finally:
+        logger.removeHandler(handler)
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(record.getMessage(), file=sys.stderr)

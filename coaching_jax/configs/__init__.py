@@ -1,0 +1,3 @@
+"""The presets. Each file lists its METHODS, and has `get_config(method)`."""
+
+PRESETS = ("digits", "digits_feedback", "fashion_mnist", "cifar10", "cifar10_mpl", "svhn")

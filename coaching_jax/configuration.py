@@ -1,0 +1,73 @@
+"""Where a config comes from: a preset, a Python file or a JSON file, with overrides on top."""
+
+import importlib
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+from flax.traverse_util import flatten_dict
+from ml_collections import ConfigDict
+
+from coaching_jax.configs import PRESETS
+from coaching_jax.errors import UserError, unknown
+from coaching_jax.settings import Settings
+from coaching_jax.training.run_directory import RECORD_KEYS, check_format, read_json
+
+
+def load_settings(source: str, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """`source` is PRESET[:METHOD], FILE.py[:ARGUMENT] or FILE.json. `overrides` has dotted keys."""
+    overrides = overrides or {}
+    if source.endswith(".json"):
+        config = _from_json(source)
+    elif source.endswith(".py") or ".py:" in source:
+        config = _from_python(source)
+    else:
+        preset, _, method = source.partition(":")
+        config = _from_preset(preset, overrides.get("method.name", method or "coaching"))
+    return override(config, overrides)
+
+
+def override(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    flat = flatten_dict(dict(config), sep=".")
+    return Settings.from_dict({**flat, **overrides})
+
+
+def settings_of_record(record: Mapping[str, Any]) -> Settings:
+    """From a run's config.json."""
+    return Settings.from_dict({key: value for key, value in record.items() if key not in RECORD_KEYS})
+
+
+def preset_methods(preset: str) -> tuple[str, ...]:
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    return importlib.import_module(f"coaching_jax.configs.{preset}").METHODS
+
+
+def _from_preset(preset: str, method: str) -> dict[str, Any]:
+    if method not in (methods := preset_methods(preset)):
+        Settings.of_method(method)  # refuses a mistyped name
+        raise UserError(f"The preset {preset} has no settings for {method}. It has them for: {', '.join(methods)}.")
+    return importlib.import_module(f"coaching_jax.configs.{preset}").get_config(method).to_dict()
+
+
+def _from_json(source: str) -> dict[str, Any]:
+    if not epath.Path(source).exists():
+        raise UserError(f"The config file {source} does not exist.")
+    record = read_json(epath.Path(source))
+    check_format(record, source)
+    return {key: value for key, value in record.items() if key not in RECORD_KEYS}
+
+
+def _from_python(source: str) -> dict[str, Any]:
+    file, _, argument = (source, "", "") if source.endswith(".py") else source.rpartition(":")
+    if not Path(file).is_file():
+        raise UserError(f"The config file {file} does not exist.")
+    try:
+        get_config = runpy.run_path(file).get("get_config")
+        if get_config is None:
+            raise UserError("it defines no get_config().")
+        return ConfigDict(get_config(argument) if argument else get_config()).to_dict()
+    except Exception as error:  # the user's own code
+        raise UserError(f"The config file {file} failed: {error}") from error

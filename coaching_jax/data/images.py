@@ -1,0 +1,55 @@
+"""The one reader of image files, and the one way to bring an image to a network's size."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from coaching_jax.data.settings import Framing
+
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"}
+)
+MAX_PIXELS = Image.MAX_IMAGE_PIXELS or 0
+
+
+class DamagedImage(Exception):
+    """The bytes are not a whole image. The message says why."""
+
+
+def decode(content: bytes) -> Image.Image:
+    """The image as a viewer shows it: upright, in 8-bit RGB, on white where it is transparent."""
+    try:
+        image: Image.Image = Image.open(io.BytesIO(content))
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_PIXELS:,} pixels")
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # 16-bit gray, which convert() would clip to white
+            image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image.convert("RGB")
+    except Image.UnidentifiedImageError:
+        raise DamagedImage("not an image" if content else "empty") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise DamagedImage(str(error)) from error
+
+
+def frame(image: Image.Image, framing: Framing) -> np.ndarray:
+    """uint8 pixels of shape (size, size, channels)."""
+    side = min(image.size) * framing.crop
+    left, top = (image.width - side) / 2, (image.height - side) / 2
+    image = image.convert("L" if framing.channels == 1 else "RGB")
+    resized = image.resize((framing.size,) * 2, Image.Resampling.BILINEAR, (left, top, left + side, top + side))
+    return np.atleast_3d(np.asarray(resized))
+
+
+def frame_arrays(images: np.ndarray, framing: Framing) -> np.ndarray:
+    """`frame` for a stack of uint8 images, of shape (count, height, width, 1 or 3)."""
+    shape = (framing.size, framing.size, framing.channels)
+    if images.shape[1:] == shape and framing.crop == 1:
+        return images
+    framed = np.empty((len(images), *shape), np.uint8)
+    for index, image in enumerate(images):
+        framed[index] = frame(Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image), framing)
+    return framed

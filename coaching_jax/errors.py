@@ -1,0 +1,30 @@
+"""The ways a command ends early with one message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Something the user can correct: a setting, a path, a file."""
+
+
+class Diverged(ArithmeticError):
+    """Training produced a NaN or an infinity."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, after the state was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def unknown(what: str, given: str, known: Iterable[str]) -> UserError:
+    """The error for a mistyped name, with the nearest right one."""
+    names = list(known)
+    nearest = difflib.get_close_matches(given.lower(), names, n=1, cutoff=0.5)
+    advice = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    if len(names) <= 20:
+        advice += f" Choose from: {', '.join(names)}."
+    return UserError(f"Unknown {what} {given!r}.{advice}")

@@ -1,0 +1,198 @@
+"""From settings to objects, and from objects to a finished run."""
+
+import dataclasses
+import functools
+import logging
+import os
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh
+
+from coaching_jax.configuration import settings_of_record
+from coaching_jax.data.locate import open_source
+from coaching_jax.data.sampling import Sampler
+from coaching_jax.data.source import Source, Summary
+from coaching_jax.errors import UserError
+from coaching_jax.learner import Learner, Tree
+from coaching_jax.methods.interface import State
+from coaching_jax.methods.supervised import Supervised
+from coaching_jax.models import Network, make_backbone
+from coaching_jax.optimizers import NetworkSettings
+from coaching_jax.settings import Settings
+from coaching_jax.training import checkpoints
+from coaching_jax.training.evaluation import evaluate
+from coaching_jax.training.loop import Delivered, Loop
+from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh, replicated, to_devices
+from coaching_jax.training.run_directory import RunDirectory, absolute, read_json, write_json
+from coaching_jax.training.step import compile_step
+from coaching_jax.training.stored_model import StoredModel, absolute_model, load_model, warm_start
+
+logger = logging.getLogger(__name__)
+
+
+def train(settings: Settings, workdir: str | os.PathLike[str], source: Source | None = None) -> dict[str, Any]:
+    """Starts, resumes or finishes the run in `workdir`, and returns its results.
+
+    `source` saves reading the data again, for a caller that has opened `settings.data` already.
+    """
+    settings, run, mesh = with_absolute_paths(settings), RunDirectory.at(workdir), make_mesh()
+    check_batches(settings, mesh)
+    with run.locked():
+        record = run.read_record() if run.exists() else None
+        if record:
+            settings.check_resumes(settings_of_record(record), run.path)
+        checkpoint = checkpoints.read_newest(run.checkpoints)
+        if checkpoint and checkpoint.step == settings.steps and run.results.exists():
+            logger.info("%s is finished already.", run.path)
+            return read_json(run.results)
+
+        starts = {} if checkpoint else _load_warm_starts(settings)
+        source = source or open_source(settings.data)
+        _describe(source.summary, mesh)
+        if record:
+            check_same_data(record["split"], source.summary, run)
+        experiment = Experiment(settings, source.summary, mesh)
+        state, delivered = experiment.resume(checkpoint, run) if checkpoint else (experiment.start(source, starts), None)
+
+        # Nothing is written before this point, so a mistake can be corrected in the same directory.
+        multihost_utils.sync_global_devices("every process has read the run directory")
+        if not record:
+            run.write_record(settings.to_dict(), dataclasses.asdict(source.summary))
+        if checkpoint and jax.process_index() == 0:
+            checkpoints.set_aside(run.checkpoints, checkpoint.damaged)
+        if not checkpoint and settings.method.teacher == "pretrained" and "teacher" not in starts:
+            state = experiment.start(source, {**starts, "teacher": _train_teacher(settings, run, source)})
+
+        delivered = experiment.loop(source, run).train(state, delivered)
+        results = experiment.results(delivered, source)
+        write_json(run.results, results)
+        return results
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    settings: Settings
+    data: Summary
+    mesh: Mesh
+
+    def network(self, settings: NetworkSettings) -> Network:
+        backbone = make_backbone(settings.arch, compute_dtype(self.settings.dtype, self.mesh), self.settings.remat)
+        return Network(backbone, len(self.data.classes), settings.dropout, settings.freeze == "backbone")
+
+    def fresh_weights(self, key: jax.Array) -> dict[str, Tree]:
+        size, channels = self.settings.data.image_size, self.data.channels
+        return {
+            role: self.network(settings).initial_weights(jax.random.fold_in(key, number), size, channels)
+            for number, (role, settings) in enumerate(self.settings.networks.items())
+        }
+
+    def make_state(self, weights: dict[str, Tree]) -> State:
+        learners = {
+            role: Learner.create(self.network(settings), weights[role], settings, self.settings.steps)
+            for role, settings in self.settings.networks.items()
+        }
+        memory = self.settings.method.init(len(self.data.classes), self.data.labeled + self.data.unlabeled)
+        return State(jnp.zeros((), jnp.int32), learners["student"], learners.get("teacher"), memory)
+
+    def state_shapes(self) -> State:
+        return jax.eval_shape(lambda: self.make_state(self.fresh_weights(jax.random.key(0))))
+
+    def start(self, source: Source, starts: dict[str, StoredModel]) -> State:
+        """The state at step 0. `starts` holds the models that the teacher or the student begin from."""
+        weights = jax.device_get(jax.jit(self.fresh_weights)(self._keys[0]))
+        mean, std = (array.astype(np.float32) for array in source.pixel_statistics())
+        for role, settings in self.settings.networks.items():
+            weights[role]["constants"] = {"pixel_mean": mean, "pixel_std": std}
+            if role in starts:
+                weights[role] = warm_start(weights[role], starts[role], self.data.classes)
+            framing = self.settings.data.evaluation_framing(self.data.channels)
+            origin = f"{role}.arch={settings.arch} at data.eval_size={framing.size}"
+            StoredModel(origin, settings.arch, tuple(self.data.classes), framing, weights[role]).network()
+        return jax.jit(self.make_state, out_shardings=replicated(self.mesh))(weights)
+
+    def resume(self, checkpoint: checkpoints.Checkpoint, run: RunDirectory) -> tuple[State, Delivered]:
+        logger.info("Resuming from step %d.", checkpoint.step)
+        shapes, stored, origin = self.state_shapes(), checkpoint.tree["delivered"], str(run.checkpoints)
+        state = checkpoints.fill(shapes, checkpoint.tree["state"], origin)
+        weights = checkpoints.fill(shapes.student.weights(), stored["weights"], origin)
+        return to_devices(state, replicated(self.mesh)), Delivered(weights, stored["step"], stored["top1"])
+
+    def loop(self, source: Source, run: RunDirectory) -> Loop:
+        settings = self.settings
+        step = compile_step(settings.method, settings.augment, source.assemble, self.mesh, settings.steps_per_call)
+        sampler = Sampler(
+            settings.seed, settings.batch_size, settings.unlabeled_per_step, jax.process_index(), jax.process_count()
+        )
+        return Loop(settings, step, self._keys[1], source, sampler, self._eval_size, self.mesh, run)
+
+    def results(self, delivered: Delivered, source: Source) -> dict[str, Any]:
+        network, weights = self.network(self.settings.student), to_devices(delivered.weights, replicated(self.mesh))
+        scores = {
+            name: evaluate(network, weights, source.evaluation_sets[name], self.data.classes, self._eval_size, self.mesh)
+            for name in ("validation", "test")
+            if name in source.evaluation_sets
+        }
+        return {"step": int(delivered.step), **scores}
+
+    @functools.cached_property
+    def _keys(self) -> np.ndarray:
+        """One for the first weights, and one for the steps."""
+        return np.asarray(jax.random.split(jax.random.PRNGKey(self.settings.seed)))
+
+    @property
+    def _eval_size(self) -> int:
+        return self.settings.data.evaluation_framing(self.data.channels).size
+
+
+def check_batches(settings: Settings, mesh: Mesh) -> None:
+    check_divides("batch_size", settings.batch_size, mesh)
+    check_divides("unlabeled_batch_size", settings.unlabeled_per_step, mesh)
+
+
+def check_same_data(stored: dict[str, Any], summary: Summary, run: RunDirectory) -> None:
+    now = dataclasses.asdict(summary)
+    if changed := [key for key in ("classes", "labeled", "unlabeled", "validation", "fingerprint") if stored[key] != now[key]]:
+        raise UserError(
+            f"The data has changed since {run.path} was started: its {changed[0]} was {stored[changed[0]]} and is "
+            f"{now[changed[0]]}. Restore the data, or use a new directory."
+        )
+
+
+def with_absolute_paths(settings: Settings) -> Settings:
+    """So that config.json means the same from any directory."""
+    paths = {key: getattr(settings.data, key) for key in ("path", "unlabeled", "validation", "test")}
+    changes: dict[str, Any] = {key: absolute(path) for key, path in paths.items() if path not in ("", "none")}
+    networks: dict[str, Any] = {
+        role: dataclasses.replace(network, init=absolute_model(network.init))
+        for role, network in settings.networks.items()
+        if network.init != "none"
+    }
+    return dataclasses.replace(settings, data=dataclasses.replace(settings.data, **changes), **networks)
+
+
+def _load_warm_starts(settings: Settings) -> dict[str, StoredModel]:
+    starts = {role: load_model(network.init) for role, network in settings.networks.items() if network.init != "none"}
+    for role, model in starts.items():
+        if model.arch != settings.networks[role].arch:
+            raise UserError(f"{role}.init={model.origin} is a {model.arch}: set {role}.arch={model.arch}.")
+    return starts
+
+
+def _train_teacher(settings: Settings, run: RunDirectory, source: Source) -> StoredModel:
+    """Trains the teacher on the labels, as a run of its own inside this one."""
+    logger.info("First the teacher, on the labels alone.")
+    # Another seed, or the student would start from the very weights that the teacher did.
+    alone = dataclasses.replace(settings, method=Supervised(), student=settings.teacher, seed=settings.seed ^ 2**30)
+    train(alone, run.path / "teacher", source)
+    logger.info("Now the student.")
+    return load_model(str(run.path / "teacher"))
+
+
+def _describe(data: Summary, mesh: Mesh) -> None:
+    skipped = "".join(f"; {count:,} skipped ({reason})" for reason, count in data.skipped.items())
+    counts = ", ".join(f"{getattr(data, part):,} {part}" for part in ("labeled", "unlabeled", "validation", "test"))
+    logger.info("%d classes; %s%s. Devices: %d x %s.", len(data.classes), counts, skipped, mesh.size, mesh.devices.flat[0].device_kind)

@@ -1,0 +1,33 @@
+"""Networks by name. Every module is named explicitly, because the names are keys in stored weights."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+
+from coaching_jax.errors import unknown
+from coaching_jax.models.network import Backbone, Network
+from coaching_jax.models.resnet import ResNet
+from coaching_jax.models.small import MLP, ConvNet
+from coaching_jax.models.wide_resnet import WideResNet
+
+_NUMBER = r"([1-9]\d*)"
+# An example of each family's names: the pattern of all of them, and the backbone that its numbers describe.
+_FAMILIES: dict[str, tuple[str, Callable[..., Backbone]]] = {
+    "wrn28_2": (rf"wrn{_NUMBER}_{_NUMBER}", WideResNet),
+    "resnet18": (r"resnet(18)", ResNet),
+    "resnet50": (r"resnet(50)", ResNet),
+    "cnn16": (rf"cnn{_NUMBER}", ConvNet),
+    "mlp128": (rf"mlp{_NUMBER}", MLP),
+}
+
+
+def make_backbone(arch: str, dtype: Any = jnp.float32, remat: bool = False) -> Backbone:
+    for pattern, backbone in _FAMILIES.values():
+        if match := re.fullmatch(pattern, arch):
+            return backbone(*map(int, match.groups()), dtype=dtype, remat=remat)
+    raise unknown("architecture", arch, _FAMILIES)
+
+
+__all__ = ["Network", "make_backbone"]

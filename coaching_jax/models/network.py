@@ -1,0 +1,53 @@
+"""What every classifier shares: standardised pixels, a backbone, dropout and a linear head."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+
+class Backbone(nn.Module):
+    """Maps `(images, train)` to one vector of features for each image."""
+
+    _: dataclasses.KW_ONLY
+    dtype: Any = jnp.float32  # of the computation; the weights stay float32
+    remat: bool = False  # recompute each block in the backward pass, to save memory
+
+    def block(self, module: type[nn.Module]) -> Any:
+        """`module`, whose call is `(x, train)`, rematerialised if that was asked for."""
+        return nn.remat(module, static_argnums=(2,)) if self.remat else module
+
+
+class Network(nn.Module):
+    backbone: Backbone
+    num_classes: int
+    dropout: float = 0.0
+    frozen_backbone: bool = False
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        """Logits, in at least float32, for images with values from 0 to 1."""
+        mean = self.variable("constants", "pixel_mean", jnp.zeros, images.shape[-1:]).value
+        std = self.variable("constants", "pixel_std", jnp.ones, images.shape[-1:]).value
+        standardised = ((images - mean) / std).astype(self.backbone.dtype)
+        features = self.backbone(standardised, train and not self.frozen_backbone)
+        features = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(features)
+        return nn.Dense(self.num_classes, name="head")(features)
+
+    @nn.nowrap
+    def initial_weights(self, key: jax.Array, image_size: int, channels: int) -> Any:
+        return self.init(key, jnp.zeros((1, image_size, image_size, channels), jnp.float32), train=False)
+
+
+def conv(features: int, size: int, stride: int, dtype: Any, name: str) -> nn.Conv:
+    """Pads both sides alike, as PyTorch does, so that public weights carry over."""
+    init = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+    return nn.Conv(features, (size, size), stride, size // 2, use_bias=False, kernel_init=init, dtype=dtype, name=name)
+
+
+def batch_norm(train: bool, dtype: Any, name: str, scale: float = 1.0) -> nn.BatchNorm:
+    """With momentum 0 it reports the batch's own statistics. The learner decides whether and how to keep them."""
+    init = nn.initializers.constant(scale)
+    return nn.BatchNorm(use_running_average=not train, momentum=0.0, scale_init=init, dtype=dtype, name=name)

@@ -1,0 +1,45 @@
+"""Wide residual networks (Zagoruyko and Komodakis, 2016), with the leaky ReLU usual in semi-supervised work."""
+
+from typing import Any
+
+import jax
+from flax import linen as nn
+
+from coaching_jax.errors import UserError
+from coaching_jax.models.network import Backbone, batch_norm, conv
+
+_LEAK = 0.1
+
+
+class _Block(nn.Module):
+    features: int
+    stride: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        y = nn.leaky_relu(batch_norm(train, self.dtype, "norm1")(x), _LEAK)
+        if x.shape[-1] != self.features or self.stride != 1:
+            x = conv(self.features, 1, self.stride, self.dtype, "shortcut")(y)
+        y = conv(self.features, 3, self.stride, self.dtype, "conv1")(y)
+        y = nn.leaky_relu(batch_norm(train, self.dtype, "norm2")(y), _LEAK)
+        return x + conv(self.features, 3, 1, self.dtype, "conv2")(y)
+
+
+class WideResNet(Backbone):
+    depth: int
+    width: int
+
+    def __post_init__(self) -> None:
+        if self.depth < 10 or self.depth % 6 != 4:
+            raise UserError(f"A WideResNet's depth is 6n + 4 (10, 16, 22, 28, ...), not {self.depth}.")
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        x = conv(16, 3, 1, self.dtype, "stem")(images)
+        for stage in range(3):
+            for index in range((self.depth - 4) // 6):
+                features, stride = 16 * 2**stage * self.width, 2 if stage and not index else 1
+                x = self.block(_Block)(features, stride, self.dtype, name=f"stage{stage}_block{index}")(x, train)
+        return nn.leaky_relu(batch_norm(train, self.dtype, "norm")(x), _LEAK).mean(axis=(1, 2))

@@ -1,0 +1,91 @@
+"""The whole config as checked, typed, frozen values. Each section is defined beside the code that reads it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from flax.traverse_util import flatten_dict
+
+from coaching_jax import schema
+from coaching_jax.augment.views import AugmentSettings
+from coaching_jax.batch import UNLABELED_VIEWS
+from coaching_jax.data.settings import DataSettings, OptionalImageSize
+from coaching_jax.errors import UserError, unknown
+from coaching_jax.methods import METHODS
+from coaching_jax.methods.interface import Method
+from coaching_jax.models import make_backbone
+from coaching_jax.optimizers import NetworkSettings
+from coaching_jax.schema import Count, NonNegative, PositiveCount
+from coaching_jax.training.settings import LoopSettings
+
+# These only set logging or speed, so they may differ when a run resumes.
+FREE_KEYS = frozenset(
+    {"log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "profile_steps", "steps_per_call", "remat"}
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class FinetuneSettings:
+    steps: PositiveCount = 5000
+    lr: NonNegative = 3e-5
+    batch_size: PositiveCount = 512
+    image_size: OptionalImageSize = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(LoopSettings):
+    seed: Count = 0
+    batch_size: PositiveCount = 128
+    unlabeled_batch_size: Count = 0  # 0: as many as batch_size
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    remat: bool = False
+    data: DataSettings = dataclasses.field(default_factory=DataSettings)
+    augment: AugmentSettings = dataclasses.field(default_factory=AugmentSettings)
+    student: NetworkSettings = dataclasses.field(default_factory=lambda: NetworkSettings(ema_decay=0.99))
+    teacher: NetworkSettings = dataclasses.field(default_factory=NetworkSettings)
+    method: Method = dataclasses.field(default_factory=METHODS["coaching"])
+    finetune: FinetuneSettings = dataclasses.field(default_factory=FinetuneSettings)
+
+    def __post_init__(self) -> None:
+        for network in (self.student, self.teacher):
+            make_backbone(network.arch)  # refuses an unknown one
+
+    @classmethod
+    def of_method(cls, name: str) -> "Settings":
+        if name not in METHODS:
+            raise unknown("method", name, METHODS)
+        return cls(method=METHODS[name]())
+
+    @classmethod
+    def from_dict(cls, config: Mapping[str, Any]) -> "Settings":
+        """Keys that `config` leaves out take their defaults."""
+        given = flatten_dict(dict(config), sep=".")
+        defaults = cls.of_method(str(given.get("method.name", "coaching")))
+        known = flatten_dict(defaults.to_dict(), sep=".")
+        for key in given.keys() - known.keys():
+            raise unknown("config key", key, known)
+        return schema.replace(defaults, {key: value for key, value in given.items() if key != "method.name"})
+
+    def to_dict(self) -> dict[str, Any]:
+        config = dataclasses.asdict(self)
+        name = next(name for name, method in METHODS.items() if isinstance(self.method, method))
+        return {**config, "method": {"name": name, **config["method"]}}
+
+    @property
+    def networks(self) -> dict[str, NetworkSettings]:
+        return {"student": self.student} | ({} if self.method.teacher == "none" else {"teacher": self.teacher})
+
+    @property
+    def unlabeled_per_step(self) -> int:
+        return (self.unlabeled_batch_size or self.batch_size) if UNLABELED_VIEWS & set(self.method.views) else 0
+
+    def check_resumes(self, stored: "Settings", where: object) -> None:
+        """Refuses to carry on a run that was started with other settings."""
+        before, now = (flatten_dict(settings.to_dict(), sep=".") for settings in (stored, self))
+        changes = [
+            f"  {key}: {before.get(key, 'unset')!r} -> {now.get(key, 'unset')!r}"
+            for key in {**before, **now}
+            if key not in FREE_KEYS and before.get(key) != now.get(key)
+        ]
+        if changes:
+            raise UserError("\n".join([f"{where} holds a run with another config. Use a new directory, or undo:", *changes]))

@@ -1,0 +1,113 @@
+"""Orbax checkpoints with a checksum.
+
+A checkpoint is a tree of NumPy arrays under fixed names. It records no devices, so any layout can restore it.
+"""
+
+import dataclasses
+import hashlib
+import itertools
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from flax import traverse_util
+
+from coaching_jax.errors import UserError
+from coaching_jax.learner import Tree
+
+logger = logging.getLogger(__name__)
+# Without OCDBT (see _handler), Orbax warns at every save that it has none to merge.
+logging.getLogger("absl").addFilter(lambda record: "Skipping merge of OCDBT" not in str(record.msg))
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    tree: Tree
+    damaged: list[int]  # the newer steps that were passed over
+
+
+class CheckpointWriter:
+    """Saves in the background. Leaving the `with` block waits for the last save, and raises if it failed."""
+
+    def __init__(self, directory: epath.Path, keep: int) -> None:
+        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(directory, options=options, item_handlers=_handler())
+
+    def save(self, step: int, tree: Any) -> None:
+        arrays = {name: np.array(array) for name, array in _by_name(jax.device_get(tree)).items()}
+        stored = traverse_util.unflatten_dict({**arrays, "checksum": _checksum(arrays)}, sep="/")
+        self._manager.save(step, args=ocp.args.PyTreeSave(stored), force=True)
+
+    def __enter__(self) -> "CheckpointWriter":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._manager.close()
+
+
+def read_newest(directory: epath.Path) -> Checkpoint | None:
+    """The newest checkpoint that is whole, or None if there is none at all. Changes nothing on disk."""
+    damaged: list[int] = []
+    for step in sorted(_steps(directory), reverse=True):
+        try:
+            return Checkpoint(step, _read(directory / str(step)), damaged)
+        except Exception as error:  # a damaged file can fail anywhere in Orbax, TensorStore or JSON
+            logger.warning("The checkpoint %s is damaged (%s).", directory / str(step), str(error).partition("\n")[0][:200])
+            damaged.append(step)
+    if damaged:
+        raise UserError(f"Every checkpoint in {directory} is damaged. Restore a copy, or train in a new directory.")
+    return None
+
+
+def set_aside(directory: epath.Path, steps: list[int]) -> None:
+    """Moves damaged checkpoints out of Orbax's sight, or it would never save those steps again."""
+    for step in steps:
+        shelf = directory.parent / "damaged_checkpoints"
+        shelf.mkdir(exist_ok=True)
+        free = next(path for copy in itertools.count(1) if not (path := shelf / f"{step}.{copy}").exists())
+        (directory / str(step)).rename(free)
+
+
+def fill(template: Any, stored: Tree, origin: str) -> Any:
+    """`template`'s structure with the arrays of `stored`. Orbax would cast types and accept other shapes in silence."""
+    wanted, found = _by_name(template), _by_name(stored)
+    for name in sorted(wanted.keys() | found.keys()):
+        needs, has = (f"{a.dtype}{list(a.shape)}" if (a := side.get(name)) is not None else "nothing" for side in (wanted, found))
+        if needs != has:
+            raise UserError(f"{origin} does not fit this network and image size: {name} needs {needs} and has {has}.")
+    return jax.tree.unflatten(jax.tree.structure(template), [found[name] for name in wanted])
+
+
+def _steps(directory: epath.Path) -> Iterator[int]:
+    for path in directory.iterdir() if directory.exists() else ():
+        if path.name.isdecimal() and ocp.utils.is_checkpoint_finalized(path):
+            yield int(path.name)
+
+
+def _read(path: epath.Path) -> Tree:
+    with ocp.Checkpointer(_handler()) as reader:
+        tree = reader.restore(path / "default")
+    if not np.array_equal(tree.pop("checksum"), _checksum(_by_name(tree))):
+        raise ValueError("its checksum does not match")
+    return tree
+
+
+def _handler() -> ocp.PyTreeCheckpointHandler:
+    return ocp.PyTreeCheckpointHandler(use_ocdbt=False)  # with OCDBT, a path with brackets saves and cannot restore
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())
+        digest.update(np.ascontiguousarray(arrays[name]).data)
+    return np.frombuffer(digest.digest(), np.uint8)

@@ -1,0 +1,43 @@
+"""Devices. Every device holds all the weights and a part of each batch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from coaching_jax.errors import UserError
+
+
+def make_mesh(devices: Sequence[Any] | None = None) -> Mesh:
+    """One axis, in the order of the processes, so that each process's share of a batch is one run of rows."""
+    ordered = sorted(devices or jax.devices(), key=lambda device: (device.process_index, device.id))
+    return Mesh(np.array(ordered), ("batch",), axis_types=(AxisType.Auto,))
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def split_on(mesh: Mesh, axis: int = 0) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*[None] * axis, "batch"))
+
+
+def to_devices(tree: Any, sharding: NamedSharding) -> Any:
+    """Global arrays from this process's part of them."""
+    if sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding)
+    return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), tree)
+
+
+def check_divides(key: str, batch_size: int, mesh: Mesh) -> None:
+    if batch_size % mesh.size:
+        nearest = max(1, round(batch_size / mesh.size)) * mesh.size
+        raise UserError(f"{key}={batch_size} cannot be split evenly over {mesh.size} devices. Try {nearest}.")
+
+
+def compute_dtype(name: str, mesh: Mesh) -> str:
+    if name == "auto":
+        return "float32" if mesh.devices.flat[0].platform == "cpu" else "bfloat16"
+    return name

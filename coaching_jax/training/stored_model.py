@@ -1,0 +1,77 @@
+"""A trained network with all that using it takes, and the two uses: to predict, and to start another network."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coaching_jax.data.settings import Framing
+from coaching_jax.errors import UserError
+from coaching_jax.learner import Tree
+from coaching_jax.models import Network, make_backbone
+from coaching_jax.training import checkpoints
+from coaching_jax.training.run_directory import RunDirectory, absolute
+
+logger = logging.getLogger(__name__)
+
+_TEACHER = ":teacher"
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredModel:
+    origin: str
+    arch: str
+    classes: tuple[str, ...]
+    framing: Framing
+    weights: Tree
+
+    def network(self, dtype: Any = jnp.float32) -> tuple[Network, Tree]:
+        """The network and its weights, once they are known to fit each other and the framing."""
+        network = Network(make_backbone(self.arch, dtype), len(self.classes))
+        shapes = jax.eval_shape(lambda: network.initial_weights(jax.random.key(0), self.framing.size, self.framing.channels))
+        return network, checkpoints.fill(shapes, self.weights, self.origin)
+
+
+def absolute_model(model: str) -> str:
+    """The name of a model, such that it means the same from any directory."""
+    path = model.removesuffix(_TEACHER)
+    return absolute(path) + model[len(path) :]
+
+
+def run_of(model: str) -> RunDirectory:
+    return RunDirectory.at(model.removesuffix(_TEACHER))
+
+
+def load_model(model: str) -> StoredModel:
+    """`model` is a run directory, for the student that it delivers, or RUN:teacher, for its latest teacher."""
+    run, role = run_of(model), "teacher" if model.endswith(_TEACHER) else "student"
+    record = run.read_record()
+    checkpoint = checkpoints.read_newest(run.checkpoints)
+    if checkpoint is None:
+        raise UserError(f"{run.path} has no checkpoint yet.")
+    if checkpoint.step < record["steps"]:
+        logger.warning("Using %s as it stood at step %d of %d.", run.path, checkpoint.step, record["steps"])
+    if role == "student":
+        weights = checkpoint.tree["delivered"]["weights"]
+    elif teacher := checkpoint.tree["state"].get("teacher"):
+        params = teacher.get("average", teacher["params"]) | teacher.get("frozen", {})
+        weights = {"params": params, "constants": teacher["constants"], "batch_stats": teacher.get("batch_stats", {})}
+    else:
+        raise UserError(f"{run.path} has no teacher: its method is {record['method']['name']}.")
+    data, split = record["data"], record["split"]
+    framing = Framing(data["eval_size"] or data["image_size"], data["eval_crop"], split["channels"])
+    return StoredModel(model, record[role]["arch"], tuple(split["classes"]), framing, weights)
+
+
+def warm_start(fresh: Tree, model: StoredModel, classes: list[str]) -> Tree:
+    """`model`'s weights in place of `fresh` ones. The head stays fresh unless `model` knows all of `classes`."""
+    column = {name: index for index, name in enumerate(model.classes)}
+    if all(name in column for name in classes):
+        columns = [column[name] for name in classes]
+        head = jax.tree.map(lambda array: array[..., columns], model.weights["params"]["head"])
+    else:
+        logger.warning("%s was trained on other classes, so its last layer starts afresh.", model.origin)
+        head = fresh["params"]["head"]
+    return checkpoints.fill(fresh, {**model.weights, "params": {**model.weights["params"], "head": head}}, model.origin)
