@@ -12,8 +12,9 @@ from ml_collections import ConfigDict
 
 from coaching_jax.configs import PRESETS
 from coaching_jax.errors import UserError, unknown
+from coaching_jax.json_files import check_format, read_json
 from coaching_jax.settings import Settings
-from coaching_jax.training.run_directory import RECORD_KEYS, check_format, read_json
+from coaching_jax.training.run_directory import FORMAT_VERSION, RECORD_KEYS
 
 
 def load_settings(source: str, overrides: Mapping[str, Any] | None = None) -> Settings:
@@ -34,9 +35,9 @@ def override(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Setting
     return Settings.from_dict({**flat, **overrides})
 
 
-def settings_of_record(record: Mapping[str, Any]) -> Settings:
-    """From a run's config.json."""
-    return Settings.from_dict({key: value for key, value in record.items() if key not in RECORD_KEYS})
+def config_of_record(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The config in a run's config.json."""
+    return {key: value for key, value in record.items() if key not in RECORD_KEYS}
 
 
 def preset_methods(preset: str) -> tuple[str, ...]:
@@ -55,9 +56,9 @@ def _from_preset(preset: str, method: str) -> dict[str, Any]:
 def _from_json(source: str) -> dict[str, Any]:
     if not epath.Path(source).exists():
         raise UserError(f"The config file {source} does not exist.")
-    record = read_json(epath.Path(source))
-    check_format(record, source)
-    return {key: value for key, value in record.items() if key not in RECORD_KEYS}
+    record = read_json(source)
+    check_format(record, FORMAT_VERSION, source)
+    return config_of_record(record)
 
 
 def _from_python(source: str) -> dict[str, Any]:

@@ -12,22 +12,25 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
-from coaching_jax.configuration import settings_of_record
-from coaching_jax.data.locate import open_source
+from coaching_jax.configuration import config_of_record
+from coaching_jax.data.locate import absolute_location
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.source import Source, Summary
+from coaching_jax.data.sources import open_source
 from coaching_jax.errors import UserError
+from coaching_jax.json_files import read_json
 from coaching_jax.learner import Learner, Tree
 from coaching_jax.methods.interface import State
 from coaching_jax.methods.supervised import Supervised
-from coaching_jax.models import Network, make_backbone
+from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.optimizers import NetworkSettings
 from coaching_jax.settings import Settings
 from coaching_jax.training import checkpoints
+from coaching_jax.training.distributed import join_job
 from coaching_jax.training.evaluation import evaluate
 from coaching_jax.training.loop import Delivered, Loop
 from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh, replicated, to_devices
-from coaching_jax.training.run_directory import RunDirectory, absolute, read_json, write_json
+from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.step import compile_step
 from coaching_jax.training.stored_model import StoredModel, absolute_model, load_model, warm_start
 
@@ -39,24 +42,27 @@ def train(settings: Settings, workdir: str | os.PathLike[str], source: Source | 
 
     `source` saves reading the data again, for a caller that has opened `settings.data` already.
     """
+    join_job()
     settings, run, mesh = with_absolute_paths(settings), RunDirectory.at(workdir), make_mesh()
     check_batches(settings, mesh)
     with run.locked():
         record = run.read_record() if run.exists() else None
         if record:
-            settings.check_resumes(settings_of_record(record), run.path)
+            settings.check_resumes(Settings.from_dict(config_of_record(record)), run.path)
         checkpoint = checkpoints.read_newest(run.checkpoints)
         if checkpoint and checkpoint.step == settings.steps and run.results.exists():
             logger.info("%s is finished already.", run.path)
             return read_json(run.results)
 
         starts = {} if checkpoint else _load_warm_starts(settings)
-        source = source or open_source(settings.data)
+        source = source or open_data(settings)
         _describe(source.summary, mesh)
         if record:
             check_same_data(record["split"], source.summary, run)
         experiment = Experiment(settings, source.summary, mesh)
-        state, delivered = experiment.resume(checkpoint, run) if checkpoint else (experiment.start(source, starts), None)
+        state, delivered = (
+            experiment.resume(checkpoint, run) if checkpoint else (experiment.start(source, starts), None)
+        )
 
         # Nothing is written before this point, so a mistake can be corrected in the same directory.
         multihost_utils.sync_global_devices("every process has read the run directory")
@@ -64,12 +70,14 @@ def train(settings: Settings, workdir: str | os.PathLike[str], source: Source | 
             run.write_record(settings.to_dict(), dataclasses.asdict(source.summary))
         if checkpoint and jax.process_index() == 0:
             checkpoints.set_aside(run.checkpoints, checkpoint.damaged)
+        multihost_utils.sync_global_devices("the run directory is ready")
         if not checkpoint and settings.method.teacher == "pretrained" and "teacher" not in starts:
             state = experiment.start(source, {**starts, "teacher": _train_teacher(settings, run, source)})
 
         delivered = experiment.loop(source, run).train(state, delivered)
         results = experiment.results(delivered, source)
-        write_json(run.results, results)
+        run.write_results(results)
+        multihost_utils.sync_global_devices("the run is finished")
         return results
 
 
@@ -86,7 +94,10 @@ class Experiment:
     def fresh_weights(self, key: jax.Array) -> dict[str, Tree]:
         size, channels = self.settings.data.image_size, self.data.channels
         return {
-            role: self.network(settings).initial_weights(jax.random.fold_in(key, number), size, channels)
+            # Dropout shapes no weight, and without it a teacher and a student of one kind share this compilation.
+            role: initial_weights(
+                self.network(settings).clone(dropout=0.0), jax.random.fold_in(key, number), size, channels
+            )
             for number, (role, settings) in enumerate(self.settings.networks.items())
         }
 
@@ -103,8 +114,9 @@ class Experiment:
 
     def start(self, source: Source, starts: dict[str, StoredModel]) -> State:
         """The state at step 0. `starts` holds the models that the teacher or the student begin from."""
-        weights = jax.device_get(jax.jit(self.fresh_weights)(self._keys[0]))
-        mean, std = (array.astype(np.float32) for array in source.pixel_statistics())
+        weights = jax.device_get(self.fresh_weights(self._keys[0]))
+        pixels = source.sample().reshape(-1, self.data.channels) / 255
+        mean, std = np.float32(pixels.mean(axis=0)), np.float32(np.maximum(pixels.std(axis=0), 1 / 255))
         for role, settings in self.settings.networks.items():
             weights[role]["constants"] = {"pixel_mean": mean, "pixel_std": std}
             if role in starts:
@@ -127,12 +139,12 @@ class Experiment:
         sampler = Sampler(
             settings.seed, settings.batch_size, settings.unlabeled_per_step, jax.process_index(), jax.process_count()
         )
-        return Loop(settings, step, self._keys[1], source, sampler, self._eval_size, self.mesh, run)
+        return Loop(settings, step, self._keys[1], source, sampler, self.mesh, run)
 
     def results(self, delivered: Delivered, source: Source) -> dict[str, Any]:
         network, weights = self.network(self.settings.student), to_devices(delivered.weights, replicated(self.mesh))
-        scores = {
-            name: evaluate(network, weights, source.evaluation_sets[name], self.data.classes, self._eval_size, self.mesh)
+        scores: dict[str, Any] = {
+            name: evaluate(network, weights, source.evaluation_sets[name], self.mesh)
             for name in ("validation", "test")
             if name in source.evaluation_sets
         }
@@ -143,9 +155,9 @@ class Experiment:
         """One for the first weights, and one for the steps."""
         return np.asarray(jax.random.split(jax.random.PRNGKey(self.settings.seed)))
 
-    @property
-    def _eval_size(self) -> int:
-        return self.settings.data.evaluation_framing(self.data.channels).size
+
+def open_data(settings: Settings) -> Source:
+    return open_source(settings.data, inception=settings.augment.crop == "inception")
 
 
 def check_batches(settings: Settings, mesh: Mesh) -> None:
@@ -155,7 +167,9 @@ def check_batches(settings: Settings, mesh: Mesh) -> None:
 
 def check_same_data(stored: dict[str, Any], summary: Summary, run: RunDirectory) -> None:
     now = dataclasses.asdict(summary)
-    if changed := [key for key in ("classes", "labeled", "unlabeled", "validation", "fingerprint") if stored[key] != now[key]]:
+    if changed := [
+        key for key in ("classes", "labeled", "unlabeled", "validation", "fingerprint") if stored[key] != now[key]
+    ]:
         raise UserError(
             f"The data has changed since {run.path} was started: its {changed[0]} was {stored[changed[0]]} and is "
             f"{now[changed[0]]}. Restore the data, or use a new directory."
@@ -165,7 +179,7 @@ def check_same_data(stored: dict[str, Any], summary: Summary, run: RunDirectory)
 def with_absolute_paths(settings: Settings) -> Settings:
     """So that config.json means the same from any directory."""
     paths = {key: getattr(settings.data, key) for key in ("path", "unlabeled", "validation", "test")}
-    changes: dict[str, Any] = {key: absolute(path) for key, path in paths.items() if path not in ("", "none")}
+    changes: dict[str, Any] = {key: absolute_location(path) for key, path in paths.items()}
     networks: dict[str, Any] = {
         role: dataclasses.replace(network, init=absolute_model(network.init))
         for role, network in settings.networks.items()
@@ -195,4 +209,11 @@ def _train_teacher(settings: Settings, run: RunDirectory, source: Source) -> Sto
 def _describe(data: Summary, mesh: Mesh) -> None:
     skipped = "".join(f"; {count:,} skipped ({reason})" for reason, count in data.skipped.items())
     counts = ", ".join(f"{getattr(data, part):,} {part}" for part in ("labeled", "unlabeled", "validation", "test"))
-    logger.info("%d classes; %s%s. Devices: %d x %s.", len(data.classes), counts, skipped, mesh.size, mesh.devices.flat[0].device_kind)
+    logger.info(
+        "%d classes; %s%s. Devices: %d x %s.",
+        len(data.classes),
+        counts,
+        skipped,
+        mesh.size,
+        mesh.devices.flat[0].device_kind,
+    )

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import linen as nn
 from flax import struct
 
 from coaching_jax.batch import View
+from coaching_jax.models import Network
 from coaching_jax.optimizers import NetworkSettings, make_optimizer
 
 Tree = Any  # nested dicts of arrays
@@ -44,12 +44,12 @@ class Learner(struct.PyTreeNode):
     opt_state: optax.OptState
     average: Tree | None  # the moving average of `params`, where one is kept
     updates: jax.Array
-    network: nn.Module = struct.field(pytree_node=False)
+    network: Network = struct.field(pytree_node=False)
     settings: NetworkSettings = struct.field(pytree_node=False)
     total_steps: int = struct.field(pytree_node=False)
 
     @classmethod
-    def create(cls, network: nn.Module, variables: Tree, settings: NetworkSettings, total_steps: int) -> "Learner":
+    def create(cls, network: Network, variables: Tree, settings: NetworkSettings, total_steps: int) -> "Learner":
         params = dict(variables["params"])
         frozen = {"backbone": params.pop("backbone", {})} if settings.freeze == "backbone" else {}
         return cls(
@@ -80,7 +80,7 @@ class Learner(struct.PyTreeNode):
 
     def predict(self, images: jax.Array) -> jax.Array:
         """Logits in evaluation mode, from the weights that this learner would deliver."""
-        return jnp.asarray(self.network.apply(self.weights(), images, train=False))
+        return self.network.predict(self.weights(), images)
 
     def update(self, gradient: Tree, batch_stats: Tree) -> "Learner":
         """One optimizer step. `batch_stats` come from the pass that gave the gradient."""

@@ -5,7 +5,9 @@ import jax.numpy as jnp
 import optax
 
 
-def cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: float = 0.0, mask: jax.Array | None = None) -> jax.Array:
+def cross_entropy(
+    logits: jax.Array, labels: jax.Array, smoothing: float = 0.0, mask: jax.Array | None = None
+) -> jax.Array:
     """The paper's l(x, y). `labels` are class indices or distributions; masked-out examples count as zero."""
     targets = labels if labels.ndim == logits.ndim else jax.nn.one_hot(labels, logits.shape[-1], dtype=logits.dtype)
     losses = optax.softmax_cross_entropy(logits, optax.smooth_labels(targets, smoothing))

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import numbers
 import os
+import re
 import typing
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
@@ -30,6 +31,7 @@ Positive = Annotated[float, Range(math.ulp(0), math.inf, "a number above 0")]
 Fraction = Annotated[float, Range(0, 1, "a number from 0 to 1")]
 PositiveFraction = Annotated[float, Range(math.ulp(0), 1, "a number above 0, at most 1")]
 ProperFraction = Annotated[float, Range(0, math.nextafter(1, 0), "a number from 0 to below 1")]
+Percentage = Annotated[str, Range(math.ulp(0), 100, "a percentage such as 10%")]
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
@@ -40,7 +42,9 @@ def replace(instance: T, values: Mapping[str, Any], prefix: str = "") -> T:
     for name, annotation in typing.get_type_hints(type(instance), include_extras=True).items():
         if name in values:
             changes[name] = convert(prefix + name, values[name], annotation)
-        elif inner := {key.removeprefix(f"{name}."): value for key, value in values.items() if key.startswith(f"{name}.")}:
+        elif inner := {
+            key.removeprefix(f"{name}."): value for key, value in values.items() if key.startswith(f"{name}.")
+        }:
             changes[name] = replace(getattr(instance, name), inner, f"{prefix}{name}.")
     return dataclasses.replace(instance, **changes)  # type: ignore[type-var]
 
@@ -65,6 +69,9 @@ def _convert_or_none(value: Any, annotation: Any) -> Any:
     if typing.get_origin(annotation) is Literal:
         return value if value in typing.get_args(annotation) else None
     number_type, allowed = typing.get_args(annotation)
+    if number_type is str:
+        match = re.fullmatch(r"(\d+(\.\d+)?)%", str(value))
+        return value if match and allowed.low <= float(match[1]) <= allowed.high else None
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         return None
     try:

@@ -30,6 +30,7 @@ class FinetuneSettings:
     lr: NonNegative = 3e-5
     batch_size: PositiveCount = 512
     image_size: OptionalImageSize = 0
+    between_rounds: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,4 +89,6 @@ class Settings(LoopSettings):
             if key not in FREE_KEYS and before.get(key) != now.get(key)
         ]
         if changes:
-            raise UserError("\n".join([f"{where} holds a run with another config. Use a new directory, or undo:", *changes]))
+            raise UserError(
+                "\n".join([f"{where} holds a run with another config. Use a new directory, or undo:", *changes])
+            )

@@ -31,10 +31,13 @@ def contrast(image: jax.Array, level: jax.Array, partner: jax.Array) -> jax.Arra
 
 def equalize(image: jax.Array, level: jax.Array, partner: jax.Array) -> jax.Array:
     def one_channel(values: jax.Array) -> jax.Array:
-        histogram = jnp.bincount(values.ravel(), length=256)
-        step = (values.size - histogram[values.max()]) // 255
-        table = (jnp.cumsum(histogram) - histogram + step // 2) // jnp.maximum(step, 1)
-        return jnp.where(step > 0, jnp.minimum(table, 255)[values], values)
+        # Scatters and gathers are slow on a TPU. With a value's two halves one-hot, both become small matmuls.
+        high, low = (jax.nn.one_hot(half, 16, dtype=jnp.float32, axis=0) for half in (values >> 4, values & 15))
+        histogram = jnp.einsum("hyx,lyx->hl", high, low).ravel().astype(jnp.int32)
+        step = jnp.sum(values < values.max()) // 255
+        table = jnp.minimum((jnp.cumsum(histogram) - histogram + step // 2) // jnp.maximum(step, 1), 255)
+        looked_up = jnp.sum(jnp.einsum("hl,hyx->lyx", table.reshape(16, 16).astype(jnp.float32), high) * low, axis=0)
+        return jnp.where(step > 0, looked_up, values)
 
     return jax.vmap(one_channel, in_axes=2, out_axes=2)(image.astype(jnp.int32)).astype(image.dtype)
 

@@ -57,22 +57,41 @@ def compose(first: jax.Array, second: jax.Array) -> jax.Array:
 
 
 def warp(image: jax.Array, matrix: jax.Array, fill: jax.Array | float) -> jax.Array:
-    """Resamples bilinearly. What comes from outside the image is `fill`."""
-    side = len(image)
-    centre = (side - 1) / 2
-    x, y = jnp.arange(side)[None, :] - centre, jnp.arange(side)[:, None] - centre
+    """Resamples linearly. What comes from outside the image is `fill`."""
+    return jax.lax.platform_dependent(image - fill, matrix, tpu=warp_in_two_passes, default=warp_by_gather) + fill
+
+
+def warp_by_gather(image: jax.Array, matrix: jax.Array) -> jax.Array:
+    x, y, centre = _grid(image)
     source_x, source_y = (row[0] * x + row[1] * y + row[2] + centre for row in matrix[:2])
 
     def one_channel(channel: jax.Array) -> jax.Array:
         return jax.scipy.ndimage.map_coordinates(channel, [source_y, source_x], order=1)
 
-    return jax.vmap(one_channel, in_axes=2, out_axes=2)(image - fill) + fill
+    return jax.vmap(one_channel, in_axes=2, out_axes=2)(image)
 
 
-def shift(image: jax.Array, offset: jax.Array, reach: int) -> jax.Array:
-    """The usual pad-and-crop: moves by `offset - reach` pixels down and across, and reflects at the edges."""
-    padded = jnp.pad(image, ((reach, reach), (reach, reach), (0, 0)), mode="reflect")
-    return jax.lax.dynamic_slice(padded, (*offset, jnp.zeros_like(offset[0])), image.shape)
+def warp_in_two_passes(image: jax.Array, matrix: jax.Array) -> jax.Array:
+    """Along the rows, then along the columns (Catmull and Smith, 1980), as matmuls: a TPU gathers slowly."""
+    steep = abs(matrix[1, 1]) < abs(matrix[0, 1])  # near a right angle the first pass would squeeze the rows to nothing
+    image = jnp.where(steep, image.swapaxes(0, 1), image)
+    (xx, xy, x_shift), (yx, yy, y_shift) = jnp.where(steep, matrix[:2][::-1], matrix[:2])
+    x, y, centre = _grid(image)
+
+    def weights(places: jax.Array) -> jax.Array:
+        return jnp.maximum(0, 1 - abs((places + centre)[..., None] - jnp.arange(len(image))))
+
+    # In the first pass y is a row of the source, and the fraction is the row of the result that column x takes from it.
+    rows = jnp.einsum("vxu,vuc->vxc", weights(xx * x + xy * (y - yx * x - y_shift) / yy + x_shift), image)
+    return jnp.einsum("yxv,vxc->yxc", weights(yx * x + yy * y + y_shift), rows)
+
+
+def shift(image: jax.Array, offset: jax.Array) -> jax.Array:
+    """The usual pad-and-crop: moves by `offset` rows and columns, and reflects at the edges. It needs no gather."""
+    last = len(image) - 1
+    sources = last - abs(last - abs(jnp.arange(len(image)) + offset[:, None]))
+    rows, columns = jax.nn.one_hot(sources, len(image), dtype=image.dtype)
+    return jnp.einsum("xu,yuc->yxc", columns, jnp.einsum("yv,vuc->yuc", rows, image))
 
 
 def cutout(image: jax.Array, centre: jax.Array, size: int, fill: jax.Array | float) -> jax.Array:
@@ -80,6 +99,13 @@ def cutout(image: jax.Array, centre: jax.Array, size: int, fill: jax.Array | flo
     distance = jnp.arange(len(image)) - (centre[:, None] - size // 2)
     rows, columns = (distance >= 0) & (distance < size)
     return jnp.where(rows[:, None, None] & columns[None, :, None], fill, image)
+
+
+def _grid(image: jax.Array) -> tuple[jax.Array, jax.Array, float]:
+    """A row of x and a column of y, both measured from the centre, and the centre."""
+    centre = (len(image) - 1) / 2
+    places = jnp.arange(len(image), dtype=jnp.float32) - centre
+    return places[None, :], places[:, None], centre
 
 
 def _signed(level: jax.Array, draws: jax.Array) -> jax.Array:

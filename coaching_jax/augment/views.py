@@ -19,7 +19,7 @@ from coaching_jax.schema import Count, Fraction, NonNegative
 class AugmentSettings:
     """The `augment.` keys. docs/config.md describes each."""
 
-    crop: Count = 4
+    crop: Count | Literal["inception"] = 4
     flip: bool = True
     ops: str = "all"
     num_ops: Count = 2
@@ -33,7 +33,9 @@ class AugmentSettings:
     def __post_init__(self) -> None:
         operation_names(self.ops)
         if self.min_magnitude > self.magnitude:
-            raise UserError(f"augment.min_magnitude ({self.min_magnitude}) is above augment.magnitude ({self.magnitude}).")
+            raise UserError(
+                f"augment.min_magnitude ({self.min_magnitude}) is above augment.magnitude ({self.magnitude})."
+            )
 
 
 def make_views(raw: RawBatch, views: Iterable[View], settings: AugmentSettings, key: jax.Array) -> Batch:
@@ -51,12 +53,13 @@ def make_views(raw: RawBatch, views: Iterable[View], settings: AugmentSettings, 
 def weak_view(images: jax.Array, settings: AugmentSettings, key: jax.Array) -> jax.Array:
     """A shift and a flip. Takes uint8, and gives floats from 0 to 255."""
     shift_key, flip_key = jax.random.split(key)
-    if settings.crop:
-        offsets = jax.random.randint(shift_key, (len(images), 2), 0, 2 * settings.crop + 1)
-        images = jax.vmap(geometry.shift, in_axes=(0, 0, None))(images, offsets, settings.crop)
+    images = images.astype(jnp.float32)
+    if settings.crop and settings.crop != "inception":  # that one is cut from the original, by the source
+        offsets = jax.random.randint(shift_key, (len(images), 2), -settings.crop, settings.crop + 1)
+        images = jax.vmap(geometry.shift)(images, offsets)
     if settings.flip:
         images = jnp.where(jax.random.bernoulli(flip_key, shape=(len(images), 1, 1, 1)), images[:, :, ::-1], images)
-    return images.astype(jnp.float32)
+    return images
 
 
 def strong_view(images: jax.Array, settings: AugmentSettings, key: jax.Array) -> jax.Array:

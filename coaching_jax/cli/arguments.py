@@ -25,7 +25,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="coaching", description="Train an image classifier from few labels and many unlabeled images.")
+    parser = _Parser(
+        prog="coaching", description="Train an image classifier from few labels and many unlabeled images."
+    )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

@@ -1,3 +1,12 @@
 """The presets. Each file lists its METHODS, and has `get_config(method)`."""
 
-PRESETS = ("digits", "digits_feedback", "fashion_mnist", "cifar10", "cifar10_mpl", "svhn")
+PRESETS = (
+    "digits",
+    "digits_feedback",
+    "fashion_mnist",
+    "cifar10",
+    "cifar10_mpl",
+    "svhn",
+    "imagenet10",
+    "imagenet_openimages",
+)

@@ -3,10 +3,16 @@
 import abc
 import collections
 import dataclasses
+import itertools
 import logging
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar, TypeVar
 
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
 from coaching_jax.data import images
@@ -14,6 +20,8 @@ from coaching_jax.data.settings import Framing
 from coaching_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 NO_LABEL = -1
 # A few damaged images are part of any large collection. More than both of these means that something else is wrong.
@@ -26,6 +34,7 @@ class Collection(abc.ABC):
     classes: tuple[str, ...]
     labels: np.ndarray  # indices into `classes`, or NO_LABEL
     skipped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # files, by reason
+    shard_ends: np.ndarray | None = None  # for images in the order of their shards: where each shard ends
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -35,14 +44,18 @@ class Collection(abc.ABC):
         return 3
 
     @abc.abstractmethod
-    def decoded(self, framing: Framing, indices: np.ndarray | None = None) -> "Arrays":
+    def decoded(
+        self, framing: Framing, indices: np.ndarray | None = None, damage: "DamageCount | None" = None
+    ) -> "Decoded":
         """All images, or those at `indices`, in memory. Damaged ones are named, counted and left out."""
 
     def with_classes(self, classes: tuple[str, ...]) -> "Collection":
         """The same examples, with labels that index `classes`."""
         index = {name: label for label, name in enumerate(classes)}
         if strangers := [name for name in self.classes if name not in index]:
-            raise UserError(f"{self.origin} has classes that the model does not: {', '.join(map(repr, strangers[:5]))}.")
+            raise UserError(
+                f"{self.origin} has classes that the model does not: {', '.join(map(repr, strangers[:5]))}."
+            )
         relabel = np.array([*(index[name] for name in self.classes), NO_LABEL], np.int32)
         return dataclasses.replace(self, classes=classes, labels=relabel[self.labels])
 
@@ -50,21 +63,30 @@ class Collection(abc.ABC):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arrays(Collection):
     pixels: np.ndarray  # uint8, (count, height, width, channels)
-    kept: np.ndarray | None = None  # after decoding: where each image stood in the collection that it came from
 
     @property
     def channels(self) -> int:
         return self.pixels.shape[-1]
 
-    def decoded(self, framing: Framing, indices: np.ndarray | None = None) -> "Arrays":
+    def decoded(
+        self, framing: Framing, indices: np.ndarray | None = None, damage: "DamageCount | None" = None
+    ) -> "Decoded":
         chosen = slice(None) if indices is None else indices
-        pixels = images.frame_arrays(self.pixels[chosen], framing)
-        return dataclasses.replace(self, pixels=pixels, labels=self.labels[chosen], kept=np.arange(len(self))[chosen])
+        pixels, kept = images.frame_arrays(self.pixels[chosen], framing), np.arange(len(self))[chosen]
+        return Decoded(origin=self.origin, classes=self.classes, labels=self.labels[chosen], pixels=pixels, kept=kept)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Decoded(Arrays):
+    kept: np.ndarray  # where each image stood in the collection that it came from
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Encoded(Collection):
     """Images that are stored as JPEG, PNG and the like."""
+
+    run_length: ClassVar[int] = 1  # how many neighbours are best read together
+    upright: ClassVar[bool] = False  # whether a rotation in the images' EXIF data can be ignored
 
     @abc.abstractmethod
     def read(self, indices: Sequence[int]) -> list[bytes]: ...
@@ -73,26 +95,52 @@ class Encoded(Collection):
     def name(self, index: int) -> str:
         """Where a user would find this image."""
 
-    def decoded(self, framing: Framing, indices: np.ndarray | None = None) -> Arrays:
+    def each(
+        self, use: Callable[[Image.Image, bytes], T], indices: np.ndarray, damage: "DamageCount"
+    ) -> Iterator[tuple[int, T]]:
+        """The index of each whole image, and what `use` makes of it and its bytes. Decodes on every core."""
+
+        def use_all(chunk: list[int]) -> list[T | images.DamagedImage]:
+            results: list[T | images.DamagedImage] = []
+            for content in self.read(chunk):
+                try:
+                    results.append(use(images.decode(content), content))
+                except images.DamagedImage as reason:
+                    results.append(reason)
+            return results
+
+        with (
+            ThreadPoolExecutor(os.cpu_count()) as threads,
+            tqdm(desc="Reading images", total=len(indices), disable=None, leave=False, delay=2) as bar,
+        ):
+            for start in range(0, len(indices), 1024):  # bounds the results that wait in memory
+                block = indices[start : start + 1024].tolist()
+                results = threads.map(use_all, (block[first : first + 16] for first in range(0, len(block), 16)))
+                for index, result in zip(block, itertools.chain.from_iterable(results), strict=True):
+                    if isinstance(result, images.DamagedImage):
+                        damage.add(self.name(index), result)
+                    else:
+                        yield index, result
+                bar.update(len(block))
+
+    def decoded(
+        self, framing: Framing, indices: np.ndarray | None = None, damage: "DamageCount | None" = None
+    ) -> Decoded:
         wanted = np.arange(len(self)) if indices is None else indices
         pixels = np.empty((len(wanted), framing.size, framing.size, framing.channels), np.uint8)
         kept: list[int] = []
-        damaged = DamageCount(self.origin, len(wanted))
-        with tqdm(desc="Reading images", total=len(wanted), disable=None, leave=False, delay=1) as bar:
-            for start in range(0, len(wanted), 64):
-                chunk = wanted[start : start + 64].tolist()
-                for index, content in zip(chunk, self.read(chunk), strict=True):
-                    try:
-                        pixels[len(kept)] = images.frame(images.decode(content), framing)
-                        kept.append(index)
-                    except images.DamagedImage as reason:
-                        damaged.add(self.name(index), reason)
-                bar.update(len(chunk))
-        return Arrays(
+        damage = damage or DamageCount(self.origin, len(self))
+        for index, image in self.each(lambda image, _: images.frame(image, framing), wanted, damage):
+            pixels[len(kept)] = image
+            kept.append(index)
+        return Decoded(
             origin=self.origin,
             classes=self.classes,
             labels=self.labels[kept],
-            skipped=self.skipped + collections.Counter(damaged=len(damaged.names)),
+            skipped=self.skipped + collections.Counter(damaged=len(wanted) - len(kept)),
+            shard_ends=None
+            if self.shard_ends is None or indices is not None
+            else np.searchsorted(kept, self.shard_ends),
             pixels=pixels[: len(kept)],
             kept=np.array(kept, np.int64),
         )
@@ -120,3 +168,9 @@ class DamageCount:
 def numbered(count: int) -> tuple[str, ...]:
     """The names of classes that have none."""
     return tuple(map(str, range(count)))
+
+
+def class_names(names: Sequence[str]) -> tuple[str, ...]:
+    """ImageNet's classes are named by their index, wherever they come from."""
+    is_imagenet = len(names) == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in names)
+    return numbered(1000) if is_imagenet else tuple(names)

@@ -10,34 +10,38 @@ from pathlib import Path
 import numpy as np
 
 from coaching_jax.data import images
-from coaching_jax.data.collection import NO_LABEL, Encoded
+from coaching_jax.data.collection import NO_LABEL, Encoded, class_names
 from coaching_jax.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Files(Encoded):
-    paths: Sequence[str]  # relative to `origin`
+    root: Path
+    paths: Sequence[str]  # relative to `root`
 
     def read(self, indices: Sequence[int]) -> list[bytes]:
-        return [Path(self.name(index)).read_bytes() for index in indices]
+        return [(self.root / self.paths[index]).read_bytes() for index in indices]
 
     def name(self, index: int) -> str:
-        return str(Path(self.origin, self.paths[index]))
+        return str(self.root / self.paths[index])
 
 
 def list_images(root: Path) -> Files:
     """Every image below `root`, without labels."""
     paths, skipped = [], collections.Counter[str]()
-    for parts in _walk(str(root), (), frozenset()):
+    for parts, is_file in _walk(str(root), (), frozenset()):
         if any(map(_is_hidden, parts)):
             skipped["hidden"] += 1
-        elif Path(parts[-1]).suffix.lower() not in images.SUFFIXES:
+        elif not is_file:
+            skipped["broken link"] += 1
+        elif "." + parts[-1].rpartition(".")[2].lower() not in images.SUFFIXES:
             skipped["not an image"] += 1
         else:
             paths.append("/".join(parts))
     if not paths:
         raise UserError(f"No images in {root}.")
-    return Files(origin=str(root), classes=(), labels=np.full(len(paths), NO_LABEL, np.int32), skipped=skipped, paths=paths)
+    labels = np.full(len(paths), NO_LABEL, np.int32)
+    return Files(origin=str(root), classes=(), labels=labels, skipped=skipped, root=root, paths=paths)
 
 
 def list_class_folders(root: Path) -> Files:
@@ -47,21 +51,23 @@ def list_class_folders(root: Path) -> Files:
     if not paths:
         raise UserError(f"{root} has no class folders: labeled images belong in {root / 'CLASS'}.")
     names = [_class_name(path.partition("/")[0]) for path in paths]
-    classes = sorted(set(names), key=lambda name: (int(name) if name.isdecimal() else float("inf"), name))
+    filled = set(names)
     for folder in root.iterdir():
-        if folder.is_dir() and not _is_hidden(folder.name) and _class_name(folder.name) not in classes:
+        if folder.is_dir() and not _is_hidden(folder.name) and _class_name(folder.name) not in filled:
             raise UserError(f"The class folder {folder} has no images. Fill it or remove it.")
+    skipped = found.skipped + collections.Counter({"outside the class folders": len(found) - len(paths)})
+    return dataclasses.replace(labeled_files(root, str(root), paths, names), skipped=skipped)
+
+
+def labeled_files(root: Path, origin: str, paths: Sequence[str], names: Sequence[str]) -> Files:
+    """`names` holds the class of each of `paths`. Classes are sorted, and numbers among them by their value."""
+    classes = sorted(set(names), key=lambda name: (int(name) if name.isdecimal() else float("inf"), name))
     label_of = {name: label for label, name in enumerate(classes)}
-    return dataclasses.replace(
-        found,
-        classes=tuple(classes),
-        labels=np.array([label_of[name] for name in names], np.int32),
-        skipped=found.skipped + collections.Counter({"outside the class folders": len(found) - len(paths)}),
-        paths=paths,
-    )
+    labels = np.array([label_of[name] for name in names], np.int32)
+    return Files(origin=origin, classes=class_names(classes), labels=labels, root=root, paths=paths)
 
 
-def _walk(folder: str, parts: tuple[str, ...], ancestors: frozenset[str]) -> Iterator[tuple[str, ...]]:
+def _walk(folder: str, parts: tuple[str, ...], ancestors: frozenset[str]) -> Iterator[tuple[tuple[str, ...], bool]]:
     """Files in an order that is the same on every machine. Follows links, but not in circles."""
     real = os.path.realpath(folder)
     if real in ancestors:
@@ -70,7 +76,7 @@ def _walk(folder: str, parts: tuple[str, ...], ancestors: frozenset[str]) -> Ite
         if entry.is_dir():
             yield from _walk(entry.path, (*parts, entry.name), ancestors | {real})
         else:
-            yield (*parts, entry.name)
+            yield (*parts, entry.name), entry.is_file()
 
 
 def _is_hidden(name: str) -> bool:

@@ -1,11 +1,15 @@
 """The one reader of image files, and the one way to bring an image to a network's size."""
 
 import io
+import os
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from coaching_jax.data.settings import Framing
+from coaching_jax.errors import UserError
+from coaching_jax.paths import PathLike
 
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"}
@@ -53,3 +57,16 @@ def frame_arrays(images: np.ndarray, framing: Framing) -> np.ndarray:
     for index, image in enumerate(images):
         framed[index] = frame(Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image), framing)
     return framed
+
+
+def as_input(image: PathLike | np.ndarray, framing: Framing) -> np.ndarray:
+    """A file or an array from the user, framed."""
+    if isinstance(image, str | os.PathLike):
+        try:
+            return frame(decode(Path(image).read_bytes()), framing)
+        except DamagedImage as reason:
+            raise UserError(f"{image} is damaged: {reason}.") from reason
+    array = np.asarray(image)
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,)):
+        raise UserError(f"An image must be uint8, of shape (height, width[, 1 or 3]), not {array.dtype}{array.shape}.")
+    return frame_arrays(np.atleast_3d(array)[None], framing)[0]

@@ -5,57 +5,98 @@ from pathlib import Path
 from coaching_jax.data import binary_formats, folders
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.digits import read_digits
-from coaching_jax.data.in_memory import InMemorySource
+from coaching_jax.data.label_file import read_label_file
 from coaching_jax.data.settings import DataSettings
-from coaching_jax.data.source import Source
-from coaching_jax.data.splits import split
+from coaching_jax.data.shards import layouts, tfds
+from coaching_jax.data.shards.index import Folder
 from coaching_jax.errors import UserError
+from coaching_jax.paths import absolute, is_remote
 
-MAX_BYTES_IN_MEMORY = 4 * 2**30
+TFDS_PREFIX = "tfds:"
 
 
-def open_source(settings: DataSettings) -> Source:
-    train = open_part(settings, "train")
-    assert train is not None
-    split(train, settings)  # refuses a split that cannot be made before any time goes into decoding
-    others: dict[str, Collection] = {}
-    if settings.unlabeled:
-        others["unlabeled"] = folders.list_images(_folder(settings.unlabeled))
-    if settings.validation:
-        others["validation"] = open_labeled(settings.validation).with_classes(train.classes)
-    if (test := open_test(settings)) is not None:
-        others["test"] = test.with_classes(train.classes)
-    return InMemorySource(train, others, settings)
+def absolute_location(location: str) -> str:
+    return location if location in ("", "none") or location.startswith(TFDS_PREFIX) else absolute(location)
+
+
+def open_train(settings: DataSettings) -> Collection:
+    train = _open_part(settings, "train")
+    if train is None:
+        raise UserError(
+            f"No training data in {settings.path or settings.name}. It should hold train/CLASS folders, IDX files, "
+            "CIFAR-10's binary version (the python version is not read), SVHN's train_32x32.mat, or shards."
+        )
+    return train
 
 
 def open_test(settings: DataSettings) -> Collection | None:
     if settings.test == "none":
         return None
-    return open_labeled(settings.test) if settings.test else open_part(settings, "test")
+    return open_labeled(settings.test, settings.num_classes) if settings.test else _open_part(settings, "test")
 
 
-def open_labeled(path: str) -> Collection:
-    return folders.list_class_folders(_folder(path))
+def open_labeled(location: str, num_classes: int) -> Collection:
+    """Images to evaluate on: class folders, a label file, or a data set's test part (else its only part)."""
+    if not is_remote(location) and Path(location).is_file():
+        return read_label_file(Path(location))
+    folder = _folder(location)
+    for part in ("test", "train"):
+        if (collection := _open_in(folder, part, num_classes)) is not None:
+            return collection
+    return folders.list_class_folders(_local(folder))
 
 
-def open_part(settings: DataSettings, part: str) -> Collection | None:
-    """The "train" or the "test" part of the data set. Only the latter may be absent."""
-    if not settings.path:
+def open_unlabeled(location: str) -> Collection:
+    folder = _folder(location)
+    for open_shards in (lambda: _open_shards(folder, "train", 0), lambda: layouts.open_img2dataset(folder)):
+        if (shards := open_shards()) is not None:
+            return shards
+    return folders.list_images(_local(folder))
+
+
+def _open_part(settings: DataSettings, part: str) -> Collection | None:
+    if not settings.path and settings.name == "digits":
         return read_digits(part)
-    root = _folder(settings.path)
-    if (root / "cifar-10-batches-bin").is_dir():
-        root /= "cifar-10-batches-bin"
+    folder = _folder(settings.path or TFDS_PREFIX + settings.name)
+    if "cifar-10-batches-bin" in folder.files:  # as its archive unpacks
+        folder = _folder(folder.path("cifar-10-batches-bin"))
+    collection = _open_in(folder, part, settings.num_classes)
+    if collection is None and settings.name.partition("/")[0].partition(":")[0] in folder.files:
+        # TFDS's data directory, or else the folder above the data set's own
+        inner = _folder(folder.path(settings.name.partition("/")[0].partition(":")[0]))
+        if _open_in(inner, "train", settings.num_classes) is None:
+            inner = _folder(tfds.prepare(settings.name, folder.url))
+        return _open_in(inner, part, settings.num_classes)
+    return collection
+
+
+def _open_in(folder: Folder, part: str, num_classes: int) -> Collection | None:
+    if (shards := _open_shards(folder, part, num_classes)) is not None or is_remote(folder.url):
+        return shards
+    root = Path(folder.url)
     for read in (binary_formats.read_idx, binary_formats.read_cifar, binary_formats.read_svhn):
         if (arrays := read(root, part)) is not None:
             return arrays
-    if (root / part).is_dir():
-        return folders.list_class_folders(root / part)
-    if part == "train":
-        raise UserError(f"No training data in {root}.")
-    return None
+    return folders.list_class_folders(root / part) if (root / part).is_dir() else None
 
 
-def _folder(path: str) -> Path:
-    if not Path(path).is_dir():
-        raise UserError(f"{path} is not a folder." if Path(path).exists() else f"The folder {path} does not exist.")
-    return Path(path)
+def _open_shards(folder: Folder, part: str, num_classes: int) -> Collection | None:
+    if tfds.INFO in folder.files:
+        return tfds.open_prepared(folder, part, labeled=num_classes > 0)
+    return layouts.open_classic(folder, part, num_classes)
+
+
+def _folder(location: str) -> Folder:
+    url = tfds.prepare(location.removeprefix(TFDS_PREFIX)) if location.startswith(TFDS_PREFIX) else absolute(location)
+    if not is_remote(url) and Path(url).is_file():
+        raise UserError(f"{url} is a file, and a folder is needed.")
+    try:
+        return Folder.at(url)
+    except FileNotFoundError:
+        raise UserError(f"The folder {url} does not exist.") from None
+
+
+def _local(folder: Folder) -> Path:
+    if is_remote(folder.url):
+        raise UserError(f"No shards in {folder.url}. Images in a bucket must be shards: see `coaching data shard`.")
+    return Path(folder.url)

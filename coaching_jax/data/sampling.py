@@ -1,11 +1,14 @@
 """Which examples a step sees. This is a pure function of the seed and the step, so the step is the only data state."""
 
 import dataclasses
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
 _ROUNDS = 8
-_LABELED, _UNLABELED = 1, 2
+_STEPS_PER_DRAW = 64
+_MIN_RUNS = 256  # a data set with fewer runs is shuffled more finely
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,29 +21,51 @@ class Sampler:
     process: int = 0
     processes: int = 1
 
-    def labeled(self, steps: np.ndarray, size: int) -> np.ndarray:
-        """Indices below `size`, in one row for each step."""
-        return shuffled(self._positions(steps, self.batch_size), size, 4 * self.seed + _LABELED)
+    def draws(
+        self, first_step: int, labeled: int, pool: int, labeled_run: int = 1, pool_run: int = 1
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each step, indices below `labeled` and indices below `pool`, in runs of neighbours of these lengths."""
+        for start in itertools.count(first_step, _STEPS_PER_DRAW):
+            steps = np.arange(start, start + _STEPS_PER_DRAW, dtype=np.int64)[:, None]
+            positions = [steps * size + self._rows(size) for size in (self.batch_size, self.unlabeled_batch_size)]
+            yield from zip(
+                shuffled(positions[0], labeled, 2 * self.seed, labeled_run),
+                shuffled(positions[1], pool, 2 * self.seed + 1, pool_run),
+                strict=True,
+            )
 
-    def unlabeled(self, steps: np.ndarray, size: int) -> np.ndarray:
-        return shuffled(self._positions(steps, self.unlabeled_batch_size), size, 4 * self.seed + _UNLABELED)
+    def seeds(self, step: int) -> np.ndarray:
+        """Two numbers for each image of the step, labeled ones first, that do not depend on who reads it."""
+        rows = np.concatenate([self._rows(self.batch_size), self.batch_size + self._rows(self.unlabeled_batch_size)])
+        return np.stack([np.full_like(rows, self.seed << 31 | step), rows], axis=1)
 
-    def _positions(self, steps: np.ndarray, batch_size: int) -> np.ndarray:
+    def _rows(self, batch_size: int) -> np.ndarray:
         share = batch_size // self.processes
-        return steps.astype(np.int64)[:, None] * batch_size + self.process * share + np.arange(share)
+        return self.process * share + np.arange(share, dtype=np.int64)
 
 
-def shuffled(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
+def shuffled(positions: np.ndarray, size: int, seed: int, run: int = 1) -> np.ndarray:
     """The entries at `positions` of an endless list that holds range(size) again and again, shuffled anew each time.
 
-    A Feistel network is a permutation that can be evaluated at any place, in constant time and memory. It permutes
-    up to a power of four, so it is applied again to the values that land past `size` (cycle walking).
+    Runs of `run` neighbours stay together, and start at other places in each pass.
     """
-    epochs, values = np.divmod(positions.ravel().astype(np.uint64), np.uint64(size))
+    epochs, places = np.divmod(positions.ravel().astype(np.uint64), np.uint64(size))
     keys = _mix(_mix(np.array([seed], np.uint64)) + epochs)
+    run = min(run, max(1, size // _MIN_RUNS))
+    whole = places < size // run * run  # what is left over comes last
+    runs, within = np.divmod(places[whole], np.uint64(run))
+    places[whole] = _permute(runs, size // run, keys[whole]) * np.uint64(run) + within
+    return ((places + keys % np.uint64(size)) % np.uint64(size)).astype(np.int64).reshape(positions.shape)
+
+
+def _permute(values: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
+    """A Feistel network: a permutation of range(size) that can be evaluated anywhere, in constant time and memory.
+
+    It permutes up to a power of four, so it is applied again to the values that land past `size` (cycle walking).
+    """
     half_bits = np.uint64(max(2, ((size - 1).bit_length() + 1) // 2))
     mask = (np.uint64(1) << half_bits) - np.uint64(1)
-    pending = np.arange(len(values))
+    values, pending = values.copy(), np.arange(len(values))
     while len(pending):
         left, right, key = values[pending] >> half_bits, values[pending] & mask, keys[pending]
         for _ in range(_ROUNDS):
@@ -48,7 +73,7 @@ def shuffled(positions: np.ndarray, size: int, seed: int) -> np.ndarray:
             left, right = right, left ^ (_mix(key + right) & mask)
         values[pending] = left << half_bits | right
         pending = pending[values[pending] >= size]
-    return values.astype(np.int64).reshape(positions.shape)
+    return values
 
 
 def _mix(x: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Annotated, Literal
 
-from coaching_jax.schema import Count, PositiveCount, PositiveFraction, Range
+from coaching_jax.schema import Count, Percentage, PositiveCount, PositiveFraction, Range
 
 ImageSize = Annotated[int, Range(4, 2048, "a whole number of pixels from 4 to 2048")]
 OptionalImageSize = Annotated[int, Range(0, 0, "0")] | ImageSize
@@ -28,8 +28,9 @@ class DataSettings:
     image_size: ImageSize = 32
     eval_size: OptionalImageSize = 0
     eval_crop: PositiveFraction = 1.0
-    num_labeled: PositiveCount | Literal["all"] = "all"
-    num_validation: Count = 0
+    num_labeled: PositiveCount | Percentage | Literal["all"] = "all"
+    num_classes: PositiveCount = 1000
+    num_validation: Count | Percentage = 0
     split: Literal["ordered", "stratified"] = "stratified"
     split_seed: Count = 0
 

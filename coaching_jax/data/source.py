@@ -1,13 +1,18 @@
 """What the training loop asks of a data set."""
 
+import collections
 import dataclasses
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
 from coaching_jax.batch import RawBatch
+from coaching_jax.data.collection import Collection
+from coaching_jax.data.evaluation_set import EvaluationSet
 from coaching_jax.data.sampling import Sampler
+from coaching_jax.data.splits import Split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,14 +27,25 @@ class Summary:
     test: int
     skipped: dict[str, int]
     labeled_per_class: list[int]
-    fingerprint: str  # changes if the training data or its split does
+    fingerprint: str  # of the training labels and their split
 
-
-class EvaluationSet(Protocol):
-    def __len__(self) -> int: ...
-
-    def batches(self, batch_size: int, share: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The rows `share` of each batch of images and labels. Every example comes once; padding has NO_LABEL."""
+    @classmethod
+    def of(cls, train: Collection, split: Split, others: Mapping[str, Collection]) -> "Summary":
+        """`others` holds those of the "unlabeled", "validation" and "test" collections that exist."""
+        fingerprint = hashlib.sha256()
+        for chosen in (split.labeled, split.validation):
+            fingerprint.update(np.stack([chosen, train.labels[chosen]]).astype("<i8").tobytes())
+        return cls(
+            classes=list(train.classes),
+            channels=train.channels,
+            labeled=len(split.labeled),
+            unlabeled=len(split.pool) - len(split.labeled) + len(others.get("unlabeled", ())),
+            validation=len(others.get("validation", split.validation)),
+            test=len(others.get("test", ())),
+            skipped=dict(sum((part.skipped for part in (train, *others.values())), collections.Counter[str]())),
+            labeled_per_class=np.bincount(train.labels[split.labeled], minlength=len(train.classes)).tolist(),
+            fingerprint=fingerprint.hexdigest()[:16],
+        )
 
 
 class Source(Protocol):
@@ -37,11 +53,14 @@ class Source(Protocol):
     evaluation_sets: dict[str, EvaluationSet]  # those of "labeled", "validation" and "test" that have any images
     resident: Any  # arrays to keep on every device
 
-    def pixel_statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each channel's mean and standard deviation, for values from 0 to 1."""
+    def sample(self) -> np.ndarray:
+        """Some training images, to measure the pixels' mean and spread."""
 
     def feed(self, sampler: Sampler, first_step: int) -> Iterator[Any]:
         """For each step, the arrays that this process sends to its devices, with one row for each example."""
+
+    def counts(self) -> dict[str, int]:
+        """For the log."""
 
     @staticmethod
     def assemble(resident: Any, fed: Any) -> RawBatch:

@@ -78,7 +78,9 @@ class Coaching(Method):
 
         # Line 6, Equation 3: the teacher learns from the result, through the logits that it sampled from.
         feedback = estimate(self.feedback, lesson, baseline)
-        teacher_loss, gradient = teacher_pass.gradient(lambda logits: self._teacher_loss(logits, feedback, state, batch))
+        teacher_loss, gradient = teacher_pass.gradient(
+            lambda logits: self._teacher_loss(logits, feedback, state, batch)
+        )
         coached = teacher.update(gradient, teacher_pass.batch_stats)
 
         metrics = {
@@ -97,13 +99,11 @@ class Coaching(Method):
         return state.replace(teacher=coached, student=taught, memory={"baseline": baseline}), metrics
 
     def _draw_labels(self, logits: jax.Array, key: jax.Array) -> jax.Array:
-        match self.labels:
-            case "sample":
-                return jax.nn.one_hot(jax.random.categorical(key, logits), logits.shape[-1], dtype=logits.dtype)
-            case "soft":
-                return jax.nn.softmax(logits)
-            case "argmax":
-                return hard_labels(logits)
+        if self.labels == "soft" or self.feedback == "exact":  # `exact` takes the expectation over all samples
+            return jax.nn.softmax(logits)
+        if self.labels == "argmax":
+            return hard_labels(logits)
+        return jax.nn.one_hot(jax.random.categorical(key, logits), logits.shape[-1], dtype=logits.dtype)
 
     def _teacher_loss(self, logits: Logits, feedback: Feedback, state: State, batch: Batch) -> jax.Array:
         assert state.teacher is not None
@@ -132,9 +132,7 @@ class Coaching(Method):
     def __post_init__(self) -> None:
         if self.feedback == "exact" and self.labels == "argmax":
             raise UserError("method.feedback=exact teaches the teacher's probabilities: set method.labels=soft.")
-        if self.feedback == "exact":
-            object.__setattr__(self, "labels", "soft")  # the expectation of the samples
-        elif self.feedback != "none" and self.labels == "soft":
+        if self.feedback not in ("exact", "none") and self.labels == "soft":
             raise UserError(
                 f"method.feedback={self.feedback} credits the label that was drawn, and soft labels would give it "
                 "no gradient: set method.labels=sample, or method.feedback=exact."

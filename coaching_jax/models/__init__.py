@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from coaching_jax.errors import unknown
-from coaching_jax.models.network import Backbone, Network
+from coaching_jax.models.network import Backbone, Network, initial_weights
 from coaching_jax.models.resnet import ResNet
 from coaching_jax.models.small import MLP, ConvNet
 from coaching_jax.models.wide_resnet import WideResNet
@@ -30,4 +30,4 @@ def make_backbone(arch: str, dtype: Any = jnp.float32, remat: bool = False) -> B
     raise unknown("architecture", arch, _FAMILIES)
 
 
-__all__ = ["Network", "make_backbone"]
+__all__ = ["Network", "initial_weights", "make_backbone"]

@@ -1,6 +1,7 @@
 """What every classifier shares: standardised pixels, a backbone, dropout and a linear head."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -37,8 +38,14 @@ class Network(nn.Module):
         return nn.Dense(self.num_classes, name="head")(features)
 
     @nn.nowrap
-    def initial_weights(self, key: jax.Array, image_size: int, channels: int) -> Any:
-        return self.init(key, jnp.zeros((1, image_size, image_size, channels), jnp.float32), train=False)
+    def predict(self, weights: Any, images: jax.Array) -> jax.Array:
+        """Logits in evaluation mode."""
+        return jnp.asarray(self.apply(weights, images, train=False))
+
+
+@functools.partial(jax.jit, static_argnames=("network", "image_size", "channels"))
+def initial_weights(network: Network, key: jax.Array, image_size: int, channels: int) -> Any:
+    return network.init(key, jnp.zeros((1, image_size, image_size, channels), jnp.float32), train=False)
 
 
 def conv(features: int, size: int, stride: int, dtype: Any, name: str) -> nn.Conv:

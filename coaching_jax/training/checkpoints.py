@@ -57,7 +57,9 @@ def read_newest(directory: epath.Path) -> Checkpoint | None:
         try:
             return Checkpoint(step, _read(directory / str(step)), damaged)
         except Exception as error:  # a damaged file can fail anywhere in Orbax, TensorStore or JSON
-            logger.warning("The checkpoint %s is damaged (%s).", directory / str(step), str(error).partition("\n")[0][:200])
+            logger.warning(
+                "The checkpoint %s is damaged (%s).", directory / str(step), str(error).partition("\n")[0][:200]
+            )
             damaged.append(step)
     if damaged:
         raise UserError(f"Every checkpoint in {directory} is damaged. Restore a copy, or train in a new directory.")
@@ -77,7 +79,9 @@ def fill(template: Any, stored: Tree, origin: str) -> Any:
     """`template`'s structure with the arrays of `stored`. Orbax would cast types and accept other shapes in silence."""
     wanted, found = _by_name(template), _by_name(stored)
     for name in sorted(wanted.keys() | found.keys()):
-        needs, has = (f"{a.dtype}{list(a.shape)}" if (a := side.get(name)) is not None else "nothing" for side in (wanted, found))
+        needs, has = (
+            f"{a.dtype}{list(a.shape)}" if (a := side.get(name)) is not None else "nothing" for side in (wanted, found)
+        )
         if needs != has:
             raise UserError(f"{origin} does not fit this network and image size: {name} needs {needs} and has {has}.")
     return jax.tree.unflatten(jax.tree.structure(template), [found[name] for name in wanted])
@@ -102,7 +106,9 @@ def _handler() -> ocp.PyTreeCheckpointHandler:
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
+    }
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:

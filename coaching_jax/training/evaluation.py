@@ -1,17 +1,16 @@
 """Scores a network on every example of a set, exactly once."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import linen as nn
 from jax.sharding import Mesh
 
-from coaching_jax.data.source import EvaluationSet
+from coaching_jax.data.evaluation_set import EvaluationSet
 from coaching_jax.learner import Tree
+from coaching_jax.models import Network
 from coaching_jax.training.mesh import replicated, split_on, to_devices
 
 Score = dict[str, Any]
@@ -22,10 +21,9 @@ def batch_size_per_device(image_size: int) -> int:
     return int(np.clip(2**21 // image_size**2, 1, 256))
 
 
-def evaluate(
-    network: nn.Module, weights: Tree, examples: EvaluationSet, classes: Sequence[str], image_size: int, mesh: Mesh
-) -> Score:
-    per_process = batch_size_per_device(image_size) * len(mesh.local_devices)
+def evaluate(network: Network, weights: Tree, examples: EvaluationSet, mesh: Mesh) -> Score:
+    classes = examples.collection.classes
+    per_process = batch_size_per_device(examples.framing.size) * len(mesh.local_devices)
     share = slice(jax.process_index() * per_process, (jax.process_index() + 1) * per_process)
     count = _compile_counts(network, mesh)
     totals = np.zeros((4, len(classes)))
@@ -42,10 +40,10 @@ def evaluate(
 
 
 @functools.lru_cache(maxsize=8)
-def _compile_counts(network: nn.Module, mesh: Mesh) -> Any:
+def _compile_counts(network: Network, mesh: Mesh) -> Any:
     def count(weights: Tree, images: jax.Array, labels: jax.Array) -> jax.Array:
         """For each class: its examples, how many are right at top 1 and at top 5, and their summed loss."""
-        logits = jnp.asarray(network.apply(weights, images.astype(jnp.float32) / 255, train=False))
+        logits = network.predict(weights, images.astype(jnp.float32) / 255)
         truth = jax.nn.one_hot(labels, logits.shape[-1])  # all zeros for padding
         hits = jax.lax.top_k(logits, min(5, logits.shape[-1]))[1] == labels[:, None]
         measures = (1, hits[:, :1], hits.any(axis=-1, keepdims=True), -jax.nn.log_softmax(logits))

@@ -19,7 +19,8 @@ from coaching_jax.methods.interface import State
 from coaching_jax.training.checkpoints import CheckpointWriter
 from coaching_jax.training.evaluation import evaluate
 from coaching_jax.training.interrupts import Interrupts
-from coaching_jax.training.logs import Logs, Row
+from coaching_jax.training.log_files import Row
+from coaching_jax.training.logs import Logs
 from coaching_jax.training.mesh import replicated, to_devices
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import LoopSettings
@@ -48,7 +49,6 @@ class Loop:
     key: jax.Array
     source: Source
     sampler: Sampler
-    eval_size: int
     mesh: Mesh
     run: RunDirectory
 
@@ -85,15 +85,16 @@ class Loop:
                 saves = settings.is_due(step, settings.checkpoint_every) or stop_signal
                 if not (evaluates or saves or settings.is_due(step, settings.log_every)):
                     continue
-                row = window.row(step)
+                row = window.row(step) | self.source.counts()
                 if not is_finite((state, window.averages)):
                     raise Diverged(
-                        f"Training diverged: a NaN or an infinity appeared between steps {window.first_step} and {step}. "
-                        "No checkpoint holds it. Lower the learning rate or set clip_norm, in a new directory."
+                        f"Training diverged: a NaN or an infinity arose between steps {window.first_step} and "
+                        f"{step}. No checkpoint holds it. Lower the learning rate or set clip_norm, in a new directory."
                     )
                 row |= self._evaluate(state) if evaluates else {}
                 logs.write(row)
                 if evaluates or saves:
+                    logs.publish()
                     delivered = self._select(delivered, state, row)
                 if saves:
                     checkpoints.save(step, {"state": state, "delivered": delivered})
@@ -108,12 +109,11 @@ class Loop:
         return to_devices(jax.tree.map(lambda *arrays: np.stack(arrays), *steps), fed_sharding(self.mesh))
 
     def _evaluate(self, state: State) -> Row:
-        row, sets = {}, self.source.evaluation_sets
+        row: Row = {}
+        sets = self.source.evaluation_sets
         for (prefix, learner), name in itertools.product((("", state.student), ("teacher_", state.teacher)), sets):
             if learner and name != "test":
-                score = evaluate(
-                    learner.network, learner.weights(), sets[name], self.source.summary.classes, self.eval_size, self.mesh
-                )
+                score = evaluate(learner.network, learner.weights(), sets[name], self.mesh)
                 row |= {f"{prefix}{name}_{measure}": score[measure] for measure in ("top1", "loss")}
         return row
 

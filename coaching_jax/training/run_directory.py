@@ -1,10 +1,8 @@
-"""The files of a run. Only the first process writes them, and each is replaced whole or not at all."""
+"""The files of a run. Only the first process writes them."""
 
 import contextlib
 import dataclasses
 import importlib.metadata
-import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,18 +11,12 @@ import jax
 from etils import epath
 
 from coaching_jax.errors import UserError
+from coaching_jax.json_files import check_format, read_json, write_json
+from coaching_jax.paths import PathLike, absolute, is_remote
 
 FORMAT_VERSION = 1
 RECORD_KEYS = ("format_version", "split", "versions")  # what config.json holds beside the config
 _PACKAGES = ("coaching-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
-
-
-def absolute(path: str | os.PathLike[str]) -> str:
-    return str(path) if is_remote(path) else str(epath.Path(path).expanduser().resolve())
-
-
-def is_remote(path: str | os.PathLike[str]) -> bool:
-    return "://" in str(path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +24,7 @@ class RunDirectory:
     path: epath.Path
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> "RunDirectory":
+    def at(cls, path: PathLike) -> "RunDirectory":
         if not str(path):
             raise UserError("The path of the run directory is empty.")
         resolved = absolute(path)  # Orbax needs it so
@@ -62,7 +54,7 @@ class RunDirectory:
             return True
         for path in (self.checkpoints, self.metrics, self.results):
             if path.exists():
-                raise UserError(f"{self.path} holds {path.name} but no config.json, so it is not a run's. Choose another.")
+                raise UserError(f"{self.path} holds {path.name} but no config.json, so it is no run. Choose another.")
         return False
 
     def read_record(self) -> dict[str, Any]:
@@ -70,49 +62,31 @@ class RunDirectory:
         if not self.config.exists():
             raise UserError(f"{self.path} is not a run directory: it has no config.json.")
         record = read_json(self.config)
+        check_format(record, FORMAT_VERSION, self.config)
         if not all(key in record for key in RECORD_KEYS):
-            raise UserError(f"{self.config} was not written by coaching-jax, so {self.path} is not a run directory.")
-        check_format(record, self.config)
+            raise UserError(f"{self.config} was not written by a run, so {self.path} is not a run directory.")
         return record
 
     def write_record(self, config: dict[str, Any], split: dict[str, Any]) -> None:
-        versions = {package.name.lower().replace("_", "-"): package.version for name in _PACKAGES for package in importlib.metadata.distributions(name=name)}
-        write_json(self.config, {"format_version": FORMAT_VERSION, **config, "split": split, "versions": versions})
+        # A checkout that was never installed has no version of its own.
+        versions = {name: found.version for name in _PACKAGES for found in importlib.metadata.distributions(name=name)}
+        if jax.process_index() == 0:
+            write_json(self.config, {"format_version": FORMAT_VERSION, **config, "split": split, "versions": versions})
+
+    def write_results(self, results: dict[str, Any]) -> None:
+        if jax.process_index() == 0:
+            write_json(self.results, results)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps a second trainer out. The system drops the lock when a process dies. A bucket cannot be locked."""
         with contextlib.ExitStack() as stack:
             if jax.process_index() == 0 and not is_remote(self.path):
+                if self.path.exists() and not self.path.is_dir():
+                    raise UserError(f"{self.path} is a file, and a run needs a directory.")
                 self.path.mkdir(parents=True, exist_ok=True)
                 try:
                     stack.enter_context(filelock.FileLock(self.path / ".lock", blocking=False))
                 except filelock.Timeout:
                     raise UserError(f"Another process is already training in {self.path}.") from None
             yield
-
-
-def check_format(record: dict[str, Any], origin: object) -> None:
-    if (version := record.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise UserError(f"{origin} has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade coaching-jax.")
-
-
-def read_json(path: epath.Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from error
-    if not isinstance(content, dict):
-        raise UserError(f"{path} must hold a JSON object.")
-    return content
-
-
-def write_json(path: epath.Path, content: dict[str, Any]) -> None:
-    write_whole(path, json.dumps(content, indent=2) + "\n")
-
-
-def write_whole(path: epath.Path, text: str) -> None:
-    if jax.process_index() == 0:
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_text(text)
-        partial.replace(path)

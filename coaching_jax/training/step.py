@@ -1,5 +1,6 @@
 """The compiled step: from indices or uint8 images to the next state, with no return to the host."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from coaching_jax.training.mesh import replicated, split_on
 Averages = dict[str, clu_metrics.Average]
 
 
+@functools.lru_cache(maxsize=4)  # runs that differ only in their seeds share one compilation
 def compile_step(
     method: Method, augment: AugmentSettings, assemble: Callable[[Any, Any], RawBatch], mesh: Mesh, steps_per_call: int
 ) -> Any:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,13 +11,16 @@ import jax.numpy as jnp
 from coaching_jax.data.settings import Framing
 from coaching_jax.errors import UserError
 from coaching_jax.learner import Tree
-from coaching_jax.models import Network, make_backbone
+from coaching_jax.models import Network, initial_weights, make_backbone
+from coaching_jax.data.collection import numbered
+from coaching_jax.models.hub import load_public_model
+from coaching_jax.paths import absolute
 from coaching_jax.training import checkpoints
-from coaching_jax.training.run_directory import RunDirectory, absolute
+from coaching_jax.training.run_directory import RunDirectory
 
 logger = logging.getLogger(__name__)
 
-_TEACHER = ":teacher"
+_TEACHER, _HUB = ":teacher", "hf:"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,27 +30,32 @@ class StoredModel:
     classes: tuple[str, ...]
     framing: Framing
     weights: Tree
+    dtype: str = "auto"
+    run: RunDirectory | None = None
 
     def network(self, dtype: Any = jnp.float32) -> tuple[Network, Tree]:
         """The network and its weights, once they are known to fit each other and the framing."""
         network = Network(make_backbone(self.arch, dtype), len(self.classes))
-        shapes = jax.eval_shape(lambda: network.initial_weights(jax.random.key(0), self.framing.size, self.framing.channels))
+        shapes = initial_weights.eval_shape(network, jax.random.key(0), self.framing.size, self.framing.channels)
         return network, checkpoints.fill(shapes, self.weights, self.origin)
 
 
 def absolute_model(model: str) -> str:
     """The name of a model, such that it means the same from any directory."""
+    if model.startswith(_HUB):
+        repo = model.removeprefix(_HUB)
+        return _HUB + absolute(repo) if Path(repo).is_dir() else model
     path = model.removesuffix(_TEACHER)
     return absolute(path) + model[len(path) :]
 
 
-def run_of(model: str) -> RunDirectory:
-    return RunDirectory.at(model.removesuffix(_TEACHER))
-
-
 def load_model(model: str) -> StoredModel:
-    """`model` is a run directory, for the student that it delivers, or RUN:teacher, for its latest teacher."""
-    run, role = run_of(model), "teacher" if model.endswith(_TEACHER) else "student"
+    """`model` is a run for the student that it delivers, RUN:teacher for its latest teacher, or hf:REPO."""
+    if model.startswith(_HUB):
+        public = load_public_model(model.removeprefix(_HUB))
+        classes = numbered(len(public.weights["params"]["head"]["bias"]))
+        return StoredModel(model, public.arch, classes, Framing(public.image_size, public.eval_crop), public.weights)
+    run, role = RunDirectory.at(model.removesuffix(_TEACHER)), "teacher" if model.endswith(_TEACHER) else "student"
     record = run.read_record()
     checkpoint = checkpoints.read_newest(run.checkpoints)
     if checkpoint is None:
@@ -62,7 +71,7 @@ def load_model(model: str) -> StoredModel:
         raise UserError(f"{run.path} has no teacher: its method is {record['method']['name']}.")
     data, split = record["data"], record["split"]
     framing = Framing(data["eval_size"] or data["image_size"], data["eval_crop"], split["channels"])
-    return StoredModel(model, record[role]["arch"], tuple(split["classes"]), framing, weights)
+    return StoredModel(model, record[role]["arch"], tuple(split["classes"]), framing, weights, record["dtype"], run)
 
 
 def warm_start(fresh: Tree, model: StoredModel, classes: list[str]) -> Tree:

@@ -1,0 +1,108 @@
+"""The index of a list of shards: where every image lies, and its label.
+
+Making it reads all the shards once, and so finds a damaged one before training does. It is then cached and
+memory-mapped, so neither the time to resume nor the memory grows with the data set.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import io
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import numpy as np
+from tqdm import tqdm
+
+from coaching_jax.data.shards.records import BrokenShard, scan_tar, scan_tfrecord
+from coaching_jax.errors import UserError
+from coaching_jax.paths import cache_directory, is_remote, write_whole
+
+logger = logging.getLogger(__name__)
+
+_VERSION = 1
+_ROW = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("length", "<u4"), ("label", "<i8"), ("number", "<i4")])
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    name: str
+    size: int
+    modified: str
+    records: int | None = None  # where whatever wrote it has said so
+
+
+@dataclasses.dataclass(frozen=True)
+class Folder:
+    """A local folder or a prefix in a bucket, listed once."""
+
+    url: str
+    files: dict[str, Shard]
+
+    @classmethod
+    def at(cls, url: str) -> "Folder":
+        files = {}
+        system, root = _locate(url)
+        for entry in system.ls(root, detail=True):
+            name = entry["name"].rstrip("/").rpartition("/")[2]
+            files[name] = Shard(name, entry["size"], str(entry.get("mtime", "")))
+        return cls(url, files)
+
+    @property
+    def system(self) -> fsspec.AbstractFileSystem:
+        return _locate(self.url)[0]
+
+    def path(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+
+def load_index(folder: Folder, shards: Sequence[Shard]) -> np.ndarray:
+    """One row for each image, in the order of the shards."""
+    key = hashlib.sha256(repr((_VERSION, folder.url, list(shards))).encode()).hexdigest()[:32]
+    local = cache_directory("indexes") / f"{key}.npy"
+    with contextlib.suppress(FileNotFoundError, ValueError, EOFError):
+        return np.load(local, mmap_mode="r")
+    # A new TPU slice starts with an empty disk, so a bucket keeps a copy beside the shards.
+    shared = folder.path(f".coaching_index_{key}.npy") if is_remote(folder.url) else None
+    if shared and folder.system.exists(shared):
+        content = folder.system.cat_file(shared)
+    else:
+        content = _scan(folder, shards)
+        if shared:
+            try:
+                folder.system.pipe_file(shared, content)
+            except OSError as error:
+                logger.warning("Every new machine will index %s again: it is not writable (%s).", folder.url, error)
+    local.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(local, content)
+    return np.load(local, mmap_mode="r")
+
+
+def _scan(folder: Folder, shards: Sequence[Shard]) -> bytes:
+    def scan_one(number: int) -> np.ndarray:
+        shard = shards[number]
+        scan = scan_tar if shard.name.endswith(".tar") else scan_tfrecord
+        try:
+            with folder.system.open(folder.path(shard.name), "rb", block_size=2**24) as file:
+                rows = np.array([(number, *record) for record in scan(file)], _ROW)
+            if shard.records is not None and len(rows) != shard.records:
+                raise BrokenShard(f"is cut: it has {len(rows):,} of its {shard.records:,} records")
+            if not len(rows) and shard.records is None:
+                raise BrokenShard("has no images")
+        except BrokenShard as reason:
+            raise UserError(f"The shard {folder.path(shard.name)} {reason}.") from reason
+        return rows
+
+    logger.info("Indexing %d shards in %s. This happens once.", len(shards), folder.url)
+    with ThreadPoolExecutor(16) as threads:
+        scans = threads.map(scan_one, range(len(shards)))
+        rows = np.concatenate(list(tqdm(scans, total=len(shards), unit="shard", disable=None, leave=False, delay=1)))
+    content = io.BytesIO()
+    np.save(content, rows)
+    return content.getvalue()
+
+
+def _locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    return fsspec.core.url_to_fs(url) if is_remote(url) else (fsspec.filesystem("file"), url)

@@ -1,0 +1,30 @@
+"""JSON files that the program stores, each with a format version."""
+
+import json
+from typing import Any
+
+from etils import epath
+
+from coaching_jax.errors import UserError
+from coaching_jax.paths import PathLike, write_whole
+
+
+def read_json(path: PathLike) -> dict[str, Any]:
+    try:
+        content = json.loads(epath.Path(path).read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold a JSON object.")
+    return content
+
+
+def write_json(path: PathLike, content: dict[str, Any]) -> None:
+    write_whole(path, (json.dumps(content, indent=2) + "\n").encode())
+
+
+def check_format(content: dict[str, Any], supported: int, origin: PathLike) -> None:
+    if (version := content.get("format_version", supported)) != supported:
+        raise UserError(
+            f"{origin} has format version {version}, and this release reads {supported}. Upgrade coaching-jax."
+        )

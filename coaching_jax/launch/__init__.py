@@ -1,0 +1,1 @@
+"""Cloud TPU: plans as data, a thin runner, and a check with the TPU compiler before anyone pays."""

@@ -1,0 +1,94 @@
+"""Compiles the real step for a TPU slice with the real TPU compiler, on a machine that has no TPU."""
+
+import collections
+import importlib.util
+import logging
+import os
+import re
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental import topologies
+from jax.sharding import Mesh
+
+from coaching_jax.data.collection import numbered
+from coaching_jax.data.source import Summary
+from coaching_jax.data.streamed import StreamedSource
+from coaching_jax.errors import UserError
+from coaching_jax.experiment import Experiment, check_batches
+from coaching_jax.launch.slices import Slice
+from coaching_jax.settings import Settings
+from coaching_jax.training.mesh import make_mesh
+from coaching_jax.training.step import compile_step
+
+logger = logging.getLogger(__name__)
+
+_COLLECTIVES = ("all-reduce", "all-gather", "all-to-all", "reduce-scatter", "collective-permute")
+_GIB = 2**30
+
+
+def check(settings: Settings, tpu: Slice) -> dict[str, Any]:
+    """Memory, work and traffic for each chip. No data is opened: there are `data.num_classes` classes, in colour."""
+    mesh = _mesh_of(tpu)
+    check_batches(settings, mesh)
+    logger.info("Compiling for %s. A ResNet-50 takes several minutes.", tpu)
+    report: dict[str, Any] = {"tpu": str(tpu), "chips": tpu.chips, "capacity_gib": tpu.generation.gib_per_chip}
+    try:
+        compiled = lower_step(settings, mesh).compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        used = re.search(r"([\d.]+)G(?:iB)?\)? (?:of|exceeds)", str(error))
+        needed = float(used[1]) if used else None
+        return report | {"fits": False, "memory_gib": needed, "advice": _advice(settings, tpu, needed)}
+    memory, text = compiled.memory_analysis(), compiled.as_text()
+    needed = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    needed = (needed + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes) / _GIB
+    counts = collections.Counter(re.findall(rf" ({'|'.join(_COLLECTIVES)})(?:-start)?\(", text))
+    report |= {
+        "fits": needed <= tpu.generation.gib_per_chip,
+        "memory_gib": round(needed, 2),
+        "gflops": round(compiled.cost_analysis()["flops"] / 1e9, 1),
+        "collectives": {name: counts[name] for name in _COLLECTIVES},
+    }
+    return report if report["fits"] else report | {"advice": _advice(settings, tpu, needed)}
+
+
+def lower_step(settings: Settings, mesh: Mesh) -> jax.stages.Lowered:
+    """The step that `train` runs on streamed images."""
+    classes = list(numbered(settings.data.num_classes))
+    data = Summary(classes, 3, settings.batch_size, 0, 0, 0, skipped={}, labeled_per_class=[], fingerprint="")
+
+    def rows(count: int, *shape: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((settings.steps_per_call, count, *shape), jnp.uint8 if shape else jnp.int32)
+
+    image = (settings.data.image_size, settings.data.image_size, 3)
+    fed = {"labeled": rows(settings.batch_size, *image), "labels": rows(settings.batch_size)}
+    if count := settings.unlabeled_per_step:
+        fed |= {"unlabeled": rows(count, *image), "unlabeled_index": rows(count)}
+    step = compile_step(settings.method, settings.augment, StreamedSource.assemble, mesh, settings.steps_per_call)
+    key, steps = jax.ShapeDtypeStruct((2,), jnp.uint32), jax.ShapeDtypeStruct((), jnp.int32)
+    return step.lower(Experiment(settings, data, mesh).state_shapes(), key, None, fed, steps)
+
+
+def _mesh_of(tpu: Slice) -> Mesh:
+    if importlib.util.find_spec("libtpu") is None:
+        raise UserError("The check needs the TPU compiler, on Linux x86-64. In the checkout: pip install '.[tpu]'")
+    # This machine is no TPU host: it must neither look for chips nor ask the cloud about them.
+    jax.config.update("jax_platforms", "cpu")
+    os.environ |= {"TPU_SKIP_MDS_QUERY": "1", "ALLOW_MULTIPLE_LIBTPU_LOAD": "1", "TPU_STDERR_LOG_LEVEL": "3"}
+    os.environ |= {"TPU_ACCELERATOR_TYPE": tpu.accelerator_type, "TPU_WORKER_HOSTNAMES": "localhost"}
+    bounds = {"chips_per_host_bounds": (1, 1, 1)} if tpu.chips == 1 else {}
+    # On v4 and v5p, a chip's two cores work as one device.
+    config = {"chip_config_name": "megacore"} if tpu.generation.units_per_chip == 2 else {}
+    return make_mesh(topologies.get_topology_desc(f"{tpu.kind}:{tpu.topology}", "tpu", **bounds, **config).devices)
+
+
+def _advice(settings: Settings, tpu: Slice, needed: float | None) -> str:
+    """Nearly all the memory is activations, which shrink with each chip's share of the batch."""
+    capacity = tpu.generation.gib_per_chip
+    fitting = [larger for larger in tpu.larger() if (needed or capacity) * tpu.chips / larger.chips <= capacity]
+    options = [f"--tpu={fitting[0]}"] if fitting else []
+    options += [] if settings.remat else ["--config.remat=true, which trades a third more work for most of the memory"]
+    return f"Check again with {', or '.join([*options, 'a smaller batch'])}."

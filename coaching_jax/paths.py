@@ -1,0 +1,40 @@
+"""Paths that are local or in a bucket."""
+
+import os
+import uuid
+from pathlib import Path
+
+from etils import epath
+
+os.environ.setdefault("EPATH_USE_TF", "0")  # buckets go through gcsfs, and need no TensorFlow
+
+PathLike = str | os.PathLike[str]
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in str(path)
+
+
+def absolute(path: PathLike) -> str:
+    return str(path).rstrip("/") if is_remote(path) else str(Path(path).expanduser().resolve())
+
+
+def cache_directory(name: str) -> Path:
+    """For what can be computed again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "coaching_jax" / name
+
+
+def write_whole(path: PathLike, content: bytes) -> None:
+    """A reader finds the old file or the new one, even after a kill or a power cut."""
+    if is_remote(path):
+        epath.Path(path).write_bytes(content)  # an object appears only once it is complete
+        return
+    partial = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,82 @@
+"""The two files that metrics are kept in: metrics.jsonl, and TensorBoard's events."""
+
+import json
+import os
+import time
+from typing import Any
+
+from etils import epath
+
+from coaching_jax.errors import UserError
+from coaching_jax.paths import is_remote, write_whole
+
+Row = dict[str, Any]
+
+
+def read_rows(path: epath.Path) -> list[Row]:
+    """The rows of metrics.jsonl, without a last line that a kill cut short."""
+    try:
+        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+    except ValueError as error:
+        raise UserError(f"{path} has a line that is not JSON ({error}). Remove that line.") from error
+
+
+class GrowingFile:
+    """A local file grows at each write. An object in a bucket cannot grow, so `publish` writes it anew."""
+
+    def __init__(self, path: epath.Path, content: bytes = b"") -> None:
+        write_whole(path, content)
+        self._path, self._remote_content = path, bytearray(content) if is_remote(path) else None
+
+    def write(self, content: bytes) -> None:
+        if self._remote_content is not None:
+            self._remote_content += content
+        else:
+            with self._path.open("ab") as file:
+                file.write(content)
+
+    def publish(self) -> None:
+        if self._remote_content is not None:
+            write_whole(self._path, bytes(self._remote_content))
+
+
+class MetricsFile(GrowingFile):
+    def __init__(self, path: epath.Path, first_step: int) -> None:
+        # The steps after the checkpoint are about to be taken again.
+        kept = [row for row in read_rows(path) if first_step and row["step"] <= first_step]
+        super().__init__(path, b"".join(map(_line, kept)))
+
+    def add(self, row: Row) -> None:
+        self.write(_line(row))
+
+
+class EventFile(GrowingFile):
+    """Written with TensorBoard's own record writer, because clu's imports TensorFlow, at 7 s and 600 MB."""
+
+    _MAX_CLASS_CURVES = 20
+
+    def __init__(self, directory: epath.Path, first_step: int, classes: list[str]) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        super().__init__(directory / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")
+        self._classes = classes
+        self._event = lambda **fields: RecordWriter(self).write(
+            Event(wall_time=time.time(), **fields).SerializeToString()
+        )
+        self._event(file_version="brain.Event:2")
+        # Tells TensorBoard to drop what an interrupted run logged after its last checkpoint.
+        self._event(step=first_step + 1, session_log={"status": "START"})
+
+    def add(self, row: Row) -> None:
+        scalars = {name: value for name, value in row.items() if name not in ("step", "class_shares")}
+        if shares := row.get("class_shares"):
+            scalars["largest_class_share"] = max(shares)
+            if len(shares) <= self._MAX_CLASS_CURVES:
+                scalars |= {f"class_shares/{name}": share for name, share in zip(self._classes, shares, strict=True)}
+        values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+        self._event(step=row["step"], summary={"value": values})
+
+
+def _line(row: Row) -> bytes:
+    return json.dumps(row).encode() + b"\n"

@@ -1,0 +1,44 @@
+"""Section 3, detail 6: the student has never learned from the labels, so it can still be fine-tuned on them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from coaching_jax import experiment
+from coaching_jax.configuration import config_of_record, override
+from coaching_jax.errors import UserError
+from coaching_jax.paths import PathLike
+from coaching_jax.settings import Settings
+from coaching_jax.training.run_directory import RunDirectory
+
+
+def finetune(run: PathLike, workdir: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    parent = RunDirectory.at(run)
+    if parent == RunDirectory.at(workdir):
+        raise UserError(f"Fine-tuning is a run of its own: give it another --workdir than {parent.path}.")
+    record = parent.read_record()
+    if not parent.results.exists():
+        raise UserError(f"{parent.path} has not finished. Resume it first.")
+    # The `finetune.` keys shape the recipe, and any other key then changes the result.
+    recipe = {key: value for key, value in overrides.items() if key.startswith("finetune.")}
+    settings = finetune_settings(override(config_of_record(record), recipe), parent)
+    return experiment.train(override(settings.to_dict(), overrides), workdir)
+
+
+def finetune_settings(trained: Settings, run: RunDirectory) -> Settings:
+    """The paper gives no recipe. This one has a small constant rate, the strong view, and no other regulariser."""
+    recipe = trained.finetune
+    changes = {
+        "steps": recipe.steps,
+        "batch_size": recipe.batch_size,
+        "eval_every": min(trained.eval_every, max(1, recipe.steps // 10)),
+        "select": "best",  # among them the student as it came, so fine-tuning never validates worse
+        "augment.labeled": "strong",
+        "student.init": str(run.path),
+        "student.lr": recipe.lr,
+        "student.schedule": "constant",
+        **{f"student.{key}": 0 for key in ("weight_decay", "dropout", "warmup_steps", "wait_steps")},
+        "teacher.init": "none",
+    }
+    if recipe.image_size:
+        changes |= {"data.image_size": recipe.image_size, "data.eval_size": 0}
+    return override({**trained.to_dict(), "method": {"name": "supervised"}}, changes)
