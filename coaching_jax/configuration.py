@@ -3,7 +3,6 @@
 import importlib
 import runpy
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from etils import epath
@@ -20,14 +19,19 @@ from coaching_jax.training.run_directory import FORMAT_VERSION, RECORD_KEYS
 def load_settings(source: str, overrides: Mapping[str, Any] | None = None) -> Settings:
     """`source` is PRESET[:METHOD], FILE.py[:ARGUMENT] or FILE.json. `overrides` has dotted keys."""
     overrides = overrides or {}
-    if source.endswith(".json"):
-        config = _from_json(source)
-    elif source.endswith(".py") or ".py:" in source:
-        config = _from_python(source)
+    if file := config_file(source):
+        if not epath.Path(file).exists():
+            raise UserError(f"The config file {file} does not exist.")
+        config = _from_json(file) if file.endswith(".json") else _from_python(file, source[len(file) + 1 :])
     else:
         preset, _, method = source.partition(":")
         config = _from_preset(preset, overrides.get("method.name", method or "coaching"))
     return override(config, overrides)
+
+
+def config_file(source: str) -> str | None:
+    """The file that `source` names, or None for a preset."""
+    return next((name for name in (source, source.rpartition(":")[0]) if name.endswith((".py", ".json"))), None)
 
 
 def override(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
@@ -54,17 +58,12 @@ def _from_preset(preset: str, method: str) -> dict[str, Any]:
 
 
 def _from_json(source: str) -> dict[str, Any]:
-    if not epath.Path(source).exists():
-        raise UserError(f"The config file {source} does not exist.")
     record = read_json(source)
     check_format(record, FORMAT_VERSION, source)
     return config_of_record(record)
 
 
-def _from_python(source: str) -> dict[str, Any]:
-    file, _, argument = (source, "", "") if source.endswith(".py") else source.rpartition(":")
-    if not Path(file).is_file():
-        raise UserError(f"The config file {file} does not exist.")
+def _from_python(file: str, argument: str) -> dict[str, Any]:
     try:
         get_config = runpy.run_path(file).get("get_config")
         if get_config is None:

@@ -44,7 +44,7 @@ def train(settings: Settings, workdir: str | os.PathLike[str], source: Source | 
     """
     join_job()
     settings, run, mesh = with_absolute_paths(settings), RunDirectory.at(workdir), make_mesh()
-    check_batches(settings, mesh)
+    check_divides(settings.batch_sizes, mesh.size)
     with run.locked():
         record = run.read_record() if run.exists() else None
         if record:
@@ -158,11 +158,6 @@ class Experiment:
 
 def open_data(settings: Settings) -> Source:
     return open_source(settings.data, inception=settings.augment.crop == "inception")
-
-
-def check_batches(settings: Settings, mesh: Mesh) -> None:
-    check_divides("batch_size", settings.batch_size, mesh)
-    check_divides("unlabeled_batch_size", settings.unlabeled_per_step, mesh)
 
 
 def check_same_data(stored: dict[str, Any], summary: Summary, run: RunDirectory) -> None:

@@ -80,6 +80,10 @@ class Settings(LoopSettings):
     def unlabeled_per_step(self) -> int:
         return (self.unlabeled_batch_size or self.batch_size) if UNLABELED_VIEWS & set(self.method.views) else 0
 
+    @property
+    def batch_sizes(self) -> dict[str, int]:
+        return {"batch_size": self.batch_size, "unlabeled_batch_size": self.unlabeled_per_step}
+
     def check_resumes(self, stored: "Settings", where: object) -> None:
         """Refuses to carry on a run that was started with other settings."""
         before, now = (flatten_dict(settings.to_dict(), sep=".") for settings in (stored, self))

@@ -9,7 +9,7 @@ from coaching_jax.errors import UserError, unknown
 
 _OVERRIDE = "--config."
 _CONFIG = "PRESET[:METHOD], FILE.py or config.json"
-_MODEL = "a run directory, or RUN:teacher"
+_MODEL = "a run directory, RUN:teacher or hf:REPO"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,7 +24,7 @@ class _Parser(argparse.ArgumentParser):
             raise unknown(action.dest, value, action.choices)
 
 
-def make_parser() -> argparse.ArgumentParser:
+def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="coaching", description="Train an image classifier from few labels and many unlabeled images."
     )
@@ -38,7 +38,9 @@ def make_parser() -> argparse.ArgumentParser:
         return command
 
     def add_workdir(command: argparse.ArgumentParser) -> None:
-        command.add_argument("--workdir", required=True, metavar="DIR", help="where the run is kept, and resumed from")
+        command.add_argument(
+            "--workdir", required=needs_workdir, metavar="DIR", help="where the run is kept, and resumed from"
+        )
 
     train = add("train", "Train a network, or resume its training.", overrides=True)
     train.add_argument("--config", required=True, help=_CONFIG)
@@ -48,22 +50,66 @@ def make_parser() -> argparse.ArgumentParser:
     finetune.add_argument("run", metavar="RUN", help="a run directory")
     add_workdir(finetune)
 
+    rounds = add("rounds", "Train round after round: each student becomes the next teacher.", overrides=True)
+    rounds.add_argument("--config", required=True, help=_CONFIG)
+    rounds.add_argument("--rounds", required=True, type=positive_number, metavar="N", help="raise it to train on")
+    add_workdir(rounds)
+
     evaluate = add("evaluate", "Score a model, as JSON.")
     evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
     data = evaluate.add_mutually_exclusive_group()
     data.add_argument("--split", choices=("validation", "test"), help="of the run's own data (default: test)")
-    data.add_argument("--test", metavar="DIR", help="other images, in one folder for each class")
+    data.add_argument(
+        "--test", metavar="DIR|CSV", help="other images: class folders, shards, or a file of paths and labels"
+    )
     evaluate.add_argument("--image-size", metavar="N", help="pixels (default: the size that the run evaluated at)")
 
     config = add("config", "List the presets, or print one as JSON.", overrides=True)
     config.add_argument("config", nargs="?", metavar="PRESET[:METHOD]", help=_CONFIG)
+
+    _add_data(add("data", "Check a data set, or pack it into shards."))
+    _add_launch(add("launch", "Run a command on a Cloud TPU slice. The command follows `--`."))
     return parser
 
 
-def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """The arguments, with every --config.KEY=VALUE in `overrides`, wherever it stood."""
+def _add_data(data: argparse.ArgumentParser) -> None:
+    actions = data.add_subparsers(dest="action", required=True, metavar="ACTION")
+    check = actions.add_parser("check", help="Decode every image; report counts, damage and duplicates as JSON.")
+    shard = actions.add_parser("shard", help="Pack folders of images into TFRecord shards.")
+    for action in (check, shard):
+        action.add_argument("path", metavar="PATH", help="class folders, a folder with train/ and test/, or a CSV file")
+        action.add_argument("--unlabeled", action="store_true", help="take every image below PATH, without labels")
+    help = "for shards that do not record their classes (default: 1000)"
+    check.add_argument("--num-classes", type=positive_number, default=1000, metavar="N", help=help)
+    shard.add_argument("--output", required=True, metavar="DIR", help="a new folder, local or gs://")
+    shard.add_argument("--shards", type=positive_number, metavar="N", help="for training (default: 1,252 images each)")
+
+
+def _add_launch(launch: argparse.ArgumentParser) -> None:
+    launch.add_argument("action", choices=("check", "up", "status", "logs", "down"))
+    launch.add_argument("--tpu", required=True, metavar="TYPE", help="such as v4-64, v5e-64, v5p-32 or v6e-32")
+    launch.add_argument("--zone", help="not needed by check")
+    launch.add_argument("--project", help="not needed by check")
+    launch.add_argument("--name", default="coaching", help="of the slice (default: coaching)")
+    launch.add_argument("--spot", action="store_true", help="cheaper, and can be taken away at any moment")
+    help = "stay: replace a preempted slice, and delete it when the command ends"
+    launch.add_argument("--supervise", action="store_true", help=help)
+    launch.add_argument("--dry-run", action="store_true", help="print the gcloud commands, and run none")
+
+
+def positive_number(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number, 1 or more, not {text!r}")
+    return int(text)
+
+
+def parse(argv: Sequence[str], needs_workdir: bool = True) -> argparse.Namespace:
+    """The arguments, with every --config.KEY=VALUE in `overrides`, wherever it stood.
+
+    For `launch`, the words after `--` are in `wrapped`.
+    """
     words, others, overrides = list(argv), [], {}
-    while words:
+    while words and not (others[:1] == ["launch"] and words[0] == "--"):
         word = words.pop(0)
         if not word.startswith(_OVERRIDE):
             others.append(word)
@@ -72,10 +118,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         if not equals and (not words or words[0].startswith("--")):
             raise UserError(f"{word} needs a value: {word}=VALUE.")
         overrides[key] = value if equals else words.pop(0)
-    arguments = make_parser().parse_args(others)
+    arguments = make_parser(needs_workdir).parse_args(others)
     if overrides and not arguments.takes_overrides:
         raise UserError(f"`coaching {arguments.command}` takes no --config.KEY=VALUE.")
-    arguments.overrides = overrides
+    arguments.overrides, arguments.wrapped = overrides, words[1:]
     return arguments
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from typing import Any
 
 
@@ -18,6 +19,15 @@ def finetune(arguments: argparse.Namespace) -> None:
     from coaching_jax.workflows.finetune import finetune
 
     _print_json(finetune(arguments.run, arguments.workdir, arguments.overrides))
+
+
+def rounds(arguments: argparse.Namespace) -> None:
+    from coaching_jax.configuration import load_settings
+
+    settings = load_settings(arguments.config, arguments.overrides)
+    from coaching_jax.workflows.rounds import table, train_rounds
+
+    _print(table(train_rounds(settings, arguments.rounds, arguments.workdir)))
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
@@ -37,5 +47,31 @@ def config(arguments: argparse.Namespace) -> None:
             print(f"{preset:<20} {' '.join(preset_methods(preset))}")
 
 
+def data(arguments: argparse.Namespace) -> None:
+    from coaching_jax.workflows.data import check, shard
+
+    if arguments.action == "check":
+        _print_json(check(arguments.path, arguments.num_classes, arguments.unlabeled))
+    else:
+        _print_json(shard(arguments.path, arguments.output, arguments.shards, arguments.unlabeled))
+
+
+def launch(arguments: argparse.Namespace) -> None:
+    from coaching_jax.cli.launch import launch
+
+    launch(arguments)
+
+
+def is_first_process() -> bool:
+    """Of a job on several hosts, only one reports."""
+    jax = sys.modules.get("jax")
+    return not (jax and jax.distributed.is_initialized() and jax.process_index())
+
+
 def _print_json(content: dict[str, Any]) -> None:
-    print(json.dumps(content, indent=2))
+    _print(json.dumps(content, indent=2))
+
+
+def _print(text: str) -> None:
+    if is_first_process():
+        print(text)

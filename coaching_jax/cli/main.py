@@ -41,4 +41,5 @@ class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(record.getMessage(), file=sys.stderr)
+        if record.levelno > logging.INFO or commands.is_first_process():
+            tqdm.write(record.getMessage(), file=sys.stderr)

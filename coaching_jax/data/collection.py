@@ -43,6 +43,10 @@ class Collection(abc.ABC):
     def channels(self) -> int:
         return 3
 
+    def name(self, index: int) -> str:
+        """Where a user would find this image."""
+        return f"image {index} of {self.origin}"
+
     @abc.abstractmethod
     def decoded(
         self, framing: Framing, indices: np.ndarray | None = None, damage: "DamageCount | None" = None
@@ -53,9 +57,7 @@ class Collection(abc.ABC):
         """The same examples, with labels that index `classes`."""
         index = {name: label for label, name in enumerate(classes)}
         if strangers := [name for name in self.classes if name not in index]:
-            raise UserError(
-                f"{self.origin} has classes that the model does not: {', '.join(map(repr, strangers[:5]))}."
-            )
+            raise UserError(f"{self.origin} has classes that training did not: {', '.join(map(repr, strangers[:5]))}.")
         relabel = np.array([*(index[name] for name in self.classes), NO_LABEL], np.int32)
         return dataclasses.replace(self, classes=classes, labels=relabel[self.labels])
 
@@ -90,10 +92,6 @@ class Encoded(Collection):
 
     @abc.abstractmethod
     def read(self, indices: Sequence[int]) -> list[bytes]: ...
-
-    @abc.abstractmethod
-    def name(self, index: int) -> str:
-        """Where a user would find this image."""
 
     def each(
         self, use: Callable[[Image.Image, bytes], T], indices: np.ndarray, damage: "DamageCount"
@@ -152,15 +150,16 @@ class DamageCount:
 
     origin: str
     total: int
-    names: set[str] = dataclasses.field(default_factory=set)
+    stops: bool = True
+    reasons: dict[str, str] = dataclasses.field(default_factory=dict)  # by the image's name
 
     def add(self, name: str, reason: Exception) -> None:
-        if name not in self.names:
-            self.names.add(name)
+        if name not in self.reasons:
+            self.reasons[name] = str(reason)
             logger.warning("Damaged image, passed over: %s (%s)", name, reason)
-        if len(self.names) > max(DAMAGED_COUNT, DAMAGED_SHARE * self.total) or len(self.names) >= self.total:
+        if self.stops and len(self.reasons) > min(max(DAMAGED_COUNT, DAMAGED_SHARE * self.total), self.total - 1):
             raise UserError(
-                f"Too many images of {self.origin} are damaged ({len(self.names):,} of {self.total:,}; the limit is "
+                f"Too many images of {self.origin} are damaged ({len(self.reasons):,} of {self.total:,}; the limit is "
                 f"{DAMAGED_SHARE:.0%}). The last was {name}: {reason}."
             )
 

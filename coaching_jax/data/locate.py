@@ -54,6 +54,18 @@ def open_unlabeled(location: str) -> Collection:
     return folders.list_images(_local(folder))
 
 
+def open_parts(location: str, num_classes: int) -> dict[str, Collection]:
+    """All that is at `location`: "train", and "test" if there is one. With no classes, it is read as unlabeled."""
+    if not num_classes:
+        return {"train": open_unlabeled(location)}
+    is_file = not is_remote(location) and Path(location).is_file()
+    train = None if is_file else _open_in(_folder(location), "train", num_classes)
+    if train is None:
+        return {"train": open_labeled(location, num_classes)}
+    test = _open_in(_folder(location), "test", num_classes)
+    return {"train": train} | ({} if test is None else {"test": test.with_classes(train.classes)})
+
+
 def _open_part(settings: DataSettings, part: str) -> Collection | None:
     if not settings.path and settings.name == "digits":
         return read_digits(part)

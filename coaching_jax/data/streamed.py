@@ -69,7 +69,7 @@ class StreamedSource:
             yield fed
 
     def counts(self) -> dict[str, int]:
-        return {"damaged_images": len(self._damage[0].names | self._damage[1].names)}
+        return {"damaged_images": len(self._damage[0].reasons | self._damage[1].reasons)}
 
     @staticmethod
     def assemble(resident: Any, fed: Any) -> RawBatch:

@@ -16,7 +16,7 @@ from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
 from coaching_jax.data.streamed import StreamedSource
 from coaching_jax.errors import UserError
-from coaching_jax.experiment import Experiment, check_batches
+from coaching_jax.experiment import Experiment
 from coaching_jax.launch.slices import Slice
 from coaching_jax.settings import Settings
 from coaching_jax.training.mesh import make_mesh
@@ -31,7 +31,6 @@ _GIB = 2**30
 def check(settings: Settings, tpu: Slice) -> dict[str, Any]:
     """Memory, work and traffic for each chip. No data is opened: there are `data.num_classes` classes, in colour."""
     mesh = _mesh_of(tpu)
-    check_batches(settings, mesh)
     logger.info("Compiling for %s. A ResNet-50 takes several minutes.", tpu)
     report: dict[str, Any] = {"tpu": str(tpu), "chips": tpu.chips, "capacity_gib": tpu.generation.gib_per_chip}
     try:

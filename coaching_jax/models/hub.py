@@ -39,7 +39,9 @@ def load_public_model(repo: str) -> PublicModel:
         inputs = config["pretrained_cfg"]
         size, mean, std = inputs["input_size"][-1], inputs["mean"], inputs["std"]
     if arch not in _TRANSFORMERS_ARCHS.values():
-        raise UserError(f"hf:{repo} is not a ResNet-18 or ResNet-50 of transformers or timm, and only those can be read.")
+        raise UserError(
+            f"hf:{repo} is not a ResNet-18 or ResNet-50 of transformers or timm, and only those can be read."
+        )
     arrays = {"constants/pixel_mean": np.array(mean), "constants/pixel_std": np.array(std)}
     for name, array in load_file(_file(repo, "model.safetensors")).items():
         module, _, kind = name.rpartition(".")

@@ -24,7 +24,7 @@ def _join_by_address() -> None:
         count, number = int(os.environ["COACHING_NUM_PROCESSES"]), int(os.environ["COACHING_PROCESS_ID"])
     except (KeyError, ValueError) as error:
         raise UserError(
-            f"Set COACHING_COORDINATOR=HOST:PORT and the numbers COACHING_NUM_PROCESSES and COACHING_PROCESS_ID ({error})."
+            f"Set COACHING_COORDINATOR=HOST:PORT, COACHING_NUM_PROCESSES and COACHING_PROCESS_ID ({error})."
         ) from error
     # Otherwise JAX would listen on every interface, and probe for a cluster.
     jax.distributed.initialize(

@@ -1,6 +1,6 @@
 """Devices. Every device holds all the weights and a part of each batch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -31,10 +31,11 @@ def to_devices(tree: Any, sharding: NamedSharding) -> Any:
     return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), tree)
 
 
-def check_divides(key: str, batch_size: int, mesh: Mesh) -> None:
-    if batch_size % mesh.size:
-        nearest = max(1, round(batch_size / mesh.size)) * mesh.size
-        raise UserError(f"{key}={batch_size} cannot be split evenly over {mesh.size} devices. Try {nearest}.")
+def check_divides(batch_sizes: Mapping[str, int], devices: int) -> None:
+    for key, size in batch_sizes.items():
+        if size % devices:
+            nearest = max(1, round(size / devices)) * devices
+            raise UserError(f"{key}={size} cannot be split evenly over {devices} devices. Try {nearest}.")
 
 
 def compute_dtype(name: str, mesh: Mesh) -> str:

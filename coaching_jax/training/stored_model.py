@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from coaching_jax.data.collection import numbered
 from coaching_jax.data.settings import Framing
 from coaching_jax.errors import UserError
 from coaching_jax.learner import Tree
 from coaching_jax.models import Network, initial_weights, make_backbone
-from coaching_jax.data.collection import numbered
 from coaching_jax.models.hub import load_public_model
 from coaching_jax.paths import absolute
 from coaching_jax.training import checkpoints

@@ -35,7 +35,11 @@ def train_rounds(settings: Settings, rounds: int, workdir: PathLike) -> list[dic
                 delivered = run.path / "finetune"
                 result = finetune(run.path, delivered, {})
             results.append({"round": number, "model": str(delivered), **result})
-            changes = {"seed": settings.seed + number, "teacher.init": str(delivered), "teacher.arch": settings.student.arch}
+            changes = {
+                "seed": settings.seed + number,
+                "teacher.init": str(delivered),
+                "teacher.arch": settings.student.arch,
+            }
     return results
 
 

@@ -1,0 +1,99 @@
+"""`coaching launch`: checks the wrapped command here, before anything is paid for, and hands it to the runner."""
+
+import argparse
+import json
+import logging
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coaching_jax.cli.arguments import parse
+from coaching_jax.errors import UserError
+from coaching_jax.launch import runner
+from coaching_jax.launch.plan import Plan
+from coaching_jax.launch.slices import Slice
+
+if TYPE_CHECKING:
+    from coaching_jax.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+def launch(arguments: argparse.Namespace) -> None:
+    tpu, action = Slice.parse(arguments.tpu), arguments.action
+    if (action in ("check", "up")) != bool(arguments.wrapped):
+        example = "-- train --config=imagenet10 --workdir=gs://BUCKET/run"
+        raise UserError(
+            f"`coaching launch {action}` takes {'no command' if arguments.wrapped else f'a command: {example}'}."
+        )
+    if action == "check":
+        return _check(tpu, arguments.wrapped, arguments.dry_run)
+    if not arguments.zone or not arguments.project:
+        raise UserError(f"`coaching launch {action}` needs --zone and --project.")
+    plan = Plan(tpu, arguments.zone, arguments.project, arguments.name, arguments.spot)
+    job = _job(tpu, arguments.wrapped, arguments.dry_run) if action == "up" else runner.Job(())
+    if arguments.dry_run:
+        commands = {"status": [plan.describe(), plan.probe()], "logs": [plan.logs()], "down": [plan.delete()]}
+        print("\n".join(map(shlex.join, commands.get(action) or runner.dry_run(plan, job))))
+        if action == "up":
+            logger.info("The slice would cost money until you ran:\n  %s", plan.own_command("down"))
+    elif action == "up":
+        runner.up(plan, job, arguments.supervise)
+    elif action == "status":
+        print(json.dumps(runner.status(plan), indent=2))
+    elif action == "logs":
+        print(runner.run(plan.logs()), end="")
+    else:
+        runner.down(plan)
+
+
+def _check(tpu: Slice, words: list[str], dry_run: bool) -> None:
+    wrapped = parse(words, needs_workdir=False)
+    if wrapped.command not in ("train", "rounds"):
+        raise UserError("`coaching launch check` compiles the step of `train` or `rounds`.")
+    if settings := _settings(tpu, wrapped, dry_run):
+        if dry_run:
+            return logger.info("The config is sound. Without --dry-run, this compiles its step for %s.", tpu)
+        from coaching_jax.launch.check import check
+
+        report = check(settings, tpu)
+        print(json.dumps(report, indent=2))
+        if not report["fits"]:
+            raise UserError(f"The step does not fit in a {tpu} chip's memory. {report['advice']}")
+
+
+def _job(tpu: Slice, words: list[str], dry_run: bool) -> runner.Job:
+    wrapped = parse(words)
+    if wrapped.command == "launch":
+        raise UserError("`coaching launch` cannot wrap itself.")
+    settings = _settings(tpu, wrapped, dry_run) if getattr(wrapped, "config", None) else None
+    if "://" not in getattr(wrapped, "workdir", "://"):
+        logger.warning(
+            "--workdir is not in a bucket. Unless all workers mount it, the run fails or goes with the slice."
+        )
+    if settings and not settings.data.path and settings.data.name != "digits":
+        logger.warning("data.path is not set, so every worker will ask TFDS for %s.", settings.data.name)
+    if file := _local_config_file(wrapped):
+        # The workers get a copy in their home, where the command starts.
+        there = wrapped.config.replace(file, Path(file).name, 1)
+        renamed = {wrapped.config: there, f"--config={wrapped.config}": f"--config={there}"}
+        return runner.Job([renamed.get(word, word) for word in words], [str(Path(file).absolute())])
+    return runner.Job(words)
+
+
+def _settings(tpu: Slice, wrapped: argparse.Namespace, dry_run: bool) -> "Settings | None":
+    from coaching_jax.configuration import config_file, load_settings
+    from coaching_jax.training.mesh import check_divides
+
+    if dry_run and config_file(wrapped.config):  # a dry run opens no path
+        return None
+    settings = load_settings(wrapped.config, wrapped.overrides)
+    check_divides(settings.batch_sizes, tpu.chips)
+    return settings
+
+
+def _local_config_file(wrapped: argparse.Namespace) -> str | None:
+    from coaching_jax.configuration import config_file
+
+    file = config_file(getattr(wrapped, "config", None) or "")
+    return file if file and "://" not in file else None

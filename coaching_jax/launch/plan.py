@@ -1,0 +1,90 @@
+"""Every gcloud command that a launch runs, as data. Nothing here runs anything."""
+
+import dataclasses
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+
+from coaching_jax.errors import UserError
+from coaching_jax.launch.slices import Slice
+from coaching_jax.launch.wheel import pinned_requirements, wheel_name
+
+Command = list[str]
+
+HOME = "coaching"  # on each worker, below the user's own
+STATE_MARK = "coaching-state:"
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    tpu: Slice
+    zone: str
+    project: str
+    name: str
+    spot: bool = False
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", self.name):
+            raise UserError(f"--name={self.name} must be lower-case letters, digits and hyphens, from a letter on.")
+
+    def create(self) -> Command:
+        options = [
+            f"--accelerator-type={self.tpu.accelerator_type}",
+            f"--runtime-version={self.tpu.generation.runtime}",
+        ]
+        return self._gcloud("create", self.name, f"--node-id={self.name}", *options, *["--spot"] * self.spot)
+
+    def describe(self) -> Command:
+        return self._gcloud("describe", self.name, "--format=json")
+
+    def delete(self) -> Command:
+        return self._gcloud("delete", self.name, "--force")  # with its VMs
+
+    def copy(self, files: Sequence[str]) -> Command:
+        return self._gcloud("scp", *files, f"{self.name}:", "--worker=all")
+
+    def install(self) -> Command:
+        """The images' own Python is too old for JAX, so each worker installs this machine's."""
+        python, wheel = "{}.{}".format(*sys.version_info), shlex.quote(f"../{wheel_name()}[tpu]")
+        steps = [
+            f"mkdir -p {HOME}",
+            f"cd {HOME}",
+            "python3 -m pip install --quiet --upgrade --target tools uv",
+            f"tools/bin/uv venv --quiet --allow-existing --python {python} venv",
+            "tools/bin/uv pip install --quiet --compile-bytecode --python venv --reinstall-package coaching-jax "
+            f"{wheel} {shlex.join(pinned_requirements())}",
+        ]
+        return self._ssh(" && ".join(steps))
+
+    def start(self, command: Sequence[str], token: str) -> Command:
+        """Detached, and once: gcloud runs it again after a connection error, and finds the token used."""
+        program = f"COACHING_DISTRIBUTED=1 {HOME}/venv/bin/python -m coaching_jax {shlex.join(command)}"
+        job = (
+            f"mkdir {HOME}/started.{token} || exit; rm -f {HOME}/status; "
+            f"{program} >> {HOME}/log 2>&1; echo $? > {HOME}/status"
+        )
+        return self._ssh(f"setsid -f flock -w 5 {HOME}/lock sh -c {shlex.quote(job)} < /dev/null > /dev/null 2>&1")
+
+    def probe(self) -> Command:
+        """Each worker prints `running`, `idle`, or the command's exit status."""
+        state = (
+            f"flock -n -s {HOME}/lock true || {{ echo running; exit; }}; cat {HOME}/status 2> /dev/null || echo idle"
+        )
+        return self._ssh(f"mkdir -p {HOME}; echo {STATE_MARK} $({state})")
+
+    def logs(self) -> Command:
+        # Which worker is JAX's first process, the one that reports, is not known in advance.
+        return self._ssh(f"hostname; tail -n 40 {HOME}/log 2> /dev/null || echo No log yet.")
+
+    def own_command(self, action: str) -> str:
+        """What the user would type."""
+        place = [f"--tpu={self.tpu}", f"--zone={self.zone}", f"--project={self.project}", f"--name={self.name}"]
+        return shlex.join(["coaching", "launch", action, *place])
+
+    def _ssh(self, script: str) -> Command:
+        return self._gcloud("ssh", self.name, "--worker=all", f"--command={script}")
+
+    def _gcloud(self, *words: str) -> Command:
+        place = [f"--zone={self.zone}", f"--project={self.project}"]
+        return ["gcloud", "compute", "tpus", "queued-resources", *words, *place, "--quiet"]

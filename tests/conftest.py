@@ -1,0 +1,43 @@
+import os
+import shutil
+import tempfile
+
+# Before JAX or TFDS is imported. Subprocesses inherit all of it.
+os.environ |= {"NO_GCE_CHECK": "true", "TPU_SKIP_MDS_QUERY": "1", "JAX_PLATFORMS": "cpu"}
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # these tests compile far longer than they run
+_OWNS_SCRATCH = "COACHING_TEST_SCRATCH" not in os.environ
+_SCRATCH = os.environ.setdefault("COACHING_TEST_SCRATCH", tempfile.mkdtemp() if _OWNS_SCRATCH else "")
+os.environ |= {
+    "XDG_CACHE_HOME": f"{_SCRATCH}/cache",
+    "TFDS_DATA_DIR": f"{_SCRATCH}/tfds",
+    "JAX_COMPILATION_CACHE_DIR": f"{_SCRATCH}/compiled",
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.2",
+    "JAX_COMPILATION_CACHE_MAX_SIZE": str(2**32),  # with a limit, JAX locks the cache against other processes
+}
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+
+from tests.running import QUICK, Result, run_here  # noqa: E402
+
+hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_unconfigure():
+    if _OWNS_SCRATCH:
+        shutil.rmtree(_SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A finished run. Tests must not change it."""
+    workdir = tmp_path_factory.mktemp("trained") / "run"
+    result: Result = run_here("train", *QUICK, f"--workdir={workdir}")
+    assert result.status == 0, result.stderr
+    return workdir
+
+
+@pytest.fixture
+def copied(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "copy [1] é")

@@ -1,0 +1,95 @@
+"""Small data sets and training states, made on the spot."""
+
+import io
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from PIL import Image
+
+from coaching_jax.batch import RawBatch
+from coaching_jax.data.collection import numbered
+from coaching_jax.data.source import Summary
+from coaching_jax.experiment import Experiment
+from coaching_jax.training.mesh import make_mesh
+from coaching_jax.training.step import compile_step
+
+COLOURS = {"blue": (30, 40, 220), "green": (40, 210, 50), "red": (220, 40, 30)}
+
+
+def photo(seed=0, size=(48, 48)):
+    """Smooth, with every channel different."""
+    coarse = np.random.default_rng(seed).integers(20, 230, (6, 6, 3), np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def tinted(colour, seed, size=(24, 20)):
+    return Image.blend(Image.new("RGB", size, colour), photo(seed, size), 0.2)
+
+
+def encoded(image, format="JPEG", **options):
+    content = io.BytesIO()
+    image.save(content, format, **options)
+    return content.getvalue()
+
+
+def write_classes(root, count, seed=0):
+    for number, (name, colour) in enumerate(COLOURS.items()):
+        (root / name).mkdir(parents=True)
+        for index in range(count):
+            tinted(colour, seed + 1000 * number + index).save(root / name / f"{index:03d}.jpg")
+    return root
+
+
+def write_data_set(root, train=12, test=3):
+    write_classes(root / "train", train)
+    write_classes(root / "test", test, seed=500)
+    return root
+
+
+def experiment_of(settings, classes=3, channels=3):
+    data = Summary(list(numbered(classes)), channels, 10, 10, 0, 0, {}, [], "")
+    return Experiment(settings, data, make_mesh())
+
+
+def first_state(experiment, seed=0):
+    """Random weights made in NumPy, which saves compiling the initialisers."""
+    random = np.random.default_rng(seed)
+
+    def fill(path, shape):
+        name = path[-1].key
+        if name == "kernel":
+            return random.normal(0, np.prod(shape.shape[:-1]) ** -0.5, shape.shape).astype(np.float32)
+        return np.full(shape.shape, name in ("scale", "var", "pixel_std"), np.float32)
+
+    shapes = jax.eval_shape(experiment.fresh_weights, jax.random.key(0))
+    return jax.jit(experiment.make_state)(jax.tree.map_with_path(fill, shapes))
+
+
+def raw_batch(settings, classes=3, channels=3, seed=0):
+    random, size = np.random.default_rng(seed), settings.data.image_size
+    labeled, unlabeled = (
+        random.integers(0, 256, (count, size, size, channels), np.uint8) for count in settings.batch_sizes.values()
+    )
+    labels = np.arange(len(labeled), dtype=np.int32) % classes
+    return RawBatch(labeled, labels, unlabeled, np.arange(len(unlabeled), dtype=np.int32))
+
+
+def _as_it_is(resident, fed):
+    return fed
+
+
+def shipped_step(settings):
+    """The step that `train` compiles, as `(state, raw batch, seed) -> (state, metrics)`. It leaves `state` whole."""
+    step = compile_step(settings.method, settings.augment, _as_it_is, make_mesh(), 1)
+
+    def take(state, raw, seed=0):
+        fed = jax.tree.map(lambda array: array[None], raw)
+        state, averages = step(jax.tree.map(jnp.copy, state), np.array([0, seed], np.uint32), None, fed, np.int32(1))
+        return state, {name: np.asarray(average.total) for name, average in averages.items()}
+
+    return take
+
+
+def flat(tree):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])

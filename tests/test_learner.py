@@ -1,0 +1,63 @@
+import jax
+import numpy as np
+import pytest
+
+from coaching_jax.models import Network, initial_weights, make_backbone
+from coaching_jax.optimizers import NetworkSettings, learning_rate
+from coaching_jax.settings import Settings
+from tests.making import experiment_of, first_state, flat
+
+
+@pytest.mark.parametrize(
+    ("arch", "classes", "size", "count"),
+    [
+        ("wrn28_2", 10, 32, 1_467_610),
+        ("wrn16_8", 10, 32, 10_961_370),
+        ("resnet18", 1000, 224, 11_689_512),
+        ("resnet50", 1000, 224, 25_557_032),
+    ],
+)
+def test_networks_have_their_published_sizes(arch, classes, size, count):
+    weights = initial_weights.eval_shape(Network(make_backbone(arch), classes), jax.random.key(0), size, 3)
+    assert sum(leaf.size for leaf in jax.tree.leaves(weights["params"])) == count
+
+
+def test_the_rate_waits_warms_up_and_decays():
+    rate = learning_rate(NetworkSettings(lr=0.4, wait_steps=100, warmup_steps=200), steps=1300)
+    expected = {0: 0, 100: 0, 150: 0.1, 300: 0.4, 800: 0.2, 1300: 0}
+    assert {step: float(rate(step)) for step in expected} == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_short_run_caps_its_wait_and_warm_up_at_a_third():
+    rate = learning_rate(NetworkSettings(lr=0.4, wait_steps=3000, warmup_steps=5000), steps=30)
+    assert [float(rate(step)) for step in (10, 15, 20, 25)] == pytest.approx([0, 0.2, 0.4, 0.2], abs=1e-6)
+
+
+def learner(**settings):
+    config = {"data.image_size": 8, "method.name": "supervised", "student": {"arch": "cnn2", **settings}}
+    return first_state(experiment_of(Settings.from_dict(config))).student
+
+
+def test_views_of_any_sizes_pass_as_one_batch_and_come_back_apart():
+    student, random = learner(), np.random.default_rng(0)
+    views = {"labeled": random.random((4, 8, 8, 3), np.float32), "weak": random.random((12, 8, 8, 3), np.float32)}
+    forward = jax.jit(lambda views: student.forward(views, jax.random.key(0)).logits)
+    apart, together = forward(views), forward({"weak": np.concatenate(list(views.values()))})
+    np.testing.assert_allclose(np.concatenate([apart["labeled"], apart["weak"]]), together["weak"], atol=1e-4)
+
+
+def test_weight_decay_shrinks_kernels_only():
+    student = learner(optimizer="sgd", lr=1, weight_decay=0.25, schedule="constant")
+    updated = student.update(jax.tree.map(np.zeros_like, student.params), student.batch_stats)
+    for (path, before), after in zip(jax.tree.leaves_with_path(student.params), jax.tree.leaves(updated.params), strict=True):
+        np.testing.assert_allclose(after, before * (0.75 if path[-1].key == "kernel" else 1), rtol=1e-6)
+
+
+def test_the_averages_start_at_the_first_update_and_settle_at_their_decays():
+    student = learner(ema_decay=0.99, bn_decay=0.9)
+    ones, measured = jax.tree.map(np.ones_like, student.params), jax.tree.map(lambda x: x + 1, student.batch_stats)
+    first, late = (student.replace(updates=np.int32(n)).update(ones, measured) for n in (0, 10**5))
+    np.testing.assert_allclose(flat(first.average), flat(first.params), atol=1e-6)
+    np.testing.assert_allclose(flat(first.batch_stats), flat(measured), atol=1e-6)
+    np.testing.assert_allclose(flat(late.average), 0.99 * flat(student.params) + 0.01 * flat(late.params), atol=1e-6)
+    np.testing.assert_allclose(flat(late.batch_stats), flat(student.batch_stats) + 0.1, atol=1e-6)
