@@ -5,7 +5,7 @@ Each estimator turns a `Lesson` into a `Feedback`. docs/method.md derives them a
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,28 @@ from coaching_jax.losses import cross_entropy
 
 Estimator = Literal["cosine", "dot", "taylor", "discrete", "exact", "none"]
 
-# These bring each estimator to a size at which feedback_weight=1 trains.
-DISCRETE_SCALE = 0.1
-EXACT_SCALE = 0.1
+# These bring each estimator to about the size of a cosine, at which feedback_weight=1 trains.
+_TYPICAL_SIZE = 0.1
+_DISCRETE_SCALE = 0.3
+_MIN_SPREAD = 1e-3
+
+
+class History(NamedTuple):
+    """Moving averages of h. A step uses them before it adds its own h, so that they add no bias."""
+
+    baseline: jax.Array  # Section 3, detail 2
+    variance: jax.Array  # about the baseline
+
+    @classmethod
+    def start(cls) -> "History":
+        return cls(jnp.zeros(()), jnp.zeros(()) + _TYPICAL_SIZE**2)
+
+    def standardised(self, h: jax.Array) -> jax.Array:
+        """For an h whose size depends on the network and the rate. At the start, this is h itself."""
+        return (h - self.baseline) * _TYPICAL_SIZE / jnp.maximum(jnp.sqrt(self.variance), _MIN_SPREAD)
+
+    def updated(self, h: jax.Array, decay: float) -> "History":
+        return optax.incremental_update(History(h, (h - self.baseline) ** 2), self, 1 - decay)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,20 +60,20 @@ class Feedback:
     loss: Callable[[jax.Array], jax.Array]  # of the teacher's logits, the ones that the pseudo labels came from
 
 
-def estimate(estimator: Estimator, lesson: Lesson, baseline: jax.Array) -> Feedback:
+def estimate(estimator: Estimator, lesson: Lesson, history: History) -> Feedback:
     match estimator:
         case "dot":  # Equation 3
             h = optax.tree.vdot(lesson.unlabeled_gradient, _helpful_gradient(lesson))
-            return _reinforce(lesson, h, h - baseline)
-        case "cosine":  # Section 3, details 1 and 2
+            return _reinforce(lesson, h, history.standardised(h))
+        case "cosine":  # Section 3, detail 1
             h = _cosine(lesson.unlabeled_gradient, lesson.labeled_gradient)
-            return _reinforce(lesson, h, h - baseline)
+            return _reinforce(lesson, h, h - history.baseline)
         case "taylor":  # `dot` to first order. Before minus after: a lesson that helped has a positive h.
             h = lesson.labeled_loss_before - lesson.labeled_loss_after
-            return _reinforce(lesson, h, h - baseline)
+            return _reinforce(lesson, h, history.standardised(h))
         case "discrete":
             h = jnp.where(lesson.labeled_loss_before > lesson.labeled_loss_after, 1.0, -0.1)
-            return _reinforce(lesson, h, DISCRETE_SCALE * h)
+            return _reinforce(lesson, h, _DISCRETE_SCALE * h)
         case "exact":
             return _exact(lesson)
         case "none":
@@ -77,7 +96,7 @@ def _exact(lesson: Lesson) -> Feedback:
     expected = jnp.sum(lesson.teacher_probabilities * benefit, axis=-1, keepdims=True)
     advantage = benefit - expected  # changes no gradient, since probabilities sum to one
     size = jnp.sqrt(jnp.mean(advantage**2))
-    cost = -EXACT_SCALE * advantage / jnp.where(size > 0, size, 1)
+    cost = -_TYPICAL_SIZE * advantage / jnp.where(size > 0, size, 1)
     # The sum of `expected` is `dot`'s h for the soft labels. Here it is only logged.
     return Feedback(expected.sum(), lambda logits: jnp.mean(jnp.sum(jax.nn.softmax(logits) * cost, axis=-1)))
 

@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import shutil
 import tempfile
@@ -5,6 +6,8 @@ import tempfile
 # Before JAX or TFDS is imported. Subprocesses inherit all of it.
 os.environ |= {"NO_GCE_CHECK": "true", "TPU_SKIP_MDS_QUERY": "1", "JAX_PLATFORMS": "cpu"}
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # these tests compile far longer than they run
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 _OWNS_SCRATCH = "COACHING_TEST_SCRATCH" not in os.environ
 _SCRATCH = os.environ.setdefault("COACHING_TEST_SCRATCH", tempfile.mkdtemp() if _OWNS_SCRATCH else "")
 os.environ |= {
@@ -18,7 +21,7 @@ os.environ |= {
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402
 
-from tests.running import QUICK, Result, run_here  # noqa: E402
+from tests.running import QUICK, run_here  # noqa: E402
 
 hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -33,7 +36,7 @@ def pytest_unconfigure():
 def trained(tmp_path_factory):
     """A finished run. Tests must not change it."""
     workdir = tmp_path_factory.mktemp("trained") / "run"
-    result: Result = run_here("train", *QUICK, f"--workdir={workdir}")
+    result = run_here("train", *QUICK, f"--workdir={workdir}")
     assert result.status == 0, result.stderr
     return workdir
 

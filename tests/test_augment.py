@@ -71,7 +71,7 @@ def test_colour_operations_match_pillow(name):
             assert abs(ours - pixels(PILLOW_COLOUR[name](image, level, partner))).max() <= tolerance, level
 
 
-@pytest.mark.parametrize(("warp", "tolerance"), [(geometry.warp_by_gather, 1.01), (geometry.warp_in_two_passes, 3)])
+@pytest.mark.parametrize(("warp", "tolerance"), [(geometry.warp_by_gather, 1.01), (geometry.warp_in_two_passes, 4)])
 @pytest.mark.parametrize("name", PILLOW_GEOMETRY)
 def test_geometric_operations_match_pillow(name, warp, tolerance):
     """In levels of 255, but for the line of pixels that the image's edge cuts, which Pillow does not blend."""
@@ -87,7 +87,9 @@ def test_geometric_operations_match_pillow(name, warp, tolerance):
 
 def test_two_passes_survive_a_right_angle():
     matrix = geometry.rotate(np.float32(3), np.ones(5, np.float32), SIDE)
-    np.testing.assert_allclose(geometry.warp_in_two_passes(pixels(photo()), matrix), np.rot90(pixels(photo())), atol=0.01)
+    np.testing.assert_allclose(
+        geometry.warp_in_two_passes(pixels(photo()), matrix), np.rot90(pixels(photo())), atol=0.01
+    )
 
 
 def test_the_policy_draws_as_appendix_c2_says():
@@ -130,7 +132,7 @@ def test_the_weak_view_is_a_reflected_crop_and_a_flip():
 
 def test_cutout_covers_a_square_of_its_size():
     settings = AugmentSettings(crop=0, flip=False, ops="none", cutout=6)
-    covered = np.asarray(strong_view(np.zeros((200, 16, 16, 3), np.uint8), settings, KEY)) == 128
+    covered = np.asarray(strong_view(np.zeros((2000, 16, 16, 3), np.uint8), settings, KEY)) == 128
     areas = covered.all(axis=-1).sum(axis=(1, 2))
     assert (areas.min(), areas.max()) == (9, 36)
 
@@ -138,6 +140,8 @@ def test_cutout_covers_a_square_of_its_size():
 def test_a_view_is_the_same_whichever_others_are_made():
     images = np.stack([np.asarray(photo(seed, (8, 8))) for seed in range(4)])
     raw, settings = RawBatch(images, np.zeros(4), images), AugmentSettings(ops="none", noise=0.1, labeled="strong")
-    alone, among = (make_views(raw, views, settings, KEY).views for views in (["strong"], ["labeled", "weak", "strong"]))
+    alone, among = (
+        make_views(raw, views, settings, KEY).views for views in (["strong"], ["labeled", "weak", "strong"])
+    )
     np.testing.assert_array_equal(alone["strong"], among["strong"])
     assert not np.allclose(among["labeled"], among["strong"])

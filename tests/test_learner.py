@@ -49,7 +49,9 @@ def test_views_of_any_sizes_pass_as_one_batch_and_come_back_apart():
 def test_weight_decay_shrinks_kernels_only():
     student = learner(optimizer="sgd", lr=1, weight_decay=0.25, schedule="constant")
     updated = student.update(jax.tree.map(np.zeros_like, student.params), student.batch_stats)
-    for (path, before), after in zip(jax.tree.leaves_with_path(student.params), jax.tree.leaves(updated.params), strict=True):
+    for (path, before), after in zip(
+        jax.tree.leaves_with_path(student.params), jax.tree.leaves(updated.params), strict=True
+    ):
         np.testing.assert_allclose(after, before * (0.75 if path[-1].key == "kernel" else 1), rtol=1e-6)
 
 

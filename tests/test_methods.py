@@ -16,7 +16,13 @@ from coaching_jax.settings import Settings
 from coaching_jax.training.mesh import make_mesh
 from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step
 
-SMALL = {"batch_size": 4, "unlabeled_batch_size": 8, "data.image_size": 8, "student.arch": "mlp8", "teacher.arch": "mlp8"}
+SMALL = {
+    "batch_size": 4,
+    "unlabeled_batch_size": 8,
+    "data.image_size": 8,
+    "student.arch": "mlp8",
+    "teacher.arch": "mlp8",
+}
 PLAIN = {"augment.crop": 0, "augment.flip": False, "augment.ops": "none", "augment.noise": 0.1}
 
 
@@ -73,7 +79,9 @@ def test_labeled_data_reaches_neither_the_students_weights_nor_its_statistics():
 @pytest.mark.parametrize("estimator", ["taylor", "dot", "exact"])
 def test_a_student_that_does_not_move_gives_no_feedback(estimator):
     """Nor a NaN. For `taylor`, this also shows that both losses share one dropout mask."""
-    state, metrics = after_one_step(small(student__lr=0, student__dropout=0.5, student__clip_norm=1, method__feedback=estimator))
+    state, metrics = after_one_step(
+        small(student__lr=0, student__dropout=0.5, student__clip_norm=1, method__feedback=estimator)
+    )
     assert metrics["h"] == 0
     assert np.isfinite(flat(state)).all()
 
@@ -89,7 +97,9 @@ def test_pseudo_label_keeps_its_teacher_and_ignores_what_it_is_unsure_of():
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics():
     settings = small(method__name="supervised", student__arch="cnn2", student__freeze="backbone")
-    before, after = (state.student.weights() for state in (first_state(experiment_of(settings)), after_one_step(settings)[0]))
+    before, after = (
+        state.student.weights() for state in (first_state(experiment_of(settings)), after_one_step(settings)[0])
+    )
     np.testing.assert_array_equal(flat(after["params"]["backbone"]), flat(before["params"]["backbone"]))
     np.testing.assert_array_equal(flat(after["batch_stats"]), flat(before["batch_stats"]))
     assert not np.array_equal(flat(after["params"]["head"]), flat(before["params"]["head"]))
@@ -114,7 +124,9 @@ def test_dtype_sets_the_convolutions_type_and_not_the_weights(dtype, compiled_ty
     assert set(re.findall(r"stablehlo\.convolution.*-> tensor<[\dx]+(\w+)>", text)) == {compiled_type}
     assert "callback" not in text
     state = experiment_of(settings).state_shapes()
-    assert {leaf.dtype.name for leaf in jax.tree.leaves((state.student.params, state.student.batch_stats))} == {"float32"}
+    assert {leaf.dtype.name for leaf in jax.tree.leaves((state.student.params, state.student.batch_stats))} == {
+        "float32"
+    }
 
 
 def test_methods_are_frozen_dataclasses_that_subclass_no_other():
@@ -132,6 +144,6 @@ def test_uda_sharpens_then_masks():
 
 
 def test_confident_labeled_examples_are_masked():
-    logits = np.log([[0.99, 0.01], [0.99, 0.01]])
+    logits = np.log([[0.99, 0.01], [0.99, 0.01]], dtype=np.float32)
     loss = losses.unconfident_cross_entropy(logits, np.array([0, 1]), smoothing=0.2, limit=0.95)
     assert loss == pytest.approx(-(0.1 * np.log(0.99) + 0.9 * np.log(0.01)) / 2, rel=1e-5)

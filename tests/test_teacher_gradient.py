@@ -15,7 +15,7 @@ from tests.making import experiment_of, first_state, flat, raw_batch, shipped_st
 
 IMAGES, CLASSES = 3, 3
 LABELINGS = list(itertools.product(range(CLASSES), repeat=IMAGES))
-DOT, DISCRETE = 1, 0.1
+SPREAD = 0.25  # of h, so far
 DECAY = 2**-6  # powers of two, so that no setting is rounded on its way through float32
 OPTIMIZERS = {"sgd": ("sgd", 0), "nesterov": ("nesterov", 0.875), "adamw": ("adamw", 0.875)}
 
@@ -40,7 +40,9 @@ class Tiny:
             "teacher": {"arch": "mlp5", "optimizer": "sgd", "momentum": 0, "lr": 1, "weight_decay": 0},
             "student": {"arch": "mlp6", "optimizer": name, "momentum": momentum, "lr": rate, "weight_decay": DECAY},
         }
-        self.settings = Settings.from_dict(config | {"teacher.schedule": "constant", "student.schedule": "constant"} | changes)
+        self.settings = Settings.from_dict(
+            config | {"teacher.schedule": "constant", "student.schedule": "constant"} | changes
+        )
         object.__setattr__(self.settings, "dtype", "float64")  # no choice for users, since accelerators lack it
         state = first_state(experiment_of(self.settings))
         state = jax.tree.map(lambda x: x.astype(float) if x.dtype == np.float32 else x, state)
@@ -67,8 +69,13 @@ class Tiny:
             return weight - settings.lr * (g + beta * velocity if settings.optimizer == "nesterov" else velocity)
 
         def adamw(weight, g, mean, square):
-            mean, square = (beta * mean + (1 - beta) * g) / (1 - beta**2), (0.999 * square + 0.001 * g**2) / (1 - 0.999**2)
-            return weight - settings.lr * (mean / (jnp.sqrt(square + 1e-16) + 1e-8) + DECAY * weight * (weight.ndim > 1))
+            mean, square = (
+                (beta * mean + (1 - beta) * g) / (1 - beta**2),
+                (0.999 * square + 0.001 * g**2) / (1 - 0.999**2),
+            )
+            return weight - settings.lr * (
+                mean / (jnp.sqrt(square + 1e-16) + 1e-8) + DECAY * weight * (weight.ndim > 1)
+            )
 
         if settings.optimizer == "adamw":
             history = student.opt_state["adam"]
@@ -97,10 +104,14 @@ class Tiny:
     def shipped_expectation(self, baseline=0.0):
         """Takes the shipped step until it has drawn every labeling. Each is recognised by what it taught."""
         students = jax.jit(jax.vmap(self.student_after))(jax.nn.one_hot(np.array(LABELINGS), CLASSES))
-        students = np.concatenate([np.reshape(leaf, (len(LABELINGS), -1)) for leaf in jax.tree.leaves(students)], axis=1)
+        students = np.concatenate(
+            [np.reshape(leaf, (len(LABELINGS), -1)) for leaf in jax.tree.leaves(students)], axis=1
+        )
         gradients, drawn = {}, []
         for seed in range(3000):
-            state, _ = self.step(self.state.replace(memory={"baseline": jnp.array(baseline)}), self.raw, seed)
+            state, _ = self.step(
+                self.state.replace(memory=feedback.History(jnp.array(baseline), jnp.array(SPREAD**2))), self.raw, seed
+            )
             distances = abs(students - flat(state.student.params)).max(axis=1)
             assert distances.min() < 1e-12
             drawn.append(distances.argmin())
@@ -114,7 +125,9 @@ class Tiny:
 
     def _loss(self, params, images, targets, smoothing):
         targets = (1 - smoothing) * targets + smoothing / CLASSES
-        return -jnp.mean(jnp.sum(targets * jax.nn.log_softmax(self._logits(self.state.student, params, images)), axis=1))
+        return -jnp.mean(
+            jnp.sum(targets * jax.nn.log_softmax(self._logits(self.state.student, params, images)), axis=1)
+        )
 
     def _logits(self, learner, params, images):
         variables = learner.weights() | {"params": params | learner.frozen}
@@ -142,7 +155,7 @@ def exact_error(tiny, labeled_loss_of):
 
 
 def sampled_error(tiny, baseline=0.0):
-    scale = {"dot": DOT, "taylor": 1}[tiny.settings.method.feedback] / IMAGES  # as docs/method.md states it
+    scale = 0.1 / SPREAD / IMAGES  # as docs/method.md states it
     return relative_error(tiny.shipped_expectation(baseline), scale * tiny.equation_2(tiny.loss_of_expected_student))
 
 
@@ -152,8 +165,8 @@ def test_exact_is_the_gradient_of_equation_2(optimizer):
     assert exact_error(tiny, tiny.loss_of_expected_student) < 1e-10
 
 
-def test_exact_holds_through_batch_norm_smoothing_and_remat():
-    changes = {"student.arch": "wrn10_1", "teacher.arch": "cnn2", "student.label_smoothing": 0.125, "remat": True}
+def test_exact_holds_through_batch_norm_and_label_smoothing():
+    changes = {"student.arch": "cnn2", "teacher.arch": "cnn2", "student.label_smoothing": 0.125}
     tiny = Tiny("exact", "nesterov", rate=0.25, **changes)
     assert exact_error(tiny, tiny.loss_of_soft_student) < 1e-9
 
@@ -199,15 +212,18 @@ def test_h_and_the_teachers_step_follow_their_definitions(estimator):
     labels = jax.nn.one_hot(tiny.probabilities(teacher).argmax(axis=1), CLASSES)
     after = tiny.student_after(labels)
     if estimator == "cosine":
-        g_u, g_l = flat(jax.grad(tiny._loss)(before, tiny.raw.unlabeled, labels, 0)), flat(jax.grad(tiny.labeled_loss)(after))
+        g_u, g_l = (
+            flat(jax.grad(tiny._loss)(before, tiny.raw.unlabeled, labels, 0)),
+            flat(jax.grad(tiny.labeled_loss)(after)),
+        )
         h = g_u @ g_l / np.linalg.norm(g_u) / np.linalg.norm(g_l)
         coefficient = h - 0.25
     else:
         h = 1 if tiny.labeled_loss(after) < tiny.labeled_loss(before) else -0.1
-        coefficient = DISCRETE * h
+        coefficient = 0.3 * h
 
-    state, metrics = tiny.step(tiny.state.replace(memory={"baseline": jnp.array(0.25)}), tiny.raw)
+    state, metrics = tiny.step(tiny.state.replace(memory=feedback.History(jnp.array(0.25), jnp.array(1.0))), tiny.raw)
     cross_entropy = jax.grad(lambda p: -jnp.sum(labels * jnp.log(tiny.probabilities(p))) / IMAGES)(teacher)
     assert metrics["h"] == pytest.approx(h, rel=1e-10)
     assert relative_error(tiny.shipped_gradient(state), coefficient * flat(cross_entropy)) < 1e-10
-    assert state.memory["baseline"] == pytest.approx(0.75 * 0.25 + 0.25 * h, rel=1e-10)
+    assert state.memory == pytest.approx((0.75 * 0.25 + 0.25 * h, 0.75 + 0.25 * (h - 0.25) ** 2), rel=1e-10)

@@ -14,8 +14,7 @@ def get_config(method: str = "coaching") -> ConfigDict:
     config.augment.update(min_magnitude=16, magnitude=16, cutout=12)
     default.set_both(config, lr=0.05, warmup_steps=5000, label_smoothing=0.15, dropout=0.2, bn_decay=0.999)
     config.student.update(wait_steps=3000, ema_decay=0.995)
-    # The port keeps no baseline, and averages the teacher's cross-entropy where Equation 4 sums it.
-    config.method.update(feedback="taylor", baseline_decay=1, feedback_weight=1 / config.unlabeled_batch_size)
-    config.method.update(labels="argmax", student_view="strong")
+    # At a decay of 1, h has no baseline and is not rescaled.
+    config.method.update(feedback="taylor", baseline_decay=1, labels="argmax", student_view="strong")
     config.method.update(uda_weight=8, uda_warmup_steps=5000, uda_temperature=0.7, uda_threshold=0.6)
     return config

@@ -4,11 +4,10 @@ import dataclasses
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
 
 from coaching_jax.batch import Batch, View
 from coaching_jax.errors import UserError
-from coaching_jax.feedback import Estimator, Feedback, Lesson, estimate
+from coaching_jax.feedback import Estimator, Feedback, History, Lesson, estimate
 from coaching_jax.learner import Learner, Logits, Metrics, Tree
 from coaching_jax.losses import (
     accuracy,
@@ -39,7 +38,7 @@ class Coaching(Method):
     uda_warmup_steps: Count = 0
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
-        teacher, student, baseline = state.teacher, state.student, state.memory["baseline"]
+        teacher, student, history = state.teacher, state.student, state.memory
         assert teacher is not None
         teacher_key, label_key, student_key, reward_key = jax.random.split(key, 4)
 
@@ -77,7 +76,7 @@ class Coaching(Method):
         )
 
         # Line 6, Equation 3: the teacher learns from the result, through the logits that it sampled from.
-        feedback = estimate(self.feedback, lesson, baseline)
+        feedback = estimate(self.feedback, lesson, history)
         teacher_loss, gradient = teacher_pass.gradient(
             lambda logits: self._teacher_loss(logits, feedback, state, batch)
         )
@@ -85,7 +84,7 @@ class Coaching(Method):
 
         metrics = {
             "h": feedback.h,
-            "baseline": baseline,
+            "baseline": history.baseline,
             "student_loss": student_loss,
             "student_labeled_loss": loss_after,
             "student_accuracy": student_accuracy,
@@ -95,8 +94,8 @@ class Coaching(Method):
         }
         if self.supervised_weight:
             metrics["teacher_accuracy"] = accuracy(teacher_pass.logits["labeled"], batch.labels)
-        baseline += (1 - self.baseline_decay) * (feedback.h - baseline)  # detail 2; only now, so that it adds no bias
-        return state.replace(teacher=coached, student=taught, memory={"baseline": baseline}), metrics
+        history = history.updated(feedback.h, self.baseline_decay)
+        return state.replace(teacher=coached, student=taught, memory=history), metrics
 
     def _draw_labels(self, logits: jax.Array, key: jax.Array) -> jax.Array:
         if self.labels == "soft" or self.feedback == "exact":  # `exact` takes the expectation over all samples
@@ -127,7 +126,7 @@ class Coaching(Method):
         return (*self._teacher_views, self.student_view, "labeled_weak")
 
     def init(self, num_classes: int, num_unlabeled: int) -> Tree:
-        return {"baseline": jnp.zeros(())}
+        return History.start()
 
     def __post_init__(self) -> None:
         if self.feedback == "exact" and self.labels == "argmax":

@@ -1,0 +1,56 @@
+"""Plays gcloud and a slice of two workers. What gcloud would run over ssh runs here, in a folder for each worker.
+
+CLOUD/script.json lists what happens to each request in turn: "preempt" once its command runs, or nothing.
+"""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+CLOUD = Path(os.environ["STAND_IN_CLOUD"])
+SLICE = CLOUD / "slice"
+action, *words = sys.argv[4:]
+with (CLOUD / "calls").open("a") as calls:
+    print(json.dumps(sys.argv[1:]), file=calls)
+workers = sorted(SLICE.glob("worker*"))
+
+
+def stop_workers():
+    for pid in SLICE.glob("worker*/pid"):
+        os.killpg(os.getpgid(int(pid.read_text())), signal.SIGKILL)
+        pid.unlink()
+
+
+if action == "create":
+    fate, *later = [*json.loads((CLOUD / "script.json").read_text()), ""]
+    (CLOUD / "script.json").write_text(json.dumps(later))
+    for number in range(2):
+        (SLICE / f"worker{number}").mkdir(parents=True)
+        (SLICE / f"worker{number}/fate").write_text(fate)
+    (SLICE / "states").write_text("WAITING_FOR_RESOURCES PROVISIONING ACTIVE")
+elif not SLICE.exists():
+    sys.exit("ERROR: (gcloud.compute.tpus.queued-resources.describe) NOT_FOUND: Resource was not found")
+elif action == "describe":
+    state, *later = (SLICE / "states").read_text().split()
+    (SLICE / "states").write_text(" ".join(later or [state]))
+    print(json.dumps({"state": {"state": state}}))
+elif action == "delete":
+    stop_workers()
+    shutil.rmtree(SLICE)
+elif action == "scp":
+    for worker in workers:
+        for file in words[: next(i for i, word in enumerate(words) if word.endswith(":"))]:
+            shutil.copy(file, worker)
+elif (workers[0] / "fate").read_text() == "preempt" and all((worker / "pid").exists() for worker in workers):
+    stop_workers()
+    (SLICE / "states").write_text("ACTIVE SUSPENDING SUSPENDED")
+    sys.exit("ssh: connect to host port 22: Connection timed out")
+else:
+    script = next(word for word in words if word.startswith("--command=")).partition("=")[2]
+    for worker in workers:
+        for _ in range(2 if "setsid" in script else 1):  # as after a connection error
+            subprocess.run(["bash", "-c", script], cwd=worker, check=True)

@@ -1,0 +1,197 @@
+"""`coaching launch`, against a stand-in for gcloud. The tests at the end need the real gcloud and TPU compiler."""
+
+import importlib.util
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from coaching_jax.launch import runner
+from coaching_jax.launch.slices import Slice
+from coaching_jax.launch.wheel import build_wheel
+from tests.running import Result, run_here, wait_for
+
+PLACE = ("--tpu=v5e-16", "--zone=us-west4-a", "--project=mine")
+NASTY = """gs://b/it's "a" $(touch pwned) `touch pwned`; & \\ é"""
+TRAIN = ("train", "--config=imagenet10", "--config.data.path=gs://b/data", f"--workdir={NASTY}")
+
+# What the workers install and run in place of uv and the program.
+PYTHON3 = """#!/bin/sh
+mkdir -p tools/bin venv/bin && ls ../*.whl > /dev/null || exit 1
+printf '#!/bin/sh\\n' > tools/bin/uv
+cp "$STAND_IN_CLOUD/program" venv/bin/python
+chmod +x tools/bin/uv venv/bin/python
+"""
+PROGRAM = f"""#!{sys.executable}
+import json, os, pathlib, sys, time
+with open(os.environ["STAND_IN_CLOUD"] + "/runs", "a") as runs:
+    print(json.dumps([os.environ["COACHING_DISTRIBUTED"], *sys.argv[3:]]), file=runs)
+print("Step 1 of 2", flush=True)
+fate = pathlib.Path("fate").read_text()
+if fate in ("preempt", "stay"):
+    pathlib.Path("new").write_text(str(os.getpid()))
+    pathlib.Path("new").rename("pid")
+    time.sleep(120)
+sys.exit(int(fate or 0))
+"""
+
+
+class Cloud:
+    def __init__(self, root):
+        self.root = root
+
+    def script(self, *fates):
+        (self.root / "script.json").write_text(json.dumps(fates))
+
+    def lines(self, name):
+        file = self.root / name
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+    def requests(self):
+        return [call[3] for call in self.lines("calls") if call[3] in ("create", "delete")]
+
+
+@pytest.fixture
+def cloud(tmp_path, monkeypatch):
+    gcloud = f'#!/bin/sh\nexec {shlex.join([sys.executable, str(Path(__file__).with_name("stand_in_gcloud.py"))])} "$@"'
+    for name, text in (("gcloud", gcloud), ("python3", PYTHON3), ("program", PROGRAM)):
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("STAND_IN_CLOUD", str(tmp_path))
+    monkeypatch.setattr(runner, "POLL_SECONDS", 0.1)
+    yield Cloud(tmp_path)
+    run_here("launch", "down", *PLACE)
+
+
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the workers' scripts use setsid and flock")
+
+
+@needs_linux
+def test_up_starts_the_command_once_with_its_words_intact(cloud):
+    cloud.script("stay")
+    result = run_here("launch", "up", *PLACE, "--", *TRAIN)
+    assert (
+        result.status == 0 and "costs money" in result.stderr and "coaching launch down --tpu=v5e-16" in result.stderr
+    )
+    wait_for(lambda: len(list(cloud.root.glob("slice/*/pid"))) == 2)
+    assert "left alone" in run_here("launch", "up", *PLACE, "--", *TRAIN).stderr
+    assert cloud.lines("runs") == [["1", *TRAIN]] * 2
+    assert not list(cloud.root.rglob("pwned"))
+    assert run_here("launch", "status", *PLACE).json()["workers"] == ["running", "running"]
+    assert run_here("launch", "logs", *PLACE).stdout.count("Step 1 of 2") == 2
+    assert run_here("launch", "down", *PLACE).status == 0
+    assert run_here("launch", "status", *PLACE).json()["state"] == "ABSENT"
+    assert cloud.requests() == ["create", "delete"]
+
+
+@needs_linux
+def test_the_supervisor_survives_preemptions_and_stops_paying_at_the_end(cloud):
+    cloud.script("preempt", "preempt")
+    assert run_here("launch", "up", *PLACE, "--spot", "--supervise", "--", *TRAIN).status == 0
+    assert cloud.requests() == ["create", "delete"] * 3
+    assert cloud.lines("runs") == [["1", *TRAIN]] * 6
+
+
+@needs_linux
+@pytest.mark.parametrize(("status", "starts"), [("2", 1), ("134", 1 + runner.MAX_RESTARTS)])
+def test_a_crash_is_tried_again_and_a_mistake_is_not(status, starts, cloud):
+    cloud.script(status)
+    run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN).assert_refused(f"status {status}", "Step 1 of 2")
+    assert len(cloud.lines("runs")) == 2 * starts
+    assert cloud.requests() == ["create", "delete"]
+
+
+@needs_linux
+def test_a_config_file_goes_to_the_workers(cloud, tmp_path):
+    cloud.script("stay")
+    (tmp_path / "my config.json").write_text('{"batch_size": 32}')
+    run_here("launch", "up", *PLACE, "--", "train", "--config", tmp_path / "my config.json", "--workdir=gs://b/run")
+    wait_for(lambda: len(list(cloud.root.glob("slice/*/pid"))) == 2)
+    assert cloud.lines("runs")[0][2:4] == ["--config", "my config.json"]
+    assert (cloud.root / "slice/worker1/my config.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--tpu=v5e-60", "--", *TRAIN], "Unknown TPU slice"),
+        (["--tpu=tpu7x-64", "--", *TRAIN], "jobset.yaml"),
+        (["--name=My Pod", "--", *TRAIN], "--name"),
+        ([], "takes a command"),
+        (["--", *TRAIN, "--config.stpes=3"], "Did you mean 'steps'"),
+        (["--", *TRAIN, "--config.batch_size=1000"], "16 devices"),
+        (["--", *TRAIN[:-1]], "--workdir"),
+    ],
+)
+def test_a_mistake_costs_nothing(words, message, cloud):
+    run_here("launch", "up", *PLACE, *words).assert_refused(message)
+    assert cloud.lines("calls") == []
+
+
+def dry_run(action, *words):
+    result = run_here("launch", action, *PLACE, "--dry-run", *words)
+    assert result.status == 0, result.stderr
+    return [shlex.split(line) for line in result.stdout.splitlines()]
+
+
+def test_a_dry_run_prints_the_commands_and_opens_nothing(cloud):
+    commands = dry_run("up", "--spot", "--", "rounds", "--rounds=17", "--config=absent.py", "--workdir=gs://b/run")
+    assert [command[4] for command in commands] == ["create", "describe", "ssh", "scp", "ssh", "ssh"]
+    assert {"--accelerator-type=v5litepod-16", "--runtime-version=v2-alpha-tpuv5-lite", "--spot"} < set(commands[0])
+    assert cloud.lines("calls") == []
+
+
+def test_slices_are_numbered_by_cores_or_by_chips():
+    found = [(s.chips, s.topology) for s in map(Slice.parse, ("v4-64", "v5p-8", "v5litepod-32", "v6e-256"))]
+    assert found == [(32, "2x4x4"), (4, "2x2x1"), (32, "4x8"), (256, "16x16")]
+
+
+def test_the_wheel_installs_and_holds_the_presets(tmp_path):
+    wheel = build_wheel(tmp_path)
+    assert "coaching_jax/configs/imagenet10.py" in zipfile.ZipFile(wheel).namelist()
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-index",
+        "--no-deps",
+        f"--target={tmp_path / 'site'}",
+        wheel,
+    ]
+    subprocess.run(install, check=True, capture_output=True)
+    (metadata,) = tmp_path.glob("site/*.dist-info/METADATA")
+    assert 'jax[tpu]; extra == "tpu"' in metadata.read_text()
+
+
+def offline(*command, **environment):
+    result = subprocess.run(["unshare", "-rn", *command], capture_output=True, text=True, env=os.environ | environment)
+    return Result(result.returncode, result.stdout, result.stderr)
+
+
+@pytest.mark.skipif(not shutil.which("gcloud"), reason="needs the Google Cloud CLI")
+def test_the_real_gcloud_parses_every_command(tmp_path):
+    """With no account, a command that parses gets as far as asking for one."""
+    quiet = {"CLOUDSDK_CONFIG": str(tmp_path), "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false"}
+    commands = [*dry_run("up", "--spot", "--", *TRAIN), *dry_run("logs"), *dry_run("down")]
+    for command in commands:
+        result = offline(*command, **quiet)
+        assert result.status == 1 and "gcloud auth login" in result.stderr, (command, result.stderr)
+    assert offline(*commands[0], "--no-such-flag", **quiet).status == 2
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the tpu extra")
+def test_the_real_tpu_compiler_finds_no_all_to_all():
+    small = ["--config.student.arch=cnn8", "--config.teacher.arch=cnn8", "--config.augment.ops=sample_pairing"]
+    words = ["launch", "check", "--tpu=v5e-16", "--", "train", "--config=cifar10_mpl", *small]
+    report = offline(sys.executable, "-m", "coaching_jax", *words).json()
+    assert report["fits"] and 0 < report["memory_gib"] < 1 and report["gflops"] > 0
+    assert report["collectives"]["all-reduce"] > 0
+    assert report["collectives"]["all-to-all"] == report["collectives"]["all-gather"] == 0
