@@ -58,7 +58,8 @@ class Classifier:
 
     def predict_proba(self, images: Iterable[PathLike | np.ndarray]) -> np.ndarray:
         """One row of class probabilities for each image."""
-        listed = [images] if isinstance(images, str | os.PathLike) else list(images)
+        is_one_array = isinstance(images, np.ndarray) and images.shape[2:] in ((), (1,), (3,)) and images.ndim > 1
+        listed: list[Any] = [images] if is_one_array or isinstance(images, str | os.PathLike) else list(images)
         size = batch_size_per_device(self._framing.size)
         rows = [np.empty((0, len(self.classes)), np.float32)]
         for start in range(0, len(listed), size):

@@ -1,6 +1,7 @@
 """The ways a command ends early with one message instead of a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -15,9 +16,15 @@ class Diverged(ArithmeticError):
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training, after the state was saved."""
 
-    def __init__(self, message: str, signal_number: int) -> None:
-        super().__init__(message)
+    def __init__(self, step: int, signal_number: int) -> None:
+        super().__init__(f"Stopped and saved at step {step}. The same command resumes.")
         self.signal_number = signal_number
+
+
+def is_mistake(error: OSError) -> bool:
+    """Whether the user must act. Any other failure of input or output, such as an outage, is worth another try."""
+    kinds = FileNotFoundError | FileExistsError | PermissionError | IsADirectoryError | NotADirectoryError
+    return isinstance(error, kinds) or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG)
 
 
 def unknown(what: str, given: str, known: Iterable[str]) -> UserError:

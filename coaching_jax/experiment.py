@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import os
 from typing import Any
 
 import jax
@@ -24,9 +23,10 @@ from coaching_jax.methods.interface import State
 from coaching_jax.methods.supervised import Supervised
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.optimizers import NetworkSettings
+from coaching_jax.paths import PathLike
 from coaching_jax.settings import Settings
 from coaching_jax.training import checkpoints
-from coaching_jax.training.distributed import join_job
+from coaching_jax.training.distributed import join_job, together
 from coaching_jax.training.evaluation import evaluate
 from coaching_jax.training.loop import Delivered, Loop
 from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh, replicated, to_devices
@@ -37,10 +37,13 @@ from coaching_jax.training.stored_model import StoredModel, absolute_model, load
 logger = logging.getLogger(__name__)
 
 
-def train(settings: Settings, workdir: str | os.PathLike[str], source: Source | None = None) -> dict[str, Any]:
+def train(
+    settings: Settings, workdir: PathLike, *, source: Source | None = None, movable: tuple[str, ...] = ()
+) -> dict[str, Any]:
     """Starts, resumes or finishes the run in `workdir`, and returns its results.
 
-    `source` saves reading the data again, for a caller that has opened `settings.data` already.
+    `source` saves reading the data again, for a caller that has opened `settings.data` already. `movable` names keys
+    whose paths the caller derived from `workdir`, so that they change when the directory moves.
     """
     join_job()
     settings, run, mesh = with_absolute_paths(settings), RunDirectory.at(workdir), make_mesh()
@@ -48,36 +51,47 @@ def train(settings: Settings, workdir: str | os.PathLike[str], source: Source | 
     with run.locked():
         record = run.read_record() if run.exists() else None
         if record:
-            settings.check_resumes(Settings.from_dict(config_of_record(record)), run.path)
+            settings.check_resumes(Settings.from_dict(config_of_record(record)), run.path, movable)
         checkpoint = checkpoints.read_newest(run.checkpoints)
-        if checkpoint and checkpoint.step == settings.steps and run.results.exists():
+        multihost_utils.assert_equal(
+            np.array(checkpoint.step if checkpoint else 0), "Hosts read different checkpoints."
+        )
+        if run.results.exists() and (checkpoint is None or checkpoint.step == settings.steps):
             logger.info("%s is finished already.", run.path)
             return read_json(run.results)
 
-        starts = {} if checkpoint else _load_warm_starts(settings)
-        source = source or open_data(settings)
+        with together():
+            starts = {} if checkpoint else _load_warm_starts(settings)
+            source = source or open_data(settings)
         _describe(source.summary, mesh)
         if record:
             check_same_data(record["split"], source.summary, run)
+        if (
+            settings.method.teacher == "pretrained"
+            and "teacher" in starts
+            and not starts["teacher"].knows(source.summary.classes)
+        ):
+            raise UserError(f"This method does not train its teacher, and {settings.teacher.init} has other classes.")
         experiment = Experiment(settings, source.summary, mesh)
-        state, delivered = (
-            experiment.resume(checkpoint, run) if checkpoint else (experiment.start(source, starts), None)
-        )
+        delivered = None
+        if checkpoint:
+            state, delivered = experiment.resume(checkpoint, run)
+        else:
+            state = experiment.start(source, starts)
 
         # Nothing is written before this point, so a mistake can be corrected in the same directory.
-        multihost_utils.sync_global_devices("every process has read the run directory")
-        if not record:
-            run.write_record(settings.to_dict(), dataclasses.asdict(source.summary))
-        if checkpoint and jax.process_index() == 0:
-            checkpoints.set_aside(run.checkpoints, checkpoint.damaged)
-        multihost_utils.sync_global_devices("the run directory is ready")
+        with together():
+            if not record:
+                run.write_record(settings.to_dict(), dataclasses.asdict(source.summary))
+            if checkpoint and jax.process_index() == 0:
+                checkpoints.set_aside(run.checkpoints, checkpoint.damaged)
         if not checkpoint and settings.method.teacher == "pretrained" and "teacher" not in starts:
             state = experiment.start(source, {**starts, "teacher": _train_teacher(settings, run, source)})
 
         delivered = experiment.loop(source, run).train(state, delivered)
         results = experiment.results(delivered, source)
-        run.write_results(results)
-        multihost_utils.sync_global_devices("the run is finished")
+        with together():
+            run.write_results(results)
         return results
 
 
@@ -92,14 +106,12 @@ class Experiment:
         return Network(backbone, len(self.data.classes), settings.dropout, settings.freeze == "backbone")
 
     def fresh_weights(self, key: jax.Array) -> dict[str, Tree]:
-        size, channels = self.settings.data.image_size, self.data.channels
-        return {
+        weights = {}
+        for number, (role, settings) in enumerate(self.settings.networks.items()):
             # Dropout shapes no weight, and without it a teacher and a student of one kind share this compilation.
-            role: initial_weights(
-                self.network(settings).clone(dropout=0.0), jax.random.fold_in(key, number), size, channels
-            )
-            for number, (role, settings) in enumerate(self.settings.networks.items())
-        }
+            network, role_key = self.network(settings).clone(dropout=0.0), jax.random.fold_in(key, number)
+            weights[role] = initial_weights(network, role_key, self.settings.data.image_size, self.data.channels)
+        return weights
 
     def make_state(self, weights: dict[str, Tree]) -> State:
         learners = {
@@ -162,13 +174,12 @@ def open_data(settings: Settings) -> Source:
 
 def check_same_data(stored: dict[str, Any], summary: Summary, run: RunDirectory) -> None:
     now = dataclasses.asdict(summary)
-    if changed := [
-        key for key in ("classes", "labeled", "unlabeled", "validation", "fingerprint") if stored[key] != now[key]
-    ]:
-        raise UserError(
-            f"The data has changed since {run.path} was started: its {changed[0]} was {stored[changed[0]]} and is "
-            f"{now[changed[0]]}. Restore the data, or use a new directory."
-        )
+    for key in ("classes", "labeled", "unlabeled", "validation", "fingerprint"):
+        if stored[key] != now[key]:
+            raise UserError(
+                f"The data has changed since {run.path} was started: split.{key} was {stored[key]} and is {now[key]}. "
+                "Restore the data, or use a new directory."
+            )
 
 
 def with_absolute_paths(settings: Settings) -> Settings:
@@ -196,7 +207,7 @@ def _train_teacher(settings: Settings, run: RunDirectory, source: Source) -> Sto
     logger.info("First the teacher, on the labels alone.")
     # Another seed, or the student would start from the very weights that the teacher did.
     alone = dataclasses.replace(settings, method=Supervised(), student=settings.teacher, seed=settings.seed ^ 2**30)
-    train(alone, run.path / "teacher", source)
+    train(alone, run.path / "teacher", source=source)
     logger.info("Now the student.")
     return load_model(str(run.path / "teacher"))
 
@@ -204,11 +215,5 @@ def _train_teacher(settings: Settings, run: RunDirectory, source: Source) -> Sto
 def _describe(data: Summary, mesh: Mesh) -> None:
     skipped = "".join(f"; {count:,} skipped ({reason})" for reason, count in data.skipped.items())
     counts = ", ".join(f"{getattr(data, part):,} {part}" for part in ("labeled", "unlabeled", "validation", "test"))
-    logger.info(
-        "%d classes; %s%s. Devices: %d x %s.",
-        len(data.classes),
-        counts,
-        skipped,
-        mesh.size,
-        mesh.devices.flat[0].device_kind,
-    )
+    devices = f"{mesh.size} x {mesh.devices.flat[0].device_kind}"
+    logger.info("%d classes; %s%s. Devices: %s.", len(data.classes), counts, skipped, devices)

@@ -4,9 +4,12 @@ import os
 import uuid
 from pathlib import Path
 
+import fsspec
 from etils import epath
 
 os.environ.setdefault("EPATH_USE_TF", "0")  # buckets go through gcsfs, and need no TensorFlow
+for _protocol in ("gs", "gcs"):  # gcsfs keeps a listing forever, and would hide what another host has written since
+    fsspec.config.conf.setdefault(_protocol, {})["use_listings_cache"] = False
 
 PathLike = str | os.PathLike[str]
 

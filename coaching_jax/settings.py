@@ -84,13 +84,13 @@ class Settings(LoopSettings):
     def batch_sizes(self) -> dict[str, int]:
         return {"batch_size": self.batch_size, "unlabeled_batch_size": self.unlabeled_per_step}
 
-    def check_resumes(self, stored: "Settings", where: object) -> None:
+    def check_resumes(self, stored: "Settings", where: object, also_free: tuple[str, ...] = ()) -> None:
         """Refuses to carry on a run that was started with other settings."""
         before, now = (flatten_dict(settings.to_dict(), sep=".") for settings in (stored, self))
         changes = [
             f"  {key}: {before.get(key, 'unset')!r} -> {now.get(key, 'unset')!r}"
             for key in {**before, **now}
-            if key not in FREE_KEYS and before.get(key) != now.get(key)
+            if key not in (*FREE_KEYS, *also_free) and before.get(key) != now.get(key)
         ]
         if changes:
             raise UserError(

@@ -40,7 +40,7 @@ elif action == "describe":
     print(json.dumps({"state": {"state": state}}))
 elif action == "delete":
     stop_workers()
-    shutil.rmtree(SLICE)
+    SLICE.rename(CLOUD / f"deleted_{os.getpid()}")
 elif action == "scp":
     for worker in workers:
         for file in words[: next(i for i, word in enumerate(words) if word.endswith(":"))]:

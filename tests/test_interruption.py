@@ -79,6 +79,17 @@ def test_a_signal_saves_first_and_a_second_trainer_is_refused(number, unbroken, 
     assert_same_bits(tmp_path, unbroken)
 
 
+def test_a_signal_during_the_last_save_still_stops_the_rounds(tmp_path, monkeypatch):
+    def save(writer, step, tree, save=CheckpointWriter.save):
+        save(writer, step, tree)
+        if step == 60:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(CheckpointWriter, "save", save)
+    assert run_here("rounds", *QUICK, "--rounds=2", f"--workdir={tmp_path}").status == 128 + signal.SIGTERM
+    assert saved_steps(tmp_path / "round_1")[-1] == 60 and not (tmp_path / "round_2").exists()
+
+
 def flip_a_bit(checkpoint):
     file = max((path for path in checkpoint.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
     content = bytearray(file.read_bytes())
@@ -101,6 +112,16 @@ def test_a_damaged_checkpoint_is_set_aside_and_the_one_before_is_used(damage, tr
     assert_same_bits(copied, trained)
     assert saved_steps(copied) == [20, 40, 60]
     assert (copied / "damaged_checkpoints/60.1").is_dir()
+
+
+def test_an_outage_is_not_taken_for_damage(copied, monkeypatch):
+    def unreachable(path):
+        raise RuntimeError("Could not read an array") from ValueError("UNAVAILABLE: CURL error")
+
+    monkeypatch.setattr("coaching_jax.training.checkpoints._read", unreachable)
+    before, result = snapshot(copied), run_here("train", *QUICK, f"--workdir={copied}")
+    assert result.status == 1 and "damaged" not in result.stderr
+    assert snapshot(copied) == before
 
 
 def test_a_run_with_no_whole_checkpoint_is_not_started_again(copied):

@@ -82,6 +82,7 @@ def test_up_starts_the_command_once_with_its_words_intact(cloud):
     )
     wait_for(lambda: len(list(cloud.root.glob("slice/*/pid"))) == 2)
     assert "left alone" in run_here("launch", "up", *PLACE, "--", *TRAIN).stderr
+    run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN, "--config.seed=1").assert_refused("another command")
     assert cloud.lines("runs") == [["1", *TRAIN]] * 2
     assert not list(cloud.root.rglob("pwned"))
     assert run_here("launch", "status", *PLACE).json()["workers"] == ["running", "running"]

@@ -135,16 +135,19 @@ def test_every_file_in_the_folders_is_counted(tmp_path):
         "stray.jpg": b"x",
     }.items():
         (data / "train" / name).write_bytes(content)
+    (tmp_path / "more/as downloaded.tar").write_bytes(b"x")
+    (data / "val").mkdir()
     (data / "train/red/gone.jpg").symlink_to("nowhere")
     changes = overrides(
         steps=1, data__path=data, data__unlabeled=tmp_path / "more", data__num_labeled=9, data__num_validation=6
     )
     command = ["train", "--config=digits:supervised", *changes, f"--workdir={tmp_path / 'run'}"]
-    assert "red/cut.jpg" in run_here(*command).stderr
+    log = run_here(*command).stderr
+    assert "red/cut.jpg" in log and "val is not read" in log
     counts = json.loads((tmp_path / "run/config.json").read_text())["split"]
     assert [counts[part] for part in ("labeled", "unlabeled", "validation", "test")] == [9, 21 + 6, 6, 9]
     reasons = ("hidden", "not an image", "damaged", "outside the class folders", "broken link")
-    assert counts["skipped"] == dict.fromkeys(reasons, 1)
+    assert counts["skipped"] == dict.fromkeys(reasons, 1) | {"not an image": 2}
 
     (tmp_path / "run/results.json").unlink()
     (data / "train/blue/000.jpg").unlink()
@@ -166,6 +169,12 @@ def test_folders_that_cannot_train_are_refused(tmp_path):
     refused("classes that training did not: 'pink'")
     (tmp_path / "train/white").mkdir()
     refused("white has no images")
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    (write_classes(tmp_path, 2) / "red").rename(tmp_path / "train")
+    assert locate.open_labeled(str(tmp_path), 3).classes == ("blue", "green", "train")
+    assert locate.open_parts(str(tmp_path), 3)["train"].classes == ("blue", "green", "train")
 
 
 @given(st.lists(st.integers(8, 40), min_size=2, max_size=6), st.integers(0, 2**31 - 1), st.integers(1, 3))

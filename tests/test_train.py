@@ -46,6 +46,8 @@ def test_a_finished_run_is_left_as_it_is(copied):
     before = snapshot(copied)
     assert run_here("train", *QUICK, f"--workdir={copied}").json() == results(copied)
     assert snapshot(copied) == before
+    shutil.rmtree(copied / "checkpoints")  # as someone short of space would
+    assert "finished already" in run_here("train", *QUICK, f"--workdir={copied}").stderr
 
 
 def test_config_json_repeats_a_run_and_another_seed_does_not(trained, tmp_path):
@@ -102,6 +104,15 @@ def test_pseudo_label_trains_its_teacher_first(tmp_path):
     run_here("train", "--config=digits:pseudo_label", "--config.steps=60", f"--workdir={tmp_path}").json()
     assert run_here("evaluate", f"{tmp_path}:teacher").json() == results(tmp_path / "teacher")["test"]
     assert results(tmp_path)["test"]["top1"] > 0.5
+
+
+def test_a_frozen_teacher_must_know_the_classes(trained, tmp_path):
+    changes = overrides(
+        teacher__init=trained, data__path=write_data_set(tmp_path), data__num_labeled=9, data__num_validation=0
+    )
+    run_here("train", "--config=digits:pseudo_label", *changes, f"--workdir={tmp_path / '.run'}").assert_refused(
+        "other classes"
+    )
 
 
 def test_evaluate_repeats_the_runs_scores_and_scores_its_teacher(trained):
@@ -161,6 +172,10 @@ def test_rounds_can_finetune_between_them(tmp_path):
         tmp_path / "round_1/finetune"
     )
     assert (tmp_path / "round_2/finetune/results.json").exists()
+    moved = shutil.copytree(tmp_path, tmp_path.with_name("moved rounds"))
+    assert (
+        run_here("rounds", *QUICK, *changes, "--rounds=2", f"--workdir={moved}").stderr.count("finished already") == 4
+    )
 
 
 def test_python_trains_on_folders_and_predicts(tmp_path):
@@ -179,6 +194,7 @@ def test_python_trains_on_folders_and_predicts(tmp_path):
         "red",
         "blue",
     ]
+    assert classifier.predict(np.asarray(tinted(COLOURS["green"], 7))) == ["green"]
     with pytest.raises(ValueError, match="uint8"):
         classifier.predict([np.zeros((8, 8, 3))])
     shutil.rmtree(tmp_path / "data/test/blue")

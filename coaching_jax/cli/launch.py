@@ -71,14 +71,26 @@ def _job(tpu: Slice, words: list[str], dry_run: bool) -> runner.Job:
         logger.warning(
             "--workdir is not in a bucket. Unless all workers mount it, the run fails or goes with the slice."
         )
-    if settings and not settings.data.path and settings.data.name != "digits":
-        logger.warning("data.path is not set, so every worker will ask TFDS for %s.", settings.data.name)
+    if settings:
+        _warn_of_local_inputs(settings)
     if file := _local_config_file(wrapped):
         # The workers get a copy in their home, where the command starts.
         there = wrapped.config.replace(file, Path(file).name, 1)
         renamed = {wrapped.config: there, f"--config={wrapped.config}": f"--config={there}"}
         return runner.Job([renamed.get(word, word) for word in words], [str(Path(file).absolute())])
     return runner.Job(words)
+
+
+def _warn_of_local_inputs(settings: "Settings") -> None:
+    data = settings.data
+    inputs = {f"data.{key}": getattr(data, key) for key in ("unlabeled", "validation", "test")}
+    inputs["data.path"] = data.path or ("" if data.name == "digits" else f"tfds:{data.name}")
+    inputs |= {f"{role}.init": network.init for role, network in settings.networks.items()}
+    for key, location in inputs.items():
+        if location.startswith("tfds:"):
+            logger.warning("%s: every worker will download %s to its own disk. Give a bucket instead.", key, location)
+        elif location not in ("", "none") and "://" not in location and not location.startswith("hf:"):
+            logger.warning("%s=%s is not in a bucket, so it must exist on every worker.", key, location)
 
 
 def _settings(tpu: Slice, wrapped: argparse.Namespace, dry_run: bool) -> "Settings | None":

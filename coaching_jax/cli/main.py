@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from coaching_jax.cli import commands
 from coaching_jax.cli.arguments import parse
-from coaching_jax.errors import Diverged, Interrupted, UserError
+from coaching_jax.errors import Diverged, Interrupted, UserError, is_mistake
 
-MISTAKE, DIVERGED, SIGNALLED = 2, 3, 128
+FAILED, MISTAKE, DIVERGED, SIGNALLED = 1, 2, 3, 128
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except (UserError, OSError) as error:
         logger.error("error: %s", error)
-        return MISTAKE
+        return MISTAKE if isinstance(error, UserError) or is_mistake(error) else FAILED
     except Diverged as error:
         logger.error("error: %s", error)
         return DIVERGED

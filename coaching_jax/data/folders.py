@@ -30,18 +30,18 @@ def list_images(root: Path) -> Files:
     """Every image below `root`, without labels."""
     paths, skipped = [], collections.Counter[str]()
     for parts, is_file in _walk(str(root), (), frozenset()):
-        if any(map(_is_hidden, parts)):
-            skipped["hidden"] += 1
-        elif not is_file:
-            skipped["broken link"] += 1
-        elif "." + parts[-1].rpartition(".")[2].lower() not in images.SUFFIXES:
-            skipped["not an image"] += 1
+        if reason := _reason_to_skip(parts, is_file):
+            skipped[reason] += 1
         else:
             paths.append("/".join(parts))
     if not paths:
         raise UserError(f"No images in {root}.")
     labels = np.full(len(paths), NO_LABEL, np.int32)
     return Files(origin=str(root), classes=(), labels=labels, skipped=skipped, root=root, paths=paths)
+
+
+def has_images(root: Path) -> bool:
+    return any(not _reason_to_skip(*file) for file in _walk(str(root), (), frozenset()))
 
 
 def list_class_folders(root: Path) -> Files:
@@ -77,6 +77,14 @@ def _walk(folder: str, parts: tuple[str, ...], ancestors: frozenset[str]) -> Ite
             yield from _walk(entry.path, (*parts, entry.name), ancestors | {real})
         else:
             yield (*parts, entry.name), entry.is_file()
+
+
+def _reason_to_skip(parts: tuple[str, ...], is_file: bool) -> str | None:
+    if any(map(_is_hidden, parts)):
+        return "hidden"
+    if not is_file:
+        return "broken link"
+    return None if "." + parts[-1].rpartition(".")[2].lower() in images.SUFFIXES else "not an image"
 
 
 def _is_hidden(name: str) -> bool:

@@ -1,6 +1,6 @@
 """A data set small enough to live on the device. The host sends only indices."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class InMemorySource:
     def sample(self) -> np.ndarray:
         return self.resident[:: 1 + self.resident.size // 10**7]
 
-    def feed(self, sampler: Sampler, first_step: int) -> Iterator[dict[str, np.ndarray]]:
+    def feed(self, sampler: Sampler, first_step: int) -> Generator[dict[str, np.ndarray]]:
         for labeled, unlabeled in sampler.draws(first_step, len(self._labels), len(self.resident)):
             fed = {"labeled": self._labeled_in_pool[labeled], "labels": self._labels[labeled]}
             yield fed | ({"unlabeled": unlabeled.astype(np.int32)} if len(unlabeled) else {})

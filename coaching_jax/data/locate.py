@@ -1,5 +1,7 @@
 """Finds a data set from the `data.` keys, and tells its format from the files that are there."""
 
+import logging
+import re
 from pathlib import Path
 
 from coaching_jax.data import binary_formats, folders
@@ -11,6 +13,8 @@ from coaching_jax.data.shards import layouts, tfds
 from coaching_jax.data.shards.index import Folder
 from coaching_jax.errors import UserError
 from coaching_jax.paths import absolute, is_remote
+
+logger = logging.getLogger(__name__)
 
 TFDS_PREFIX = "tfds:"
 
@@ -26,6 +30,14 @@ def open_train(settings: DataSettings) -> Collection:
             f"No training data in {settings.path or settings.name}. It should hold train/CLASS folders, IDX files, "
             "CIFAR-10's binary version (the python version is not read), SVHN's train_32x32.mat, or shards."
         )
+    if isinstance(train, folders.Files):
+        used = {
+            train.root,
+            train.root.parent / "test",
+            *map(Path, (settings.validation, settings.test, settings.unlabeled)),
+        }
+        for other in sorted({path for path in train.root.parent.glob("[!.]*") if path.is_dir()} - used):
+            logger.warning("%s is not read. To use it, set data.validation, data.test or data.unlabeled.", other)
     return train
 
 
@@ -37,8 +49,8 @@ def open_test(settings: DataSettings) -> Collection | None:
 
 def open_labeled(location: str, num_classes: int) -> Collection:
     """Images to evaluate on: class folders, a label file, or a data set's test part (else its only part)."""
-    if not is_remote(location) and Path(location).is_file():
-        return read_label_file(Path(location))
+    if (plain := _open_without_parts(location)) is not None:
+        return plain
     folder = _folder(location)
     for part in ("test", "train"):
         if (collection := _open_in(folder, part, num_classes)) is not None:
@@ -48,9 +60,12 @@ def open_labeled(location: str, num_classes: int) -> Collection:
 
 def open_unlabeled(location: str) -> Collection:
     folder = _folder(location)
-    for open_shards in (lambda: _open_shards(folder, "train", 0), lambda: layouts.open_img2dataset(folder)):
-        if (shards := open_shards()) is not None:
-            return shards
+    if (shards := _open_shards(folder, "train", 0)) is not None:
+        return shards
+    if not is_remote(folder.url) and folders.has_images(Path(folder.url)):  # a tar beside them is just their archive
+        return folders.list_images(Path(folder.url))
+    if (shards := layouts.open_img2dataset(folder)) is not None:
+        return shards
     return folders.list_images(_local(folder))
 
 
@@ -58,12 +73,26 @@ def open_parts(location: str, num_classes: int) -> dict[str, Collection]:
     """All that is at `location`: "train", and "test" if there is one. With no classes, it is read as unlabeled."""
     if not num_classes:
         return {"train": open_unlabeled(location)}
-    is_file = not is_remote(location) and Path(location).is_file()
-    train = None if is_file else _open_in(_folder(location), "train", num_classes)
+    if (plain := _open_without_parts(location)) is not None:
+        return {"train": plain}
+    train = _open_in(_folder(location), "train", num_classes)
     if train is None:
         return {"train": open_labeled(location, num_classes)}
     test = _open_in(_folder(location), "test", num_classes)
     return {"train": train} | ({} if test is None else {"test": test.with_classes(train.classes)})
+
+
+def _open_without_parts(location: str) -> Collection | None:
+    """A label file, or class folders among which "train" or "test" is simply the name of a class."""
+    if is_remote(location) or location.startswith(TFDS_PREFIX):
+        return None
+    root = Path(absolute(location))
+    if root.is_file():
+        return read_label_file(root)
+    parts = [root / part for part in ("train", "test") if (root / part).is_dir()]
+    if parts and not any(child.is_dir() for part in parts for child in part.glob("[!.]*")):
+        return folders.list_class_folders(root)
+    return None
 
 
 def _open_part(settings: DataSettings, part: str) -> Collection | None:
@@ -73,9 +102,9 @@ def _open_part(settings: DataSettings, part: str) -> Collection | None:
     if "cifar-10-batches-bin" in folder.files:  # as its archive unpacks
         folder = _folder(folder.path("cifar-10-batches-bin"))
     collection = _open_in(folder, part, settings.num_classes)
-    if collection is None and settings.name.partition("/")[0].partition(":")[0] in folder.files:
-        # TFDS's data directory, or else the folder above the data set's own
-        inner = _folder(folder.path(settings.name.partition("/")[0].partition(":")[0]))
+    name = re.split("[/:]", settings.name)[0]  # without TFDS's config and version
+    if collection is None and name in folder.files and _open_in(folder, "train", settings.num_classes) is None:
+        inner = _folder(folder.path(name))  # the data set's own folder, or else its place in TFDS's data directory
         if _open_in(inner, "train", settings.num_classes) is None:
             inner = _folder(tfds.prepare(settings.name, folder.url))
         return _open_in(inner, part, settings.num_classes)

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -56,7 +56,7 @@ class Source(Protocol):
     def sample(self) -> np.ndarray:
         """Some training images, to measure the pixels' mean and spread."""
 
-    def feed(self, sampler: Sampler, first_step: int) -> Iterator[Any]:
+    def feed(self, sampler: Sampler, first_step: int) -> Generator[Any]:
         """For each step, the arrays that this process sends to its devices, with one row for each example."""
 
     def counts(self) -> dict[str, int]:

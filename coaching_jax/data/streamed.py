@@ -1,7 +1,7 @@
 """A data set too large for the device, or one that is cropped from its originals. The host sends uint8 images."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ class StreamedSource:
     def sample(self) -> np.ndarray:
         return self._train.decoded(Framing(self._size), self._split.pool[:: 1 + len(self._split.pool) // 200]).pixels
 
-    def feed(self, sampler: Sampler, first_step: int) -> Iterator[dict[str, np.ndarray]]:
+    def feed(self, sampler: Sampler, first_step: int) -> Generator[dict[str, np.ndarray]]:
         from coaching_jax.data.tf.pipeline import Cropper
 
         def draws() -> Iterator[_Drawn]:
@@ -58,8 +58,8 @@ class StreamedSource:
         batches = cropper.stream(lambda: ((*self._read(d.indices, d.num_labeled), d.seeds) for d in draws()))
         for (indices, num_labeled, seeds), (pixels, failed) in zip(draws(), batches, strict=False):
             for row in failed:
-                indices[row], content = self._whole_image_from(indices[row], labeled=row < num_labeled)
-                pixels[row] = cropper.crop_with_pillow(content, seeds[row])
+                indices[row], image = self._whole_image_from(indices[row], labeled=row < num_labeled)
+                pixels[row] = cropper.crop(image, seeds[row])
             fed = {
                 "labeled": pixels[:num_labeled],
                 "labels": self._train.labels[self._split.labeled[indices[:num_labeled]]],
@@ -94,15 +94,14 @@ class StreamedSource:
             upright[rows] = collection.upright
         return contents, upright
 
-    def _whole_image_from(self, index: int, labeled: bool) -> tuple[int, bytes]:
+    def _whole_image_from(self, index: int, labeled: bool) -> tuple[int, np.ndarray]:
         """This image or the next whole one. Dropping it instead would shift the position of every later image."""
         damage = self._damage[0 if labeled else 1]
         for candidate in (later % damage.total for later in itertools.count(index)):
             ((collection, _, (within,)),) = self._locate(np.array([candidate]), int(labeled))
             (content,) = collection.read([within])
             try:
-                images.decode(content)
-                return candidate, content
+                return candidate, np.asarray(images.decode(content))
             except images.DamagedImage as reason:
                 damage.add(collection.name(within), reason)
         raise AssertionError("DamageCount stops the search")

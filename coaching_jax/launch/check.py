@@ -34,7 +34,7 @@ def check(settings: Settings, tpu: Slice) -> dict[str, Any]:
     logger.info("Compiling for %s. A ResNet-50 takes several minutes.", tpu)
     report: dict[str, Any] = {"tpu": str(tpu), "chips": tpu.chips, "capacity_gib": tpu.generation.gib_per_chip}
     try:
-        compiled = lower_step(settings, mesh).compile()
+        compiled: Any = lower_step(settings, mesh).compile()
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -49,6 +49,7 @@ def check(settings: Settings, tpu: Slice) -> dict[str, Any]:
         "fits": needed <= tpu.generation.gib_per_chip,
         "memory_gib": round(needed, 2),
         "gflops": round(compiled.cost_analysis()["flops"] / 1e9, 1),
+        "gigabytes_accessed": round(compiled.cost_analysis()["bytes accessed"] / 1e9, 1),
         "collectives": {name: counts[name] for name in _COLLECTIVES},
     }
     return report if report["fits"] else report | {"advice": _advice(settings, tpu, needed)}

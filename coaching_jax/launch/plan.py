@@ -1,6 +1,8 @@
 """Every gcloud command that a launch runs, as data. Nothing here runs anything."""
 
 import dataclasses
+import hashlib
+import os
 import re
 import shlex
 import sys
@@ -14,6 +16,11 @@ Command = list[str]
 
 HOME = "coaching"  # on each worker, below the user's own
 STATE_MARK = "coaching-state:"
+
+
+def running_state(command: Sequence[str]) -> str:
+    """Tells this command from any other that may be running on the slice."""
+    return "running-" + hashlib.sha256(os.fsencode(shlex.join(command))).hexdigest()[:8]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,15 +68,15 @@ class Plan:
         """Detached, and once: gcloud runs it again after a connection error, and finds the token used."""
         program = f"COACHING_DISTRIBUTED=1 {HOME}/venv/bin/python -m coaching_jax {shlex.join(command)}"
         job = (
-            f"mkdir {HOME}/started.{token} || exit; rm -f {HOME}/status; "
+            f"mkdir {HOME}/started.{token} || exit; rm -f {HOME}/status; echo {running_state(command)} > {HOME}/job; "
             f"{program} >> {HOME}/log 2>&1; echo $? > {HOME}/status"
         )
         return self._ssh(f"setsid -f flock -w 5 {HOME}/lock sh -c {shlex.quote(job)} < /dev/null > /dev/null 2>&1")
 
     def probe(self) -> Command:
-        """Each worker prints `running`, `idle`, or the command's exit status."""
+        """Each worker prints its `running_state`, `idle`, or the command's exit status."""
         state = (
-            f"flock -n -s {HOME}/lock true || {{ echo running; exit; }}; cat {HOME}/status 2> /dev/null || echo idle"
+            f"flock -n -s {HOME}/lock true || {{ cat {HOME}/job; exit; }}; cat {HOME}/status 2> /dev/null || echo idle"
         )
         return self._ssh(f"mkdir -p {HOME}; echo {STATE_MARK} $({state})")
 

@@ -13,12 +13,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from coaching_jax.errors import UserError
-from coaching_jax.launch.plan import STATE_MARK, Command, Plan
+from coaching_jax.launch.plan import STATE_MARK, Command, Plan, running_state
 from coaching_jax.launch.wheel import build_wheel, wheel_name
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 30.0
+TIMEOUT_SECONDS = 900
 MAX_RESTARTS = 3  # on one slice; a new slice starts the count again
 MAX_FAILED_POLLS = 20
 _ABSENT = "ABSENT"
@@ -66,7 +67,8 @@ def up(plan: Plan, job: Job, supervise: bool) -> None:
 
 def status(plan: Plan) -> dict[str, object]:
     state = request_state(plan)
-    return {"name": plan.name, "state": state, "workers": _worker_states(plan) if state == "ACTIVE" else []}
+    workers = _worker_states(plan) if state == "ACTIVE" else []
+    return {"name": plan.name, "state": state, "workers": [worker.partition("-")[0] for worker in workers]}
 
 
 def down(plan: Plan) -> None:
@@ -88,7 +90,11 @@ def request_state(plan: Plan) -> str:
 
 def run(command: Command) -> str:
     try:
-        finished = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        finished = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=TIMEOUT_SECONDS
+        )
+    except subprocess.TimeoutExpired:  # ssh to a machine that has just been taken away
+        raise GcloudFailed(f"`{shlex.join(command[:6])} ...` did not answer.") from None
     except FileNotFoundError:
         raise UserError(
             "gcloud is not on the PATH. Install the Google Cloud CLI, and run `gcloud auth login`."
@@ -115,7 +121,9 @@ def _watch(plan: Plan, job: Job, supervise: bool) -> None:
                 raise UserError(f"The request {plan.name} is {state}. `{shlex.join(plan.describe())}` may say why.")
             elif state == "ACTIVE":
                 workers = set(_worker_states(plan))
-                if "running" in workers:
+                if running := {worker for worker in workers if worker.startswith("running")}:
+                    if running != {running_state(job.command)}:
+                        raise UserError(f"{plan.name} is busy with another command. Wait, or choose another --name.")
                     if not starts:
                         logger.info("A command is running there already, and is left alone.")
                     starts = max(starts, 1)
@@ -154,7 +162,7 @@ def _request(plan: Plan, replace: bool) -> None:
 
 
 def _worker_states(plan: Plan) -> list[str]:
-    if states := re.findall(rf"{STATE_MARK} (running|idle|\d+)", run(plan.probe())):
+    if states := re.findall(rf"{STATE_MARK} (running-\w+|idle|\d+)", run(plan.probe())):
         return states
     raise GcloudFailed("No worker answered.")
 

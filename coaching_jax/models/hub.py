@@ -31,11 +31,11 @@ def load_public_model(repo: str) -> PublicModel:
 
     config = read_json(_file(repo, "config.json"))
     if config.get("model_type") == "resnet" and not config.get("downsample_in_bottleneck"):
-        arch = _TRANSFORMERS_ARCHS.get((config["layer_type"], *config["depths"]))
+        arch = _TRANSFORMERS_ARCHS.get((config["layer_type"], *config["depths"]), "")
         inputs = read_json(_file(repo, "preprocessor_config.json"))
         size = inputs["size"] if isinstance(inputs["size"], int) else inputs["size"]["shortest_edge"]
         mean, std = inputs["image_mean"], inputs["image_std"]
-    elif (arch := config.get("architecture")) in _TRANSFORMERS_ARCHS.values():
+    elif (arch := config.get("architecture", "")) in _TRANSFORMERS_ARCHS.values():
         inputs = config["pretrained_cfg"]
         size, mean, std = inputs["input_size"][-1], inputs["mean"], inputs["std"]
     if arch not in _TRANSFORMERS_ARCHS.values():

@@ -3,10 +3,13 @@
 A checkpoint is a tree of NumPy arrays under fixed names. It records no devices, so any layout can restore it.
 """
 
+import contextlib
 import dataclasses
+import errno
 import hashlib
 import itertools
 import logging
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +26,13 @@ logger = logging.getLogger(__name__)
 # Without OCDBT (see _handler), Orbax warns at every save that it has none to merge.
 logging.getLogger("absl").addFilter(lambda record: "Skipping merge of OCDBT" not in str(record.msg))
 
+_STORAGE_FAILURES = {
+    "No space left": errno.ENOSPC,
+    "quota exceeded": errno.EDQUOT,
+    "PERMISSION_DENIED": errno.EACCES,
+    **dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED", "ABORTED", "RESOURCE_EXHAUSTED"), errno.EIO),
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
@@ -35,19 +45,30 @@ class CheckpointWriter:
     """Saves in the background. Leaving the `with` block waits for the last save, and raises if it failed."""
 
     def __init__(self, directory: epath.Path, keep: int) -> None:
+        self._directory = directory
         options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(directory, options=options, item_handlers=_handler())
 
     def save(self, step: int, tree: Any) -> None:
         arrays = {name: np.array(array) for name, array in _by_name(jax.device_get(tree)).items()}
         stored = traverse_util.unflatten_dict({**arrays, "checksum": _checksum(arrays)}, sep="/")
-        self._manager.save(step, args=ocp.args.PyTreeSave(stored), force=True)
+        with self._reporting_failure():
+            self._manager.save(step, args=ocp.args.PyTreeSave(stored), force=True)
 
     def __enter__(self) -> "CheckpointWriter":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._manager.close()
+        with self._reporting_failure():
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            _raise_if_storage_failed(error, self._directory)
+            raise
 
 
 def read_newest(directory: epath.Path) -> Checkpoint | None:
@@ -57,6 +78,7 @@ def read_newest(directory: epath.Path) -> Checkpoint | None:
         try:
             return Checkpoint(step, _read(directory / str(step)), damaged)
         except Exception as error:  # a damaged file can fail anywhere in Orbax, TensorStore or JSON
+            _raise_if_storage_failed(error, directory)
             logger.warning(
                 "The checkpoint %s is damaged (%s).", directory / str(step), str(error).partition("\n")[0][:200]
             )
@@ -71,6 +93,9 @@ def set_aside(directory: epath.Path, steps: list[int]) -> None:
     for step in steps:
         shelf = directory.parent / "damaged_checkpoints"
         shelf.mkdir(exist_ok=True)
+        (shelf / "README").write_text(
+            "These failed their checksum, and can be deleted.\n"
+        )  # a bucket has no empty folders
         free = next(path for copy in itertools.count(1) if not (path := shelf / f"{step}.{copy}").exists())
         (directory / str(step)).rename(free)
 
@@ -85,6 +110,17 @@ def fill(template: Any, stored: Tree, origin: str) -> Any:
         if needs != has:
             raise UserError(f"{origin} does not fit this network and image size: {name} needs {needs} and has {has}.")
     return jax.tree.unflatten(jax.tree.structure(template), [found[name] for name in wanted])
+
+
+def _raise_if_storage_failed(error: BaseException | None, directory: epath.Path) -> None:
+    """A full disk or an outage says nothing of a checkpoint. TensorStore names them only in its messages."""
+    while error:
+        if isinstance(error, MemoryError | PermissionError | ConnectionError | TimeoutError):
+            raise error
+        for words, number in _STORAGE_FAILURES.items():
+            if words in str(error):
+                raise OSError(number, os.strerror(number), str(directory)) from error
+        error = error.__cause__
 
 
 def _steps(directory: epath.Path) -> Iterator[int]:

@@ -1,8 +1,12 @@
 """Joins the other processes of a job that runs on several hosts."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
 
 from coaching_jax.errors import UserError
 
@@ -16,6 +20,18 @@ def join_job() -> None:
             jax.distributed.initialize()  # finds the others through Cloud TPU, GKE, Slurm or Open MPI
     if jax.process_count() > 1 and not jax.distributed.is_initialized():
         raise UserError(f"These devices span {jax.process_count()} hosts. Set COACHING_DISTRIBUTED=1 on each.")
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Waits for every process to finish the block. If one is refused there, all stop: none is left waiting."""
+    try:
+        yield
+    except (UserError, OSError):
+        multihost_utils.process_allgather(np.array(True))
+        raise
+    if (refused := np.flatnonzero(multihost_utils.process_allgather(np.array(False)))).size:
+        raise OSError(f"Process {refused[0]} could not go on. Its log says why.")
 
 
 def _join_by_address() -> None:

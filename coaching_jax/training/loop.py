@@ -56,9 +56,9 @@ class Loop:
         """Takes the remaining steps. `state` is donated. `delivered` comes from the checkpoint, if there was one."""
         settings, step = self.settings, int(state.step)
         key, resident = to_devices((self.key, self.source.resident), replicated(self.mesh))
-        feed = self.source.feed(self.sampler, step)
         with (
             Interrupts() as interrupts,
+            contextlib.closing(self.source.feed(self.sampler, step)) as feed,
             CheckpointWriter(self.run.checkpoints, settings.keep_checkpoints) as checkpoints,
             Logs(self.run, step, settings.steps, self.source.summary.classes) as logs,
             contextlib.closing(_Profiler(self.run, step, settings.profile_steps)) as profiler,
@@ -99,8 +99,10 @@ class Loop:
                 if saves:
                     checkpoints.save(step, {"state": state, "delivered": delivered})
                 if stop_signal:
-                    raise Interrupted(f"Stopped and saved at step {step}. The same command resumes.", stop_signal)
+                    raise Interrupted(step, stop_signal)
                 window = _Window(step)
+        if stop_signal := interrupts.poll():  # it came during the last save, and must still stop a series of runs
+            raise Interrupted(step, stop_signal)
         return delivered
 
     def _next_call(self, feed: Iterator[Any], count: int) -> Any:

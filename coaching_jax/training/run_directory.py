@@ -13,6 +13,7 @@ from etils import epath
 from coaching_jax.errors import UserError
 from coaching_jax.json_files import check_format, read_json, write_json
 from coaching_jax.paths import PathLike, absolute, is_remote
+from coaching_jax.training.distributed import together
 
 FORMAT_VERSION = 1
 RECORD_KEYS = ("format_version", "split", "versions")  # what config.json holds beside the config
@@ -81,12 +82,16 @@ class RunDirectory:
     def locked(self) -> Iterator[None]:
         """Keeps a second trainer out. The system drops the lock when a process dies. A bucket cannot be locked."""
         with contextlib.ExitStack() as stack:
-            if jax.process_index() == 0 and not is_remote(self.path):
-                if self.path.exists() and not self.path.is_dir():
-                    raise UserError(f"{self.path} is a file, and a run needs a directory.")
-                self.path.mkdir(parents=True, exist_ok=True)
-                try:
-                    stack.enter_context(filelock.FileLock(self.path / ".lock", blocking=False))
-                except filelock.Timeout:
-                    raise UserError(f"Another process is already training in {self.path}.") from None
+            with together():
+                if jax.process_index() == 0 and not is_remote(self.path):
+                    stack.enter_context(self._lock())
             yield
+
+    def _lock(self) -> contextlib.AbstractContextManager[Any]:
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file, and a run needs a directory.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            return filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"Another process is already training in {self.path}.") from None

@@ -33,6 +33,9 @@ class StoredModel:
     dtype: str = "auto"
     run: RunDirectory | None = None
 
+    def knows(self, classes: list[str]) -> bool:
+        return set(classes) <= set(self.classes)
+
     def network(self, dtype: Any = jnp.float32) -> tuple[Network, Tree]:
         """The network and its weights, once they are known to fit each other and the framing."""
         network = Network(make_backbone(self.arch, dtype), len(self.classes))
@@ -77,7 +80,11 @@ def load_model(model: str) -> StoredModel:
 def warm_start(fresh: Tree, model: StoredModel, classes: list[str]) -> Tree:
     """`model`'s weights in place of `fresh` ones. The head stays fresh unless `model` knows all of `classes`."""
     column = {name: index for index, name in enumerate(model.classes)}
-    if all(name in column for name in classes):
+    if model.knows(classes):
+        if len(classes) < len(model.classes):  # numbers name ImageNet's classes, but digits too
+            logger.warning(
+                "Keeping the last layer of %s for its classes named %s, ...", model.origin, ", ".join(classes[:3])
+            )
         columns = [column[name] for name in classes]
         head = jax.tree.map(lambda array: array[..., columns], model.weights["params"]["head"])
     else:

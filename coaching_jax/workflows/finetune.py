@@ -21,7 +21,8 @@ def finetune(run: PathLike, workdir: PathLike, overrides: Mapping[str, Any]) -> 
     # The `finetune.` keys shape the recipe, and any other key then changes the result.
     recipe = {key: value for key, value in overrides.items() if key.startswith("finetune.")}
     settings = finetune_settings(override(config_of_record(record), recipe), parent)
-    return experiment.train(override(settings.to_dict(), overrides), workdir)
+    inside = parent.path in RunDirectory.at(workdir).path.parents  # then the two move together
+    return experiment.train(override(settings.to_dict(), overrides), workdir, movable=("student.init",) * inside)
 
 
 def finetune_settings(trained: Settings, run: RunDirectory) -> Settings:

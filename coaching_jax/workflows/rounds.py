@@ -28,9 +28,9 @@ def train_rounds(settings: Settings, rounds: int, workdir: PathLike) -> list[dic
         for number in range(1, rounds + 1):
             logger.info("Round %d of %d.", number, rounds)
             run = RunDirectory(root.path / f"round_{number}")
-            if number > 1 and run.checkpoints.exists():  # as it was started, in case the directory has moved since
-                changes["teacher.init"] = run.read_record()["teacher"]["init"]
-            result, delivered = experiment.train(override(settings.to_dict(), changes), run.path), run.path
+            movable = ("teacher.init",) if number > 1 else ()
+            result = experiment.train(override(settings.to_dict(), changes), run.path, movable=movable)
+            delivered = run.path
             if settings.finetune.between_rounds:
                 delivered = run.path / "finetune"
                 result = finetune(run.path, delivered, {})

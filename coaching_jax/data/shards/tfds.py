@@ -4,11 +4,14 @@ import contextlib
 import logging
 import sys
 
+import filelock
+
 from coaching_jax.data.collection import class_names
 from coaching_jax.data.shards.collection import Shards, open_shards
 from coaching_jax.data.shards.index import Folder
 from coaching_jax.data.shards.layouts import find
 from coaching_jax.errors import UserError
+from coaching_jax.paths import cache_directory
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +33,8 @@ def prepare(name: str, data_dir: str | None = None) -> str:
             raise UserError(f"{builder.data_dir} holds no prepared {name}.")
         logger.info("Preparing %s with TFDS in %s.", name, builder.data_dir)
         try:
-            with contextlib.redirect_stdout(sys.stderr):
+            # The processes of one job take turns: the first prepares, and the others find it done.
+            with filelock.FileLock(cache_directory("locks") / "tfds"), contextlib.redirect_stdout(sys.stderr):
                 builder.download_and_prepare(file_format="tfrecord")
         except Exception as error:  # the network, a checksum, or files that must be fetched by hand
             raise UserError(f"TFDS could not prepare {name}. If you have its files, set data.path. {error}") from error

@@ -39,8 +39,9 @@ class Cropper:
         if raised:
             raise raised[0]
 
-    def crop_with_pillow(self, content: bytes, seed: np.ndarray) -> np.ndarray:
-        return self._resize(self._through_pillow(tf.constant(content), tf.constant(seed))).numpy()
+    def crop(self, image: np.ndarray, seed: np.ndarray) -> np.ndarray:
+        """One decoded image, at once."""
+        return self._resize(self._cut(tf.constant(image), tf.constant(seed))).numpy()
 
     def _crop_batch(self, contents: tf.Tensor, upright: tf.Tensor, seeds: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """A graph cannot catch an error, so images that fail are dropped, and the row numbers tell which."""
@@ -58,15 +59,15 @@ class Cropper:
                 content, self._window(tf.io.extract_jpeg_shape(content), seed), channels=3
             )
 
+        def through_pillow() -> tf.Tensor:
+            image = tf.numpy_function(lambda file: np.asarray(images.decode(file)), [content], tf.uint8, stateful=False)
+            return self._cut(tf.ensure_shape(image, (None, None, 3)), seed)
+
         # TensorFlow is fastest, but it reads only plain JPEG as a viewer would.
         plain = upright & (tf.strings.substr(content, 0, len(_JPEG)) == _JPEG)
-        return row, self._resize(tf.cond(plain, only_the_crop, lambda: self._through_pillow(content, seed)))
+        return row, self._resize(tf.cond(plain, only_the_crop, through_pillow))
 
-    def _through_pillow(self, content: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        image = tf.numpy_function(
-            lambda content: np.asarray(images.decode(content)), [content], tf.uint8, stateful=False
-        )
-        image = tf.ensure_shape(image, (None, None, 3))
+    def _cut(self, image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         top, left, height, width = tf.unstack(self._window(tf.shape(image), seed))
         return image[top : top + height, left : left + width]
 

@@ -1,0 +1,47 @@
+"""What each released format version stored still opens. Never regenerate a fixture: add one for the new version."""
+
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import pytest
+from flax.traverse_util import flatten_dict
+
+from coaching_jax.models import Network, initial_weights, make_backbone
+from tests.running import rows, run_here
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def test_a_run_of_version_1_evaluates_and_resumes(tmp_path):
+    shutil.unpack_archive(FIXTURES / "run_v1.tar.xz", run := tmp_path / "run", filter="data")
+    results, last_row = json.loads((run / "results.json").read_text()), rows(run)[-1]
+    assert run_here("evaluate", run).json()["loss"] == pytest.approx(results["test"]["loss"], rel=1e-4)
+    teacher = run_here("evaluate", f"{run}:teacher", "--split=validation").json()
+    assert teacher["loss"] == pytest.approx(last_row["teacher_validation_loss"], rel=1e-4)
+
+    shutil.rmtree(run / "checkpoints/8")
+    resumed = run_here("train", f"--config={run / 'config.json'}", f"--workdir={run}")
+    assert "Resuming from step 4" in resumed.stderr
+    assert resumed.json()["test"]["loss"] == pytest.approx(results["test"]["loss"], rel=1e-4)
+
+
+def test_shards_of_version_1_open():
+    report = run_here("data", "check", FIXTURES / "shards_v1").json()
+    assert report["train"]["per_class"] == {"blue": 2, "green": 2, "red": 2}
+    assert report["test"]["per_class"] == {"blue": 1, "green": 1, "red": 1}
+
+
+@pytest.mark.parametrize(
+    ("arch", "modules"),
+    [
+        ("wrn10_2", "conv1 conv2 norm1 norm2 shortcut"),
+        ("resnet50", "conv1 conv2 conv3 norm1 norm2 norm3 shortcut shortcut_norm"),
+    ],
+)
+def test_networks_too_large_for_a_fixture_keep_their_names(arch, modules):
+    shapes = initial_weights.eval_shape(Network(make_backbone(arch), 2), jax.random.key(0), 32, 3)
+    names = flatten_dict(shapes["params"]["backbone"])
+    assert {name[1] for name in names if name[0] == "stage2_block0"} == set(modules.split())
+    assert {name[0] for name in names if len(name) == 2} == {"stem", "norm" if arch.startswith("wrn") else "stem_norm"}
