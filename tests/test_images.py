@@ -75,6 +75,7 @@ def test_a_label_file_is_read_however_it_was_saved(text, tmp_path):
         (b"red/000.jpg,a\n", "needs a header"),
         (b"path,label\nred/001.jpg,a\n", "line 2: .*001.jpg does not exist"),
         (b"path,label\nred/000.jpg,a\nred/000.jpg,b\n", "line 3: .* both 'a' and 'b'"),
+        (b"path,label\nred/000.jpg,cat\nblue/000.jpg,Cat\n", "line 3: is 'Cat' the class 'cat'"),
         (b"path,label\nred/000.jpg\n", "line 2: the label is missing"),
         (b"path,label\nred/000.jpg,caf\xe9\n", "UTF-8"),
     ],

@@ -14,10 +14,14 @@ _DELIMITERS = ",;\t"
 def read_label_file(file: Path) -> Files:
     """The header names the columns `path` and `label`. Paths are relative to the file, with either kind of slash."""
     labels: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for line, path, label in _rows(file):
         if not path or not label:
             raise UserError(f"{file}, line {line}: the {'label' if path else 'path'} is missing.")
         label = unicodedata.normalize("NFC", label)
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if spellings.setdefault(plain, label) != label:
+            raise UserError(f"{file}, line {line}: is {label!r} the class {spellings[plain]!r}? Spell it one way.")
         path = Path(path.replace("\\", "/")).as_posix()
         if not (file.parent / path).is_file():
             raise UserError(f"{file}, line {line}: {file.parent / path} does not exist.")

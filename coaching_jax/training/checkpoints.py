@@ -23,8 +23,10 @@ from coaching_jax.errors import UserError
 from coaching_jax.learner import Tree
 
 logger = logging.getLogger(__name__)
-# Without OCDBT (see _handler), Orbax warns at every save that it has none to merge.
-logging.getLogger("absl").addFilter(lambda record: "Skipping merge of OCDBT" not in str(record.msg))
+# Orbax warns at every save that it has no OCDBT to merge (see _handler), and logs a traceback for each error it raises.
+logging.getLogger("absl").addFilter(
+    lambda record: "Skipping merge of OCDBT" not in str(record.msg) and record.levelno < logging.ERROR
+)
 
 _STORAGE_FAILURES = {
     "No space left": errno.ENOSPC,
