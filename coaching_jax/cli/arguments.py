@@ -108,7 +108,7 @@ def parse(argv: Sequence[str], needs_workdir: bool = True) -> argparse.Namespace
 
     For `launch`, the words after `--` are in `wrapped`.
     """
-    words, others, overrides = list(argv), [], {}
+    words, others, overrides = list(argv), list[str](), {}
     while words and not (others[:1] == ["launch"] and words[0] == "--"):
         word = words.pop(0)
         if not word.startswith(_OVERRIDE):
