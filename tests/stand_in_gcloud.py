@@ -18,13 +18,6 @@ with (CLOUD / "calls").open("a") as calls:
     print(json.dumps(sys.argv[1:]), file=calls)
 workers = sorted(SLICE.glob("worker*"))
 
-
-def stop_workers():
-    for pid in SLICE.glob("worker*/pid"):
-        os.killpg(os.getpgid(int(pid.read_text())), signal.SIGKILL)
-        pid.unlink()
-
-
 if action == "create":
     fate, *later = [*json.loads((CLOUD / "script.json").read_text()), ""]
     (CLOUD / "script.json").write_text(json.dumps(later))
@@ -39,15 +32,16 @@ elif action == "describe":
     (SLICE / "states").write_text(" ".join(later or [state]))
     print(json.dumps({"state": {"state": state}}))
 elif action == "delete":
-    stop_workers()
+    for pid in SLICE.glob("worker*/pid"):
+        os.killpg(os.getpgid(int(pid.read_text())), signal.SIGKILL)
     SLICE.rename(CLOUD / f"deleted_{os.getpid()}")
 elif action == "scp":
     for worker in workers:
         for file in words[: next(i for i, word in enumerate(words) if word.endswith(":"))]:
             shutil.copy(file, worker)
 elif (workers[0] / "fate").read_text() == "preempt" and all((worker / "pid").exists() for worker in workers):
-    stop_workers()
-    (SLICE / "states").write_text("ACTIVE SUSPENDING SUSPENDED")
+    if (SLICE / "states").read_text() == "ACTIVE":  # it stops answering before its state says why
+        (SLICE / "states").write_text("ACTIVE SUSPENDING SUSPENDED")
     sys.exit("ssh: connect to host port 22: Connection timed out")
 else:
     script = next(word for word in words if word.startswith("--command=")).partition("=")[2]
