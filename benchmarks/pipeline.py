@@ -10,7 +10,6 @@ import io
 import itertools
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -85,7 +84,8 @@ def measure_resume(folder: Path, step: int) -> None:
     seconds = time.perf_counter() - started
     for _ in itertools.islice(batches, 50):
         pass
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's own figure: getrusage would report the parent's peak.
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     print(json.dumps({"shards": folder.name, "step": step, "first_batch_s": round(seconds, 2), "peak_mib": peak >> 10}))
 
 
