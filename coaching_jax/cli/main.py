@@ -21,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         getattr(commands, arguments.command)(arguments)
         return 0
+    except BrokenPipeError:  # as after `| head`
+        return FAILED
     except (UserError, OSError) as error:
         logger.error("error: %s", error)
         return MISTAKE if isinstance(error, UserError) or is_mistake(error) else FAILED

@@ -31,7 +31,7 @@ _GIB = 2**30
 def check(settings: Settings, tpu: Slice) -> dict[str, Any]:
     """Memory, work and traffic for each chip. No data is opened: there are `data.num_classes` classes, in colour."""
     mesh = _mesh_of(tpu)
-    logger.info("Compiling for %s. A ResNet-50 takes several minutes.", tpu)
+    logger.info("Compiling for %s. A ResNet-50 can take half an hour on few cores.", tpu)
     report: dict[str, Any] = {"tpu": str(tpu), "chips": tpu.chips, "capacity_gib": tpu.generation.gib_per_chip}
     try:
         compiled: Any = lower_step(settings, mesh).compile()

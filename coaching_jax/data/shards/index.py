@@ -1,7 +1,7 @@
 """The index of a list of shards: where every image lies, and its label.
 
 Making it reads all the shards once, and so finds a damaged one before training does. It is then cached and
-memory-mapped, so neither the time to resume nor the memory grows with the data set.
+memory-mapped, so that resuming takes little time and memory however large the data set is.
 """
 
 import contextlib
