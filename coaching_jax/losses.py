@@ -16,9 +16,11 @@ def cross_entropy(
 
 
 def unconfident_cross_entropy(logits: jax.Array, targets: jax.Array, smoothing: float, limit: float) -> jax.Array:
-    """Cross-entropy that leaves out examples whose label already has a probability above `limit` (Appendix C.3)."""
-    confidence = jnp.sum(jax.nn.softmax(logits) * targets, axis=-1)
-    return cross_entropy(logits, targets, smoothing, mask=confidence <= limit if limit < 1 else None)
+    """The mean over the examples whose label has a probability of `limit` at most (Appendix C.3; Xie et al., 2019)."""
+    if limit == 1:
+        return cross_entropy(logits, targets, smoothing)
+    kept = jnp.sum(jax.nn.softmax(logits) * targets, axis=-1) <= limit
+    return cross_entropy(logits, targets, smoothing, kept) * len(kept) / jnp.maximum(kept.sum(), 1)
 
 
 def squared_error(logits: jax.Array, targets: jax.Array, mask: jax.Array | float = 1.0) -> jax.Array:

@@ -78,7 +78,8 @@ def test_alignment_divides_by_the_square_of_the_mean_prediction():
 
 def test_confident_labeled_examples_are_masked():
     loss = losses.unconfident_cross_entropy(log([[0.99, 0.01], [0.99, 0.01]]), np.eye(2), smoothing=0.2, limit=0.95)
-    assert loss == close(-(0.1 * np.log(0.99) + 0.9 * np.log(0.01)) / 2)
+    assert loss == close(-(0.1 * np.log(0.99) + 0.9 * np.log(0.01)))  # a mean over the one that is kept
+    assert losses.unconfident_cross_entropy(log([[0.99, 0.01]]), np.eye(2)[:1], smoothing=0.2, limit=0.95) == 0
 
 
 def test_fixmatch_teaches_the_confident_class():

@@ -5,13 +5,14 @@ from ml_collections import ConfigDict
 from coaching_jax.configs import cifar10, default
 
 METHODS = ("coaching",)
+_COLOUR = "auto_contrast,brightness,color,contrast,equalize,invert,posterize,sharpness,solarize"
 
 
 def get_config(method: str = "coaching") -> ConfigDict:
     config = cifar10.get_config(method)
     config.update(steps=300_000, batch_size=128, unlabeled_batch_size=896)
-    # The port draws each operation's probability from 0.2 to 0.8, which comes to the default of one half.
-    config.augment.update(min_magnitude=16, magnitude=16, cutout=12)
+    # Each operation comes as often as in the port, which draws from 15 and applies half.
+    config.augment.update(ops=f"{_COLOUR},rotate,shear_x,shear_y", prob=0.4, min_magnitude=16, magnitude=16, cutout=12)
     default.set_both(config, lr=0.05, warmup_steps=5000, label_smoothing=0.15, dropout=0.2, bn_decay=0.999)
     config.student.update(wait_steps=3000, ema_decay=0.995)
     # At a decay of 1, h has no baseline and is not rescaled.

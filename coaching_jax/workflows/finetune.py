@@ -33,7 +33,7 @@ def finetune(run: PathLike, workdir: PathLike, overrides: Mapping[str, Any]) -> 
 
 
 def finetune_settings(trained: Settings, run: RunDirectory) -> Settings:
-    """The paper gives no recipe. This one has a small constant rate, the strong view, and no other regulariser."""
+    """The paper gives no recipe. This one has a small constant rate, the strong view, and no decay or dropout."""
     recipe = trained.finetune
     changes = {
         "steps": recipe.steps,
