@@ -65,8 +65,8 @@ class Settings(LoopSettings):
         given = flatten_dict(dict(config), sep=".")
         defaults = cls.of_method(str(given.get("method.name", "coaching")))
         known = flatten_dict(defaults.to_dict(), sep=".")
-        for key in given.keys() - known.keys():
-            raise unknown("config key", key, known)
+        if strangers := [key for key in given if key not in known]:
+            raise unknown("config key", strangers[0], known)
         return schema.replace(defaults, {key: value for key, value in given.items() if key != "method.name"})
 
     def to_dict(self) -> dict[str, Any]:

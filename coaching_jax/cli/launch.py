@@ -101,8 +101,8 @@ def _settings(tpu: Slice, wrapped: argparse.Namespace, dry_run: bool) -> "list[S
     from coaching_jax.workflows.compare.arms import files_in, read_arms
 
     files = [*files_in(getattr(wrapped, "methods", "")), *filter(None, [getattr(wrapped, "space", None)])]
-    for file in (file for file in files if "://" not in file):
-        raise UserError(f"The workers get a copy of --config's file alone. Put {file} in a bucket.")
+    if local := [file for file in files if "://" not in file]:
+        raise UserError(f"The workers get a copy of --config's file alone. Put {', '.join(local)} in a bucket.")
     if dry_run and (files or config_file(wrapped.config)):  # a dry run opens no path
         return []
     if wrapped.command == "compare":

@@ -30,12 +30,11 @@ def read_arms(config: str, methods: str, overrides: Mapping[str, Any]) -> list[A
     """Each is METHOD or FILE, then any number of +KEY=VALUE, then perhaps +finetune."""
     arms = [_read_arm(config, name.strip(), overrides) for name in methods.split(",")]
     known = {f"method.{field.name}" for arm in arms for field in dataclasses.fields(arm.settings.method)}
-    for key in (key for key in overrides if key.startswith("method.") and key not in known):
-        raise unknown("key for these methods", key, sorted(known))
-    for arm in arms:
-        if [(other.folder.casefold(), other.finetuned) for other in arms].count(
-            (arm.folder.casefold(), arm.finetuned)
-        ) > 1:
+    if strangers := [key for key in overrides if key.startswith("method.") and key not in known]:
+        raise unknown("key for these methods", strangers[0], sorted(known))
+    places = [(arm.folder.casefold(), arm.finetuned) for arm in arms]
+    for arm, place in zip(arms, places, strict=True):
+        if places.count(place) > 1:
             raise UserError(f"--methods holds {arm.name} twice, or another name that would share its folder.")
     seeds = {"seed": arms[0].settings.seed, "data.split_seed": arms[0].settings.data.split_seed}
     return _with_controls([dataclasses.replace(a, settings=override(a.settings.to_dict(), seeds)) for a in arms])
@@ -52,8 +51,8 @@ def _read_arm(config: str, name: str, overrides: Mapping[str, Any]) -> Arm:
     if not start or not all("=" in change for change in changes):
         raise UserError(f"{name!r} in --methods must be METHOD or FILE, then any +KEY=VALUE, then perhaps +finetune.")
     own = dict(change.split("=", 1) for change in changes)
-    for key in own.keys() & {"seed", "data.split_seed"}:
-        raise UserError(f"Arms are paired by their seeds. Set {key} for all of them, with --config.{key}.")
+    if seeds := [key for key in own if key in ("seed", "data.split_seed")]:
+        raise UserError(f"Arms are paired by their seeds. Set {seeds[0]} for all of them, with --config.{seeds[0]}.")
     settings = load_settings(start) if config_file(start) else _of_method(config, start)
     has = {f"method.{field.name}" for field in dataclasses.fields(settings.method)}
     shared = {key: value for key, value in overrides.items() if key in has or not key.startswith("method.")}

@@ -32,8 +32,8 @@ class Study:
             if self._file.exists():
                 stored = self.read()
                 settings.check_resumes(Settings.from_dict(stored["config"]), self.path)
-                for key in (key for key in plan if plan[key] != stored[key]):
-                    raise UserError(f"{self.path} was started with other {key}: {stored[key]}. Use a new directory.")
+                if changed := [f"{key}: {stored[key]}" for key in plan if plan[key] != stored[key]]:
+                    raise UserError(f"{self.path} was started with other {', '.join(changed)}. Use a new directory.")
             elif jax.process_index() == 0:
                 write_json(
                     self._file, {"format_version": FORMAT_VERSION, **plan, "trials": [], "config": settings.to_dict()}
