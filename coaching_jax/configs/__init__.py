@@ -6,6 +6,7 @@ PRESETS = (
     "fashion_mnist",
     "cifar10",
     "cifar10_mpl",
+    "cifar10_fast",
     "cifar10_gpu",
     "svhn",
     "imagenet10",

@@ -13,6 +13,8 @@ _UDA = {
     "method.uda_warmup_steps": 1000,
     "method.uda_temperature": 0.5,
     "method.uda_threshold": 0.8,
+    "method.supervised_mask": 1,
+    "method.alignment": True,  # the classes are balanced
 }
 _SETTINGS: dict[str, dict[str, Any]] = {
     "coaching": {**_UDA, "teacher.label_smoothing": 0.1, "student.lr": 0.1, "student.weight_decay": 5e-4},
@@ -37,6 +39,7 @@ def get_config(method: str = "coaching") -> ConfigDict:
     config.update(steps=4500, batch_size=32, unlabeled_batch_size=64, eval_every=1500, select="last")
     config.data.update(name="fashion_mnist", image_size=28, num_labeled=250, num_validation=5000)
     config.augment.update(crop=1, prob=0.9, cutout=14, labeled="strong")
+    config.augment.update(ops="brightness,contrast,sharpness,solarize,equalize,jitter", magnitude=6)
     config.finetune.update(steps=300, lr=0.001, batch_size=64)
     default.set_both(config, arch="cnn16", lr=0.05, weight_decay=2e-3, warmup_steps=150)
     config.update_from_flattened_dict(_SETTINGS[method])
