@@ -24,7 +24,8 @@ class Interrupted(KeyboardInterrupt):
 def is_mistake(error: OSError) -> bool:
     """Whether the user must act. Any other failure of input or output, such as an outage, is worth another try."""
     kinds = FileNotFoundError | FileExistsError | PermissionError | IsADirectoryError | NotADirectoryError
-    return isinstance(error, kinds) or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG)
+    numbers = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG)
+    return isinstance(error, kinds) or error.errno in numbers or str(error).startswith("Forbidden: ")  # gcsfs's 403
 
 
 def unknown(what: str, given: str, known: Iterable[str]) -> UserError:

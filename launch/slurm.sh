@@ -12,4 +12,5 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 export COACHING_DISTRIBUTED=1
-exec srun coaching "$@"
+# In Slurm 22.05 and 23.02, srun does not inherit the count of CPUs.
+exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" coaching "$@"

@@ -1,6 +1,6 @@
 """Plays gcloud and a slice of two workers. What gcloud would run over ssh runs here, in a folder for each worker.
 
-CLOUD/script.json lists what happens to each request in turn: "preempt" once its command runs, or nothing.
+CLOUD/script.json lists what happens to each request in turn: "preempt" once its command runs, "no key", or nothing.
 """
 
 import json
@@ -30,11 +30,16 @@ elif not SLICE.exists():
 elif action == "describe":
     state, *later = (SLICE / "states").read_text().split()
     (SLICE / "states").write_text(" ".join(later or [state]))
+    (SLICE / "state").write_text(state)
     print(json.dumps({"state": {"state": state}}))
 elif action == "delete":
+    if (SLICE / "state").read_text() in ("PROVISIONING", "SUSPENDING"):
+        sys.exit("ERROR: (gcloud.compute.tpus.queued-resources.delete) FAILED_PRECONDITION")
     for pid in SLICE.glob("worker*/pid"):
         os.killpg(os.getpgid(int(pid.read_text())), signal.SIGKILL)
     SLICE.rename(CLOUD / f"deleted_{os.getpid()}")
+elif action == "scp" and (workers[0] / "fate").read_text() == "no key":
+    print("WARNING: Could not prepare all 1 nodes, attempting to scp into the rest.", file=sys.stderr)
 elif action == "scp":
     for worker in workers:
         for file in words[: next(i for i, word in enumerate(words) if word.endswith(":"))]:

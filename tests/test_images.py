@@ -14,6 +14,7 @@ from tests.making import encoded, photo, write_classes
 
 PHOTO = photo(size=(64, 40))
 GRAY = PHOTO.convert("L")
+WHITE = Image.new("RGB", (4, 4), "white")
 
 
 def turned(transpose, orientation):
@@ -35,7 +36,8 @@ FORMS = {
     "avif": (encoded(PHOTO, "AVIF", quality=95), PHOTO),
     "heic": ((Path(__file__).parent / "fixtures/portrait.heic").read_bytes(), PHOTO),
     "floats": (encoded(Image.fromarray(np.float32(GRAY) / 255), "TIFF"), GRAY),
-    "transparent": (encoded(Image.new("RGBA", (4, 4)), "PNG"), Image.new("RGB", (4, 4), "white")),
+    "transparent in 16 bits": (encoded(Image.new("I;16", (4, 4), 7), "PNG", transparency=7), WHITE),
+    "transparent": (encoded(Image.new("RGBA", (4, 4)), "PNG"), WHITE),
 }
 
 

@@ -5,6 +5,8 @@ import shutil
 import signal
 import tracemalloc
 
+import aiohttp
+import gcsfs.retry
 import numpy as np
 import pytest
 from etils import epath
@@ -91,6 +93,14 @@ def test_a_signal_during_the_last_save_still_stops_the_rounds(tmp_path, monkeypa
     assert saved_steps(tmp_path / "round_1")[-1] == 60 and not (tmp_path / "round_2").exists()
 
 
+def test_a_save_does_not_use_up_the_news_of_a_preemption(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("jax.experimental.multihost_utils.reached_preemption_sync_point", asked.append)
+    with CheckpointWriter(epath.Path(tmp_path / "checkpoints"), keep=2) as writer:
+        writer.save(1, {"weights": np.ones(2)})
+    assert asked == [] and saved_steps(tmp_path) == [1]
+
+
 def flip_a_bit(checkpoint):
     file = max((path for path in checkpoint.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
     content = bytearray(file.read_bytes())
@@ -115,13 +125,23 @@ def test_a_damaged_checkpoint_is_set_aside_and_the_one_before_is_used(damage, tr
     assert (copied / "damaged_checkpoints/60.1").is_dir()
 
 
-def test_an_outage_is_not_taken_for_damage(copied, monkeypatch):
+@pytest.mark.parametrize(
+    ("cause", "status"),
+    [
+        (ValueError("UNAVAILABLE: CURL error"), 1),
+        (gcsfs.retry.HttpError({"code": 503, "message": "Backend Error"}), 1),
+        (aiohttp.ServerDisconnectedError(), 1),
+        (OSError("Bad gateway"), 1),
+        (OSError("Forbidden: b/bucket/o"), 2),
+    ],
+)
+def test_an_outage_is_not_taken_for_damage(cause, status, copied, monkeypatch):
     def unreachable(path):
-        raise RuntimeError("Could not read an array") from ValueError("UNAVAILABLE: CURL error")
+        raise RuntimeError("Could not read an array") from cause
 
     monkeypatch.setattr("coaching_jax.training.checkpoints._read", unreachable)
     before, result = snapshot(copied), run_here("train", *QUICK, f"--workdir={copied}")
-    assert result.status == 1 and "damaged" not in result.stderr
+    assert result.status == status and "damaged" not in result.stderr
     assert snapshot(copied) == before
 
 
@@ -152,7 +172,6 @@ def test_a_changed_config_is_refused_with_its_differences(copied):
 
 
 def test_saves_leave_nothing_behind_in_memory(tmp_path):
-
     tree, held = {"weights": np.ones(250_000, np.float32)}, []
     tracemalloc.start()
     with CheckpointWriter(epath.Path(tmp_path / "checkpoints"), keep=2) as writer:

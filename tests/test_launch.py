@@ -110,6 +110,20 @@ def test_a_crash_is_tried_again_and_a_mistake_is_not(status, starts, cloud):
 
 
 @needs_linux
+def test_a_copy_that_reached_no_worker_is_a_failure(cloud):
+    cloud.script("no key")
+    run_here("launch", "up", *PLACE, "--", *TRAIN).assert_refused("Could not prepare all", "may still cost money")
+    assert cloud.lines("runs") == []
+
+
+def test_down_waits_until_the_request_can_be_deleted(cloud):
+    (cloud.root / "slice").mkdir()
+    (cloud.root / "slice/states").write_text("PROVISIONING PROVISIONING ACTIVE")
+    assert run_here("launch", "down", *PLACE).status == 0
+    assert cloud.requests() == ["delete"] and not (cloud.root / "slice").exists()
+
+
+@needs_linux
 def test_a_config_file_goes_to_the_workers(cloud, tmp_path):
     cloud.script("stay")
     (tmp_path / "my config.json").write_text('{"batch_size": 32}')

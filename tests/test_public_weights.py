@@ -80,6 +80,11 @@ def test_public_weights_predict_as_their_own_library_would(library, tmp_path):
     np.testing.assert_allclose(coaching_jax.load(f"hf:{tmp_path}").predict_proba([image])[0], expected, rtol=1e-3)
     run_here("evaluate", f"hf:{tmp_path}").assert_refused("--test")
 
+    headless = {name: array for name, array in tensors.items() if not name.startswith(("fc.", "classifier."))}
+    save_file(headless, tmp_path / "model.safetensors")
+    backbone = load_model(f"hf:{tmp_path}")
+    assert (backbone.classes, backbone.width) == ((), 512)
+
 
 def test_a_warm_start_takes_the_head_of_the_classes_that_it_knows(trained):
     model = load_model(str(trained))
@@ -99,4 +104,6 @@ def test_weights_that_cannot_be_had_or_read_are_refused(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="not a ResNet-18, a ResNet-50 or a DINOv2"):
         hub.load_public_model(str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    run_here("evaluate", "hf:nobody/nothing").assert_refused("hf:/path/to/folder")
+    run_here("evaluate", "hf:no/such/name").assert_refused("hf:/path/to/folder")
+    outage = run_here("evaluate", "hf:nobody/nothing")
+    assert outage.status == 1 and "hf:/path/to/folder" in outage.stderr  # a supervisor tries 1 again

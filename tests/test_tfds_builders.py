@@ -68,3 +68,12 @@ def test_open_images(tfds, tmp_path, monkeypatch):
     assert sorted(labels_by_number(pool)) == [0, 1] and np.all(pool.labels == -1)
     with pytest.raises(ValueError, match="no class `label`"):
         locate.open_train(DataSettings(name="open_images_v4"))
+
+
+def test_a_download_that_fails_is_worth_another_try(tfds, monkeypatch):
+    def unavailable(manager, urls):
+        raise tfds.download.DownloadError("HTTP code: 503")
+
+    monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", unavailable)
+    with pytest.raises(ConnectionError, match=r"set data\.path.*503"):
+        locate.open_train(DataSettings(name="kmnist"))

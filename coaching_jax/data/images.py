@@ -57,7 +57,9 @@ def decode(content: bytes) -> Image.Image:
     try:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # 16-bit gray, which convert() would clip to white
-            image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+            levels = np.asarray(image)
+            gray = np.where(levels == image.info.get("transparency"), 255, levels >> 8)
+            image = Image.fromarray(gray.clip(0, 255).astype(np.uint8))
         elif image.mode == "F":  # white is 1, and convert() would give black
             image = Image.fromarray(np.round(255 * np.nan_to_num(np.asarray(image)).clip(0, 1)).astype(np.uint8))
         if image.has_transparency_data:

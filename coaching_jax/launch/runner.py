@@ -24,6 +24,7 @@ MAX_RESTARTS = 3  # on one slice; a new slice starts the count again
 MAX_FAILED_POLLS = 20
 _ABSENT = "ABSENT"
 _LOST = ("SUSPENDING", "SUSPENDED")  # preempted: such a request is never allocated again
+_UNDELETABLE = ("CREATING", "PROVISIONING", "SUSPENDING")
 _FINAL_STATUSES = {"2", "3"}  # a mistake, or divergence: the same command would fail again
 
 
@@ -75,7 +76,7 @@ def down(plan: Plan) -> None:
     if request_state(plan) == _ABSENT:
         logger.info("There is no slice named %s in %s.", plan.name, plan.zone)
     else:
-        run(plan.delete())
+        _delete(plan)
         logger.info("Deleted %s. The bucket still holds the run and the data, and costs for them.", plan.name)
 
 
@@ -99,7 +100,8 @@ def run(command: Command) -> str:
         raise UserError(
             "gcloud is not on the PATH. Install the Google Cloud CLI, and run `gcloud auth login`."
         ) from None
-    if finished.returncode:
+    # ssh and scp exit with 0 when they could reach no worker, as when the key is not in the agent.
+    if finished.returncode or "Could not prepare all" in finished.stderr:
         raise GcloudFailed(f"`{shlex.join(command[:6])} ...` failed:\n{finished.stderr.strip()[-2000:]}")
     return finished.stdout
 
@@ -157,8 +159,15 @@ def _finish(plan: Plan, statuses: set[str]) -> None:
 
 def _request(plan: Plan, replace: bool) -> None:
     if replace:
-        run(plan.delete())
+        _delete(plan)
     run(plan.create())
+
+
+def _delete(plan: Plan) -> None:
+    while (state := request_state(plan)) in _UNDELETABLE:
+        logger.info("%s is %s, and cannot be deleted until that ends. Waiting.", plan.name, state)
+        time.sleep(POLL_SECONDS)
+    run(plan.delete())
 
 
 def _worker_states(plan: Plan) -> list[str]:

@@ -13,6 +13,7 @@ from coaching_jax.json_files import read_json
 from coaching_jax.models import dinov2
 
 _TRANSFORMERS_ARCHS = {("basic", 2, 2, 2, 2): "resnet18", ("bottleneck", 3, 4, 6, 3): "resnet50"}
+_RESNET_WIDTHS = {"resnet18": 512, "resnet50": 2048}
 # The ends of PyTorch's names, for BatchNorm.
 _NORM = {"weight": "params/{}/scale", "bias": "params/{}/bias", "running_mean": "batch_stats/{}/mean"}
 _NORM["running_var"] = "batch_stats/{}/var"
@@ -50,7 +51,7 @@ def _resnet(repo: str, config: dict[str, Any]) -> PublicModel:
         size, mean, std = inputs["input_size"][-1], inputs["mean"], inputs["std"]
     if arch not in _TRANSFORMERS_ARCHS.values():
         raise UserError(f"hf:{repo} is not a ResNet-18, a ResNet-50 or a DINOv2, and only those can be read.")
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, array in _tensors(repo).items():
         module, _, kind = name.rpartition(".")
         ours = _our_module(module, repo)
@@ -60,11 +61,12 @@ def _resnet(repo: str, config: dict[str, Any]) -> PublicModel:
             arrays[f"params/{ours}/kernel"] = array.transpose(2, 3, 1, 0)
         elif kind in _NORM:
             arrays[_NORM[kind].format(ours)] = array
+    if "params/head/bias" not in arrays:  # a backbone alone
+        arrays |= _no_classes(_RESNET_WIDTHS[arch])
     return PublicModel(arch, size, inputs.get("crop_pct", 0.875), _weights(arrays, mean, std))
 
 
 def _dinov2(repo: str, config: dict[str, Any]) -> PublicModel:
-    """It has no classes, so its head has no columns."""
     depth, width = config["num_hidden_layers"], config["hidden_size"]
     expected = {"patch_size": dinov2.PATCH, "image_size": dinov2.PATCH * dinov2.STORED_GRID, "use_swiglu_ffn": False}
     for key, value in {**expected, "num_attention_heads": width // dinov2.HEAD_SIZE}.items():
@@ -90,9 +92,13 @@ def _dinov2(repo: str, config: dict[str, Any]) -> PublicModel:
             ours[f"{block}/norm{number}/bias"] = theirs[f"{layer}.norm{number}.bias"]
             ours[f"{block}/scale{number}"] = theirs[f"{layer}.layer_scale{number}.lambda1"]
     arrays = {f"params/backbone/{name}": array for name, array in ours.items()}
-    arrays |= {"params/head/kernel": np.zeros((2 * width, 0)), "params/head/bias": np.zeros(0)}
-    weights = _weights(arrays, inputs["image_mean"], inputs["image_std"])
+    weights = _weights(arrays | _no_classes(2 * width), inputs["image_mean"], inputs["image_std"])
     return PublicModel(f"dinov2_{depth}_{width}", 224, 0.875, weights)
+
+
+def _no_classes(width: int) -> dict[str, np.ndarray]:
+    """A head with no columns."""
+    return {"params/head/kernel": np.zeros((width, 0)), "params/head/bias": np.zeros(0)}
 
 
 def _weights(arrays: dict[str, np.ndarray], mean: list[float], std: list[float]) -> Any:
@@ -129,12 +135,13 @@ def _our_module(theirs: str, repo: str) -> str:
 def _file(repo: str, name: str) -> Path:
     if Path(repo).is_dir():
         return Path(repo, name)
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import errors, hf_hub_download
 
     try:
         return Path(hf_hub_download(repo, name))
-    except Exception as error:  # a bad name, the network, or the hub's refusal
-        raise UserError(
+    except Exception as error:
+        refusals = errors.HFValidationError | errors.RepositoryNotFoundError | errors.RemoteEntryNotFoundError
+        raise (UserError if isinstance(error, refusals) else ConnectionError)(  # an outage is worth another try
             f"Could not get {name} of hf:{repo}: {str(error).strip().partition(chr(10))[0]} "
             "To use a copy on this machine, put config.json, preprocessor_config.json and model.safetensors in a "
             "folder, and give it as hf:/path/to/folder."

@@ -34,6 +34,7 @@ _STORAGE_FAILURES = {
     "PERMISSION_DENIED": errno.EACCES,
     **dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED", "ABORTED", "RESOURCE_EXHAUSTED"), errno.EIO),
 }
+_BUCKET_CLIENTS = ("gcsfs.", "aiohttp.", "google.auth.")  # whose errors are no OSError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,13 +44,19 @@ class Checkpoint:
     damaged: list[int]  # the newer steps that were passed over
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """JAX reports a preemption once, at one count. If Orbax asked too, `Interrupts` could miss the answer."""
+        return False
+
+
 class CheckpointWriter:
     """Saves in the background. Leaving the `with` block waits for the last save, and raises if it failed."""
 
     def __init__(self, directory: epath.Path, keep: int) -> None:
         self._directory = directory
         options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(directory, options=options, item_handlers=_handler())
+        self._manager = _Manager(directory, options=options, item_handlers=_handler())
 
     def save(self, step: int, tree: Any) -> None:
         arrays = {name: np.array(array) for name, array in _by_name(jax.device_get(tree)).items()}
@@ -95,9 +102,8 @@ def set_aside(directory: epath.Path, steps: list[int]) -> None:
     for step in steps:
         shelf = directory.parent / "damaged_checkpoints"
         shelf.mkdir(exist_ok=True)
-        (shelf / "README").write_text(
-            "These failed their checksum, and can be deleted.\n"
-        )  # a bucket has no empty folders
+        # A bucket has no empty folders.
+        (shelf / "README").write_text("These failed their checksum, and can be deleted.\n")
         free = next(path for copy in itertools.count(1) if not (path := shelf / f"{step}.{copy}").exists())
         (directory / str(step)).rename(free)
 
@@ -117,8 +123,11 @@ def fill(template: Any, stored: Tree, origin: str) -> Any:
 def _raise_if_storage_failed(error: BaseException | None, directory: epath.Path) -> None:
     """A full disk or an outage says nothing of a checkpoint. TensorStore names them only in its messages."""
     while error:
-        if isinstance(error, MemoryError | PermissionError | ConnectionError | TimeoutError):
+        is_missing = isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError)
+        if isinstance(error, MemoryError | OSError) and not is_missing:
             raise error
+        if type(error).__module__.startswith(_BUCKET_CLIENTS):
+            raise ConnectionError(f"{directory} did not answer: {error}") from error
         for words, number in _STORAGE_FAILURES.items():
             if words in str(error):
                 raise OSError(number, os.strerror(number), str(directory)) from error

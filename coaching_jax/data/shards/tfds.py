@@ -10,7 +10,7 @@ from coaching_jax.data.collection import class_names
 from coaching_jax.data.shards.collection import Shards, open_shards
 from coaching_jax.data.shards.index import Folder
 from coaching_jax.data.shards.layouts import find
-from coaching_jax.errors import UserError
+from coaching_jax.errors import UserError, is_mistake
 from coaching_jax.paths import cache_directory
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,11 @@ def prepare(name: str, data_dir: str | None = None) -> str:
             with filelock.FileLock(cache_directory("locks") / "tfds"), contextlib.redirect_stdout(sys.stderr):
                 builder.download_and_prepare(file_format="tfrecord")
         except Exception as error:  # the network, a checksum, or files that must be fetched by hand
-            raise UserError(f"TFDS could not prepare {name}. If you have its files, set data.path. {error}") from error
+            is_outage = isinstance(error, tfds.download.DownloadError) or (
+                isinstance(error, OSError) and not is_mistake(error)
+            )
+            message = f"TFDS could not prepare {name}. If you have its files, set data.path. {error}"
+            raise (ConnectionError if is_outage else UserError)(message) from error
     return str(builder.data_dir)
 
 
