@@ -12,6 +12,7 @@ import numpy as np
 from arm import Arm
 
 from coaching_jax import experiment
+from coaching_jax.assembly import Assembly
 from coaching_jax.batch import Batch
 from coaching_jax.configuration import load_settings, override
 from coaching_jax.data.collection import numbered
@@ -59,7 +60,7 @@ def open_images(settings: Settings) -> Source:
 def _bare_step(settings: Settings) -> Callable[[], Arm]:
     mesh, size, classes = make_mesh(), settings.batch_size, settings.data.num_classes
     summary = Summary(list(numbered(classes)), 3, size, 0, 0, 0, skipped={}, labeled_per_class=[], fingerprint="")
-    shapes, random = experiment.Experiment(settings, summary, mesh).state_shapes(), np.random.default_rng(0)
+    shapes, random = Assembly(settings, summary, mesh).state_shapes(), np.random.default_rng(0)
     image = (size, settings.data.image_size, settings.data.image_size, 3)
     views = {view: random.random(image, np.float32) for view in settings.method.views}
     batch = jax.device_put(Batch(views, random.integers(classes, size=size, dtype=np.int32)), split_on(mesh))
@@ -109,14 +110,14 @@ def _made_up(random: np.random.Generator, path: Any, shape: jax.ShapeDtypeStruct
 
 
 def _loop(settings: Settings, source: Source) -> Arm:
-    setup = experiment.Experiment(settings, source.summary, make_mesh())
-    first = setup.start(source, {})
+    assembly = Assembly(settings, source.summary, make_mesh())
+    first = assembly.start(source, {})
 
     def seconds_per_step(_: int) -> float:
         """A whole run, as its own log times it: without the checkpoint at its end."""
         with tempfile.TemporaryDirectory() as directory:
             run = RunDirectory.at(directory)
-            setup.loop(source, run, first).train(jax.block_until_ready(jax.tree.map(jnp.copy, first)), None)
+            assembly.loop(source, run, first).train(jax.block_until_ready(jax.tree.map(jnp.copy, first)), None)
             rows = read_rows(run.metrics)
         lengths = np.diff([row["step"] for row in rows], prepend=0)
         return float(np.sum(lengths / [row["steps_per_second"] for row in rows])) / settings.steps

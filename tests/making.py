@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
+from coaching_jax.assembly import Assembly
 from coaching_jax.batch import RawBatch
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
-from coaching_jax.experiment import Experiment
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.step import compile_step
 
@@ -49,7 +49,7 @@ def write_data_set(root, train=12, test=3):
 
 def experiment_of(settings, classes=3, channels=3):
     data = Summary(list(numbered(classes)), channels, 10, 10, 0, 0, {}, [], "")
-    return Experiment(settings, data, make_mesh())
+    return Assembly(settings, data, make_mesh())
 
 
 def first_state(experiment, seed=0):

@@ -14,6 +14,7 @@ LAYERS = [
     ("workflows",),
     ("launch",),
     ("experiment",),
+    ("assembly",),
     ("configuration",),
     ("configs",),
     ("settings",),

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax.experimental import topologies
 from jax.sharding import Mesh
 
+from coaching_jax.assembly import Assembly
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
 from coaching_jax.data.streamed import StreamedSource
 from coaching_jax.errors import UserError
-from coaching_jax.experiment import Experiment
 from coaching_jax.launch.slices import Slice
 from coaching_jax.settings import Settings
 from coaching_jax.training import compiler
@@ -77,7 +77,7 @@ def lower_step(settings: Settings, mesh: Mesh) -> jax.stages.Lowered:
         fed |= {"unlabeled": rows(count, *image), "unlabeled_index": rows(count)}
     step = compile_step(settings.method, settings.augment, StreamedSource.assemble, mesh, settings.steps_per_call)
     key, steps = jax.ShapeDtypeStruct((2,), jnp.uint32), jax.ShapeDtypeStruct((), jnp.int32)
-    return step.lower(Experiment(settings, data, mesh).state_shapes(), key, None, fed, steps)
+    return step.lower(Assembly(settings, data, mesh).state_shapes(), key, None, fed, steps)
 
 
 def mesh_of(tpu: Slice) -> Mesh:

@@ -8,7 +8,6 @@ from coaching_jax.configuration import override
 from coaching_jax.errors import UserError
 from coaching_jax.paths import PathLike
 from coaching_jax.settings import Settings
-from coaching_jax.training.distributed import join_job
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.workflows.finetune import finetune
 
@@ -19,7 +18,7 @@ def train_rounds(settings: Settings, rounds: int, workdir: PathLike) -> list[dic
     """The results of each round. Every round is an ordinary run, so finished ones are passed over."""
     if settings.method.teacher == "none":
         raise UserError(f"Rounds need a method with a teacher, and {settings.method_name} has none.")
-    join_job()
+    experiment.prepare_process()
     root, results = RunDirectory.at(workdir), []
     if root.exists():
         raise UserError(f"{root.path} holds a single run. Give the rounds a directory of their own.")

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from coaching_jax import experiment
+from coaching_jax.assembly import Assembly
 from coaching_jax.data.in_memory import ResidentSource
 from coaching_jax.data.settings import Framing
 from coaching_jax.settings import Settings
@@ -44,9 +45,9 @@ def train_heads(settings: Settings, data: Gathered, features: np.ndarray, fit: R
             experiment.train(settings, directory.path, source=source, starts=starts)
             weights = load_checkpointed(directory).weights
         else:
-            setup = experiment.Experiment(settings, summary, make_mesh())
-            first = setup.start(source, starts)
-            weights = setup.loop(source, directory, first).rehearse(first).student.weights()
+            assembly = Assembly(settings, summary, make_mesh())
+            first = assembly.start(source, starts)
+            weights = assembly.loop(source, directory, first).rehearse(first).student.weights()
         return jax.device_get(weights["params"]["head"]["kernel"])
 
     teacher, coaching = first_teacher(projection, data, settings.seed), RunDirectory(fit.path / COACHING)

@@ -26,9 +26,8 @@ _MIN_IMAGES = 500
 def inspect(run: RunDirectory) -> dict[str, Any]:
     record, model = run.read_record(), load_model(str(run.path))
     settings = Settings.from_dict(config_of_record(record))
-    data = (
-        settings.data if run.results.exists() else dataclasses.replace(settings.data, test="none")
-    )  # the test set comes last
+    # An unfinished run's test set stays unread.
+    data = settings.data if run.results.exists() else dataclasses.replace(settings.data, test="none")
     train, others = open_collections(data)
     parts = _split_as_trained(train, data, record["split"])
     sets = evaluation_sets(train, parts, others, model.framing)

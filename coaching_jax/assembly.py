@@ -1,0 +1,113 @@
+"""From settings to objects: the networks, the state and the loop, for given data and devices."""
+
+import dataclasses
+import functools
+import logging
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from coaching_jax.data.sampling import Sampler
+from coaching_jax.data.source import Source, Summary
+from coaching_jax.learner import Learner, Tree
+from coaching_jax.methods.interface import Curating, State
+from coaching_jax.models import Network, initial_weights, make_backbone
+from coaching_jax.optimizers import NetworkSettings
+from coaching_jax.settings import Settings
+from coaching_jax.training import checkpoints
+from coaching_jax.training.evaluation import evaluate
+from coaching_jax.training.loop import Delivered, Loop
+from coaching_jax.training.mesh import compute_dtype, replicated, to_devices
+from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.step import compile_step
+from coaching_jax.training.stored_model import StoredModel, warm_start
+from coaching_jax.training.survey import survey
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Assembly:
+    settings: Settings
+    data: Summary
+    mesh: Mesh
+
+    def network(self, settings: NetworkSettings) -> Network:
+        backbone = make_backbone(settings.arch, compute_dtype(self.settings.dtype, self.mesh), self.settings.remat)
+        return Network(backbone, len(self.data.classes), settings.dropout, settings.fixes_statistics)
+
+    def fresh_weights(self, key: jax.Array) -> dict[str, Tree]:
+        weights = {}
+        for number, (role, settings) in enumerate(self.settings.networks.items()):
+            # Dropout shapes no weight, and without it a teacher and a student of one kind share this compilation.
+            network, role_key = self.network(settings).clone(dropout=0.0), jax.random.fold_in(key, number)
+            weights[role] = initial_weights(network, role_key, self.settings.data.image_size, self.data.channels)
+        return weights
+
+    def make_state(self, weights: dict[str, Tree]) -> State:
+        learners = {
+            role: Learner.create(self.network(settings), weights[role], settings, self.settings.steps)
+            for role, settings in self.settings.networks.items()
+        }
+        memory = self.settings.method.init(learners["student"], self.data.labeled + self.data.unlabeled)
+        return State(jnp.zeros((), jnp.int32), learners["student"], learners.get("teacher"), memory)
+
+    def state_shapes(self) -> State:
+        return jax.eval_shape(lambda: self.make_state(self.fresh_weights(jax.random.key(0))))
+
+    def start(self, source: Source, starts: dict[str, StoredModel]) -> State:
+        """The state at step 0. `starts` holds the models that the teacher or the student begin from."""
+        weights = jax.device_get(self.fresh_weights(self._keys[0]))
+        pixels = source.sample().reshape(-1, self.data.channels) / 255
+        mean, std = np.float32(pixels.mean(axis=0)), np.float32(np.maximum(pixels.std(axis=0), 1 / 255))
+        for role, settings in self.settings.networks.items():
+            weights[role]["constants"] |= {"pixel_mean": mean, "pixel_std": std}
+            if role in starts:
+                weights[role] = warm_start(weights[role], starts[role], self.data.classes)
+            framing = self.settings.data.evaluation_framing(self.data.channels)
+            origin = f"{role}.arch={settings.arch} at data.eval_size={framing.size}"
+            StoredModel(origin, settings.arch, tuple(self.data.classes), framing, weights[role]).network()
+        return jax.jit(self.make_state, out_shardings=replicated(self.mesh))(weights)
+
+    def resume(self, checkpoint: checkpoints.Checkpoint, run: RunDirectory) -> tuple[State, Delivered]:
+        logger.info("Resuming from step %d.", checkpoint.step)
+        shapes, stored, origin = self.state_shapes(), checkpoint.tree["delivered"], str(run.checkpoints)
+        state = checkpoints.fill(shapes, checkpoint.tree["state"], origin)
+        weights = checkpoints.fill(shapes.student.weights(), stored["weights"], origin)
+        return to_devices(state, replicated(self.mesh)), Delivered(weights, stored["step"], stored["top1"])
+
+    def curate(self, state: State, source: Source) -> State:
+        if not isinstance(method := self.settings.method, Curating):
+            return state
+        assert state.teacher is not None
+        memory = method.curate(jax.device_get(state.memory), survey(state.teacher, source, self._sampler, self.mesh))
+        return state.replace(memory=to_devices(memory, replicated(self.mesh)))
+
+    def loop(self, source: Source, run: RunDirectory, state: State) -> Loop:
+        settings, sampler = self.settings, self._sampler
+        step = compile_step(settings.method, settings.augment, source.assemble, self.mesh, settings.steps_per_call)
+        if isinstance(settings.method, Curating):
+            sampler = dataclasses.replace(sampler, chosen=settings.method.curated(jax.device_get(state.memory)))
+        return Loop(settings, step, self._keys[1], source, sampler, self.mesh, run)
+
+    def results(self, delivered: Delivered, source: Source) -> dict[str, Any]:
+        network, weights = self.network(self.settings.student), to_devices(delivered.weights, replicated(self.mesh))
+        scores: dict[str, Any] = {
+            name: evaluate(network, weights, source.evaluation_sets[name], self.mesh)
+            for name in ("validation", "test")
+            if name in source.evaluation_sets
+        }
+        return {"step": int(delivered.step), **scores}
+
+    @property
+    def _sampler(self) -> Sampler:
+        sizes = self.settings.batch_size, self.settings.unlabeled_per_step
+        return Sampler(self.settings.seed, *sizes, jax.process_index(), jax.process_count())
+
+    @functools.cached_property
+    def _keys(self) -> np.ndarray:
+        """One for the first weights, and one for the steps."""
+        return np.asarray(jax.random.split(jax.random.PRNGKey(self.settings.seed)))
