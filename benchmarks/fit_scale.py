@@ -10,14 +10,12 @@ import argparse
 import dataclasses
 import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from arm import hardware
+from strain import measure
 
 from coaching_jax.data.settings import Framing
 from coaching_jax.training.stored_model import load_model
@@ -25,10 +23,6 @@ from coaching_jax.workflows.fit import features
 from coaching_jax.workflows.fit.recipe import BACKBONE
 
 _LABELED, _CLASSES = 250, 10
-# A child's peak memory counts its parent's, so a small process stands between.
-_MEASURE = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); " + (
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 
 
 def main() -> None:
@@ -40,20 +34,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             root = Path(folder)
             make_images(root, count)
-            words = [
-                "fit",
-                f"--labeled={root / 'labeled'}",
-                f"--unlabeled={root / 'pool'}",
-                f"--workdir={root / 'fit'}",
-            ]
-            command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "coaching_jax", *words]
-            environment = {"HF_HOME": str(Path("~/.cache/huggingface").expanduser()), **os.environ}
-            started = time.perf_counter()
-            peak = subprocess.check_output(
-                [*command, "--config.dtype=float32"], env=environment | {"XDG_CACHE_HOME": folder}
-            )
-            seconds = round(time.perf_counter() - started, 1)
-            print(json.dumps({"images": count, "seconds": seconds, "peak_mib": int(peak) // 1024}), flush=True)
+            os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
+            os.environ["XDG_CACHE_HOME"] = folder
+            inputs = [f"--labeled={root / 'labeled'}", f"--unlabeled={root / 'pool'}", "--config.dtype=float32"]
+            print(json.dumps({"images": count, **measure("fit", *inputs, f"--workdir={root / 'fit'}")}), flush=True)
 
 
 def make_images(root: Path, count: int) -> None:
