@@ -1,7 +1,7 @@
 """JSON files that the program stores, each with a format version."""
 
 import json
-from typing import Any
+from typing import Any, NoReturn
 
 from etils import epath
 
@@ -9,13 +9,24 @@ from coaching_jax.errors import UserError
 from coaching_jax.paths import PathLike, write_whole
 
 
-def read_json(path: PathLike) -> dict[str, Any]:
+def read_json(path: PathLike, objects: type[dict[str, Any]] = dict) -> dict[str, Any]:
     try:
-        content = json.loads(epath.Path(path).read_bytes())
+        content = json.loads(epath.Path(path).read_bytes(), object_hook=objects)
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold a JSON object.")
+    return content
+
+
+def read_stored(path: PathLike, version: int) -> dict[str, Any]:
+    """A file of our own. Asking for a field that it lacks raises an error that names the file."""
+
+    class Fields(dict[str, Any]):
+        def __missing__(self, name: str) -> NoReturn:
+            raise UserError(f"{path} lacks the field {name!r}. It is damaged, or another program wrote it.")
+
+    check_format(content := read_json(path, Fields), version, path)
     return content
 
 

@@ -76,7 +76,7 @@ def _convert_or_none(value: Any, annotation: Any) -> Any:
         return None
     try:
         number = float(value)  # so that 1e6 is a whole number too
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     fits = math.isfinite(number) and allowed.low <= number <= allowed.high and number == number_type(number)
     return number_type(number) if fits else None

@@ -11,7 +11,7 @@ import jax
 from etils import epath
 
 from coaching_jax.errors import UserError
-from coaching_jax.json_files import check_format, read_json, write_json
+from coaching_jax.json_files import read_stored, write_json
 from coaching_jax.paths import PathLike, absolute, is_remote
 from coaching_jax.training.distributed import together
 
@@ -67,8 +67,7 @@ class RunDirectory:
         """config.json: the config, and RECORD_KEYS."""
         if not self.config.exists():
             raise UserError(f"{self.path} is not a run directory: it has no config.json.")
-        record = read_json(self.config)
-        check_format(record, FORMAT_VERSION, self.config)
+        record = read_stored(self.config, FORMAT_VERSION)
         if not all(key in record for key in RECORD_KEYS):
             raise UserError(f"{self.config} was not written by a run, so {self.path} is not a run directory.")
         return record

@@ -10,7 +10,7 @@ from coaching_jax.data.collection import numbered
 from coaching_jax.data.shards.collection import Shards, open_shards
 from coaching_jax.data.shards.index import Folder, Shard
 from coaching_jax.errors import UserError
-from coaching_jax.json_files import check_format, read_json
+from coaching_jax.json_files import read_stored
 
 MANIFEST = "shards.json"
 MANIFEST_VERSION = 1
@@ -62,13 +62,12 @@ def find(folder: Folder, name: str, records: int | None = None) -> Shard:
 
 
 def _open_with_manifest(folder: Folder, part: str, labeled: bool) -> Shards | None:
-    manifest = read_json(folder.path(MANIFEST))
-    check_format(manifest, MANIFEST_VERSION, folder.path(MANIFEST))
+    manifest = read_stored(folder.path(MANIFEST), MANIFEST_VERSION)
     if not manifest["complete"]:
         raise UserError(f"`coaching data shard` has not finished {folder.url}. Run it again.")
     if labeled and not manifest["classes"]:
         raise UserError(f"The shards in {folder.url} have no labels, so they belong in data.unlabeled.")
-    if part not in manifest["parts"]:
+    if part == "test" and part not in manifest["parts"]:
         return None
     shards = []
     for entry in manifest["parts"][part]:

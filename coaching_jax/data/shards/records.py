@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple
 
 import google_crc32c
+from google.protobuf.message import DecodeError
 
 from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.data.images import SUFFIXES
@@ -47,7 +48,10 @@ def scan_tfrecord(file: IO[bytes]) -> Iterator[Record]:
         payload = file.read(length)
         if file.read(4) != _checksum(payload):
             raise BrokenShard(f"is cut or damaged in the record at byte {position:,}")
-        features = example_type().FromString(payload).features.feature
+        try:
+            features = example_type().FromString(payload).features.feature
+        except DecodeError as error:
+            raise BrokenShard(f"has a record at byte {position:,} that is no tf.train.Example") from error
         images = next((features[key].bytes_list.value for key in _IMAGE_KEYS if key in features), None)
         if not images:
             raise BrokenShard(f"has a record with no image under any of the keys {', '.join(_IMAGE_KEYS)}")
@@ -68,8 +72,9 @@ def scan_tar(file: IO[bytes]) -> Iterator[Record]:
             file.seek(archive.offset)
     except tarfile.TarError as error:
         raise BrokenShard(f"is cut or damaged, or is no uncompressed tar ({error})") from error
-    if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile reads a cut between members in silence
-        raise BrokenShard("is cut: it lacks the mark that ends a tar")
+    # tarfile stops in silence at a cut between members, and at a damaged header.
+    if len(rest := file.read()) < tarfile.BLOCKSIZE or rest.strip(b"\0"):
+        raise BrokenShard("is cut or damaged: its last readable member is not followed by the mark that ends a tar")
 
 
 def classic_record(jpeg: bytes, label: int, name: str) -> bytes:

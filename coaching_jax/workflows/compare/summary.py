@@ -6,7 +6,7 @@ from typing import Any
 from etils import epath
 
 from coaching_jax.errors import UserError
-from coaching_jax.json_files import check_format, read_json
+from coaching_jax.json_files import read_stored
 from coaching_jax.workflows.compare.arms import Arm
 
 FILE, FORMAT_VERSION = "comparison.json", 1
@@ -17,8 +17,7 @@ Estimate = dict[str, Any]
 def read(directory: epath.Path) -> dict[str, Any] | None:
     if not (file := directory / FILE).exists():
         return None
-    check_format(comparison := read_json(file), FORMAT_VERSION, file)
-    if "arms" not in comparison:
+    if "arms" not in (comparison := read_stored(file, FORMAT_VERSION)):
         raise UserError(f"{file} was not written by `coaching compare`.")
     return comparison
 

@@ -12,7 +12,7 @@ from etils import epath
 from jax.experimental import multihost_utils
 
 from coaching_jax.errors import UserError
-from coaching_jax.json_files import check_format, read_json, write_json
+from coaching_jax.json_files import read_stored, write_json
 from coaching_jax.paths import is_remote
 from coaching_jax.settings import Settings
 from coaching_jax.training.distributed import together
@@ -40,7 +40,7 @@ class Study:
                 )
 
     def read(self) -> dict[str, Any]:
-        check_format(content := read_json(self._file), FORMAT_VERSION, self._file)
+        content = read_stored(self._file, FORMAT_VERSION)
         if "trials" not in content:
             raise UserError(f"{self._file} was not written by `coaching tune`. Choose another directory.")
         return content
