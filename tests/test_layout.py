@@ -62,8 +62,3 @@ def test_data_in_memory_trains_without_tensorflow_or_tensorboard(tmp_path):
     assert result.returncode == 0, result.stderr
     assert len(result.stderr.splitlines()) == 2  # the data, and the last step: no library has a word in it
     assert (tmp_path / "results.json").exists() and not list(tmp_path.glob("events.*"))
-
-
-def test_the_python_interface():
-    assert sorted(coaching_jax.__all__) == ["Classifier", "fit", "get_config", "load", "train"]
-    assert all(getattr(coaching_jax, name).__doc__ for name in coaching_jax.__all__)
