@@ -8,7 +8,7 @@ from flax import struct
 
 # "labeled" is the weak or the strong view of the labeled images, as `augment.labeled` says, after CutMix.
 # A view whose name does not start so is of the unlabeled images.
-View = Literal["labeled", "labeled_weak", "labeled_strong", "weak", "second_weak", "strong", "cut_weak", "cut_strong"]
+View = Literal["labeled", "labeled_weak", "weak", "second_weak", "strong", "cut_weak", "cut_strong"]
 StudentView = Literal["weak", "strong"]
 
 

@@ -15,5 +15,6 @@ def get_config(method: str = "coaching") -> ConfigDict:
     config.update(steps=3000, batch_size=64, unlabeled_batch_size=64)
     config.data.num_labeled = 100
     default.set_both(config, arch="mlp64", lr=0.05, weight_decay=5e-4, label_smoothing=0)
-    config.method.update(feedback="cosine", labels="sample", student_view="weak", supervised_weight=0, uda_weight=0)
+    config.method.update(feedback="cosine", feedback_weight=1, labels="sample", student_view="weak")
+    config.method.update(supervised_weight=0, uda_weight=0)
     return config

@@ -17,7 +17,14 @@ _UDA = {
     "method.alignment": True,  # the classes are balanced
 }
 _SETTINGS: dict[str, dict[str, Any]] = {
-    "coaching": {**_UDA, "teacher.label_smoothing": 0.1, "student.lr": 0.1, "student.weight_decay": 5e-4},
+    "coaching": {
+        **_UDA,
+        "method.feedback": "exact",
+        "method.feedback_weight": 4,
+        "teacher.label_smoothing": 0.1,
+        "student.lr": 0.1,
+        "student.weight_decay": 5e-4,
+    },
     "supervised": {"steps": 3000},
     "pseudo_label": {**_STRONG, "method.threshold": 0.8},
     "uda": {**_UDA, "student.label_smoothing": 0.1},

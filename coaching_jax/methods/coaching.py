@@ -30,10 +30,8 @@ class Coaching(Method):
 
     feedback: Estimator = "cosine"
     feedback_weight: NonNegative = 1.0
-    feedback_warmup_steps: Count = 0
     baseline_decay: Fraction = 0.99
     gradient_decay: ProperFraction = 0.0
-    reward_view: Literal["labeled_weak", "labeled_strong"] = "labeled_weak"
     labels: Literal["sample", "soft", "argmax"] = "sample"
     student_view: StudentView = "weak"
     supervised_weight: NonNegative = 1.0
@@ -73,9 +71,9 @@ class Coaching(Method):
 
         # Equation 2: the student is examined on labeled data. Nothing of these passes stays in the student.
         def examine(learner: Learner) -> tuple[jax.Array, Tree, jax.Array]:
-            exam = learner.forward(batch.select(self.reward_view), reward_key)
-            loss, gradient = exam.gradient(lambda logits: cross_entropy(logits[self.reward_view], batch.labels))
-            return loss, gradient, accuracy(exam.logits[self.reward_view], batch.labels)
+            exam = learner.forward(batch.select("labeled_weak"), reward_key)
+            loss, gradient = exam.gradient(lambda logits: cross_entropy(logits["labeled_weak"], batch.labels))
+            return loss, gradient, accuracy(exam.logits["labeled_weak"], batch.labels)
 
         loss_after, labeled_gradient, student_accuracy = examine(learned)
         labeled_gradient, history = history.smoothed(labeled_gradient, self.gradient_decay)
@@ -124,7 +122,7 @@ class Coaching(Method):
         self, logits: Logits, feedback: Feedback, statistics: Tree, state: State, batch: Batch
     ) -> jax.Array:
         assert state.teacher is not None
-        loss = self.feedback_weight * state.ramp(self.feedback_warmup_steps) * feedback.loss(logits["weak"])
+        loss = self.feedback_weight * feedback.loss(logits["weak"])
         if self.supervised_weight:  # detail 3
             loss += self.supervised_weight * supervised_loss(state.teacher, logits, batch, self.supervised_mask)
         if self.uda_weight:  # detail 4
@@ -147,7 +145,7 @@ class Coaching(Method):
 
     @property
     def views(self) -> tuple[View, ...]:
-        return (*self._teacher_views, taught(self.student_view), self.reward_view)
+        return (*self._teacher_views, taught(self.student_view), "labeled_weak")
 
     def init(self, student: Learner, num_unlabeled: int) -> Tree:
         history = History.start(student.params if self.gradient_decay else None)
@@ -156,7 +154,7 @@ class Coaching(Method):
     def control(self) -> "Coaching | None":
         if self.feedback == "none":
             return None
-        unread = ("feedback_weight", "feedback_warmup_steps", "baseline_decay", "gradient_decay", "reward_view")
+        unread = ("feedback_weight", "baseline_decay", "gradient_decay")
         defaults = {name: getattr(Coaching, name) for name in unread}  # so that arms can share one control
         labels = "soft" if self.feedback == "exact" else self.labels
         return dataclasses.replace(self, feedback="none", labels=labels, **defaults)
