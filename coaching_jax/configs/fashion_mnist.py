@@ -25,7 +25,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "student.lr": 0.1,
         "student.weight_decay": 5e-4,
     },
-    "supervised": {"steps": 3000},
+    "supervised": {"steps": 9000},
     "pseudo_label": {**_STRONG, "method.threshold": 0.8},
     "uda": {**_UDA, "student.label_smoothing": 0.1},
     "temporal_ensemble": {**_RAMP, **_STRONG},
