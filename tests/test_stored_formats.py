@@ -43,6 +43,25 @@ def test_a_fit_of_version_1_predicts_and_reports(tmp_path):
     assert "Suspect labels" in (tmp_path / "report.html").read_text()
 
 
+def test_a_study_and_a_comparison_of_version_1_go_on(tmp_path, monkeypatch):
+    shutil.unpack_archive(FIXTURES / "study_and_comparison_v1.tar.xz", tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    shutil.copy("study/best_config.json", "best.json")
+    study, comparison = Path("study/study.json"), Path("comparison/comparison.json")
+    trials, (arm,) = json.loads(study.read_text())["trials"], json.loads(comparison.read_text())["arms"]
+
+    Path("start.json").write_text(json.dumps(json.loads(study.read_text())["config"]))
+    assert run_here("tune", "--config=start.json", "--trials=3", "--workdir=study").json()["complete"] == 3
+    assert json.loads(study.read_text())["trials"][:2] == trials
+
+    assert run_here("report", "comparison", "--output=report.html").status == 0
+    assert (
+        run_here("compare", "--config=digits", "--methods=best.json", "--seeds=2", "--workdir=comparison").status == 0
+    )
+    first, second = json.loads(comparison.read_text())["arms"][0]["runs"]
+    assert ([first], second["seed"]) == (arm["runs"], 1)
+
+
 def test_shards_of_version_1_open():
     report = run_here("data", "check", FIXTURES / "shards_v1").json()
     assert report["train"]["per_class"] == {"blue": 2, "green": 2, "red": 2}
