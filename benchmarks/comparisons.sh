@@ -27,8 +27,11 @@ case "${1-}" in
     comparison=(--config=fashion_mnist --config.seed=10 --config.data.split_seed=10 --seeds=5)
     comparison+=(--methods=supervised,pseudo_label,uda,coaching,coaching+finetune)
     ;;
+  cifar10_fast)
+    comparison=(--config=cifar10_fast --seeds=3 --methods=supervised,coaching,coaching+finetune)
+    ;;
   *)
-    echo "usage: $0 estimators|feedback_alone|fashion_mnist --workdir=DIR [--config.KEY=VALUE ...]" >&2
+    echo "usage: $0 estimators|feedback_alone|fashion_mnist|cifar10_fast --workdir=DIR [--config.KEY=VALUE ...]" >&2
     exit 2
     ;;
 esac

@@ -44,7 +44,13 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "mixmatch": {**_RAMP, **_STRONG, "method.consistency_weight": 30, "method.mixup_alpha": 0.3},
     "self_training": {**_ALONE, **_STRONG, "method.images_per_class": 80},
     "fixmatch": {**_RAMP, "method.threshold": 0.8, "method.consistency_weight": 2},
-    "freematch": {**_RAMP, "method.threshold_decay": 0.99, "method.consistency_weight": 2},
+    "freematch": {
+        **_RAMP,
+        "method.threshold_decay": 0.99,
+        "method.consistency_weight": 2.74,
+        "method.fairness_weight": 0.00533,
+        "student.lr": 0.0563,
+    },
 }
 METHODS = tuple(_SETTINGS)
 
