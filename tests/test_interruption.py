@@ -3,6 +3,8 @@
 import gc
 import shutil
 import signal
+import subprocess
+import sys
 import tracemalloc
 
 import aiohttp
@@ -14,6 +16,7 @@ from etils import epath
 from coaching_jax.training.checkpoints import CheckpointWriter
 from tests.running import (
     QUICK,
+    Result,
     assert_same_bits,
     finish,
     overrides,
@@ -143,6 +146,20 @@ def test_an_outage_is_not_taken_for_damage(cause, status, copied, monkeypatch):
     before, result = snapshot(copied), run_here("train", *QUICK, f"--workdir={copied}")
     assert result.status == status and "damaged" not in result.stderr
     assert snapshot(copied) == before
+
+
+@pytest.mark.skipif(subprocess.call("unshare -rm true", shell=True), reason="a small disk needs a mount namespace")
+def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(trained, tmp_path):
+    script = """
+        mkdir disk && mount -t tmpfs -o size=1200k tmpfs disk    # room for one checkpoint and a half
+        "$@" 2> full.log; echo $? > status
+        mount -o remount,size=9m disk && "$@" && cp -r disk/run run
+    """
+    train = [sys.executable, "-m", "coaching_jax", "train", *QUICK, "--workdir=disk/run"]
+    ended = subprocess.run(["unshare", "-rm", "sh", "-c", script, "sh", *train], cwd=tmp_path, capture_output=True)
+    Result(int((tmp_path / "status").read_text()), "", (tmp_path / "full.log").read_text()).assert_refused("No space")
+    assert b"Resuming from step 20" in ended.stderr
+    assert_same_bits(tmp_path / "run", trained)
 
 
 def test_a_run_with_no_whole_checkpoint_is_not_started_again(copied):

@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import logging
 import os
+import shutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ from flax import traverse_util
 
 from coaching_jax.errors import UserError
 from coaching_jax.learner import Tree
+from coaching_jax.paths import is_remote
 
 logger = logging.getLogger(__name__)
 # Orbax warns at every save that it has no OCDBT to merge (see _handler), and logs a traceback for each error it raises.
@@ -34,6 +36,7 @@ _STORAGE_FAILURES = {
     "PERMISSION_DENIED": errno.EACCES,
     **dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED", "ABORTED", "RESOURCE_EXHAUSTED"), errno.EIO),
 }
+_BYTES_BESIDE_AN_ARRAY = 4 * 4096  # its folder, its metadata, and the rounding up of its files
 _BUCKET_CLIENTS = ("gcsfs.", "aiohttp.", "google.auth.")  # whose errors are no OSError
 
 
@@ -62,6 +65,8 @@ class CheckpointWriter:
         arrays = {name: np.array(array) for name, array in _by_name(jax.device_get(tree)).items()}
         stored = traverse_util.unflatten_dict({**arrays, "checksum": checksum(arrays)}, sep="/")
         with self._reporting_failure():
+            self._manager.wait_until_finished()
+            _check_room(self._directory, sum(array.nbytes + _BYTES_BESIDE_AN_ARRAY for array in arrays.values()))
             self._manager.save(step, args=ocp.args.PyTreeSave(stored), force=True)
 
     def __enter__(self) -> "CheckpointWriter":
@@ -118,6 +123,14 @@ def fill(template: Any, stored: Tree, origin: str) -> Any:
         if needs != has:
             raise UserError(f"{origin} does not fit this network and image size: {name} needs {needs} and has {has}.")
     return jax.tree.unflatten(jax.tree.structure(template), [found[name] for name in wanted])
+
+
+def _check_room(directory: epath.Path, needed: int) -> None:
+    """If the disk filled up during a save, TensorStore would print a traceback for every array still to write."""
+    if jax.process_index() == 0 and not is_remote(directory):
+        disk = shutil.disk_usage(directory)
+        if disk.total and disk.free < needed:  # some mounts report no size at all
+            raise OSError(errno.ENOSPC, f"No space left for a checkpoint of {needed / 2**20:.1f} MiB", str(directory))
 
 
 def _raise_if_storage_failed(error: BaseException | None, directory: epath.Path) -> None:
