@@ -12,6 +12,7 @@ _UDA = {"method.uda_weight": 2, "method.uda_warmup_steps": 900, "method.uda_temp
 _ALONE = {"augment.min_magnitude": 5, "augment.magnitude": 5, "augment.noise": 0.18}
 _ALONE |= {"student.label_smoothing": 0.2, "teacher.label_smoothing": 0.2}
 _ALONE |= {"student.weight_decay": 5e-4, "teacher.weight_decay": 5e-4}
+# The winners of `coaching tune`. Its random trials are the same for every method, so some values recur.
 _SETTINGS: dict[str, dict[str, Any]] = {
     "coaching": {
         **_UDA,
@@ -26,7 +27,13 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "student.label_smoothing": 0,
     },
     "supervised": _ALONE,
-    "pseudo_label": {**_ALONE, **_STRONG, "method.threshold": 0.5},
+    "pseudo_label": {
+        **_ALONE,
+        **_STRONG,
+        "method.threshold": 0.3,
+        "student.lr": 0.0397,
+        "student.weight_decay": 0.00102,
+    },
     "uda": {
         **_UDA,
         "method.supervised_mask": 1,
@@ -37,11 +44,40 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "student.weight_decay": 0.000435,
     },
     "temporal_ensemble": {**_RAMP, **_STRONG},
-    "mean_teacher": {**_RAMP, **_STRONG, "method.consistency_weight": 30},
+    "mean_teacher": {
+        **_RAMP,
+        **_STRONG,
+        "method.consistency_weight": 41.7,
+        "student.ema_decay": 0.9,
+        "student.lr": 0.029,
+        "student.weight_decay": 0.00107,
+    },
     "vat": {**_RAMP, "method.vat_radius": 0.5, "method.consistency_weight": 1},
-    "lga": {**_RAMP, "method.vat_radius": 0.5, "method.consistency_weight": 1},
-    "ict": {**_RAMP, **_STRONG, "method.consistency_weight": 30, "method.mixup_alpha": 0.3},
-    "mixmatch": {**_RAMP, **_STRONG, "method.consistency_weight": 30, "method.mixup_alpha": 0.3},
+    "lga": {
+        **_RAMP,
+        "method.vat_radius": 0.772,
+        "method.consistency_weight": 1.81,
+        "method.label_lr": 0.371,
+        "student.lr": 0.183,
+        "student.weight_decay": 0.00233,
+    },
+    "ict": {
+        **_RAMP,
+        **_STRONG,
+        "method.consistency_weight": 35.2,
+        "method.mixup_alpha": 0.244,
+        "student.lr": 0.0419,
+        "student.weight_decay": 0.000435,
+    },
+    "mixmatch": {
+        **_RAMP,
+        **_STRONG,
+        "method.consistency_weight": 35.2,
+        "method.mixup_alpha": 0.251,
+        "method.temperature": 0.448,
+        "student.lr": 0.0419,
+        "student.weight_decay": 0.000435,
+    },
     "self_training": {**_ALONE, **_STRONG, "method.images_per_class": 80},
     "fixmatch": {**_RAMP, "method.threshold": 0.8, "method.consistency_weight": 2},
     "freematch": {
