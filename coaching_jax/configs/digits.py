@@ -52,7 +52,14 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "student.lr": 0.029,
         "student.weight_decay": 0.00107,
     },
-    "vat": {**_RAMP, "method.vat_radius": 0.5, "method.consistency_weight": 1},
+    "vat": {
+        **_RAMP,
+        "method.vat_radius": 0.183,
+        "method.consistency_weight": 2.44,
+        "method.entropy_weight": 0.0566,
+        "student.lr": 0.149,
+        "student.weight_decay": 0.00116,
+    },
     "lga": {
         **_RAMP,
         "method.vat_radius": 0.772,
@@ -78,7 +85,14 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "student.lr": 0.0419,
         "student.weight_decay": 0.000435,
     },
-    "self_training": {**_ALONE, **_STRONG, "method.images_per_class": 80},
+    "self_training": {
+        **_ALONE,
+        **_STRONG,
+        "method.images_per_class": 125,
+        "method.finetune_share": 0.0173,
+        "student.lr": 0.124,
+        "student.weight_decay": 0.000405,
+    },
     "fixmatch": {**_RAMP, "method.threshold": 0.8, "method.consistency_weight": 2},
     "freematch": {
         **_RAMP,
