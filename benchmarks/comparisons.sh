@@ -7,6 +7,7 @@ set -euo pipefail
 # Only the last step is scored and saved. This changes no weight, and saves much of a short run's time.
 quiet=(--config.eval_every=100000 --config.checkpoint_every=100000 --config.log_every=500)
 digits=(--config=digits --config.steps_per_call=50)
+methods=supervised,pseudo_label,temporal_ensemble,mean_teacher,vat,lga,ict,mixmatch,self_training,uda,fixmatch,freematch,coaching
 
 case "${1-}" in
   estimators)
@@ -30,8 +31,14 @@ case "${1-}" in
   cifar10_fast)
     comparison=(--config=cifar10_fast --seeds=3 --methods=supervised,coaching,coaching+finetune)
     ;;
+  digits_methods)
+    freematch=coaching+method.consistency=freematch+method.threshold_decay=0.99+method.uda_weight=1.28
+    freematch+=+method.feedback_weight=0.551+teacher.lr=0.0351+teacher.weight_decay=0.0000946+student.lr=0.132
+    vat=coaching+method.consistency=vat+method.vat_radius=0.5+method.uda_weight=1
+    comparison=("${digits[@]}" --seeds=10 --methods="$methods,$freematch,$vat")
+    ;;
   *)
-    echo "usage: $0 estimators|feedback_alone|fashion_mnist|cifar10_fast --workdir=DIR [--config.KEY=VALUE ...]" >&2
+    echo "usage: $0 estimators|feedback_alone|fashion_mnist|cifar10_fast|digits_methods --workdir=DIR [--config.KEY=VALUE ...]" >&2
     exit 2
     ;;
 esac
