@@ -31,7 +31,7 @@ def test_arms_controls_pairs_and_more_seeds(tmp_path):
         "coaching+control+finetune": None,
     }
     ours, control = (read(tmp_path / name / "seed_2/config.json") for name in ("coaching", "coaching+control"))
-    assert control == ours | {"method": ours["method"] | {"feedback": "none", "labels": "soft"}}
+    assert control == ours | {"method": ours["method"] | {"feedback": "none", "labels": "soft", "feedback_weight": 1.0}}
     splits = {
         name: [read(tmp_path / run["directory"] / "config.json")["split"]["fingerprint"] for run in arm["runs"]]
         for name, arm in arms.items()
