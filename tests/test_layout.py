@@ -1,6 +1,7 @@
 """Imports go down the layers only, and TensorFlow stays where it is used."""
 
 import ast
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -48,6 +49,13 @@ def test_imports_go_down_only():
 
 def test_only_one_package_imports_tensorflow():
     assert {file.parent.as_posix() for file, module in imports() if module[0] == "tensorflow"} == {"data/tf"}
+
+
+def test_tensorflow_is_imported_in_silence():
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    command = [sys.executable, "-c", "import jax, coaching_jax.data.tf"]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_data_in_memory_trains_without_tensorflow_or_tensorboard(tmp_path):
