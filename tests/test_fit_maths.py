@@ -72,7 +72,8 @@ def test_the_teacher_starts_from_the_clusters_where_the_labels_alone_mislead(mon
 def test_a_kernel_gives_scikit_learns_probabilities(classes):
     features, labels = np.random.default_rng(0).normal(size=(30, 4)), np.arange(30) % classes
     kernel, bias = logistic_regression(features, labels, 10)
-    expected = LogisticRegression(C=10).fit(features, labels).predict_proba(features)
+    tenfold = np.tile(features, (10, 1)), np.tile(labels, 10)  # against the same decay, which is what C=10 means
+    expected = LogisticRegression().fit(*tenfold).predict_proba(features)
     np.testing.assert_allclose(probabilities(features @ kernel + bias), expected, atol=1e-5)
 
 

@@ -12,13 +12,15 @@ _INVERSE_DECAYS = (10, 1, 100, 0.1, 1000)  # scikit-learn's C. The first of equa
 
 
 def logistic_regression(
-    features: np.ndarray, labels: np.ndarray, inverse_decay: float, weights: np.ndarray | None = None, bias: bool = True
+    features: np.ndarray, labels: np.ndarray, inverse_decay: float, weights: np.ndarray | float = 1, bias: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """A kernel and a bias. Every class must be among `labels`."""
+    # Weighting the loss is the same objective as scikit-learn's `C`, an argument that its newer versions drop.
+    weights = np.full(len(labels), inverse_decay) * weights
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")  # few labels look like a regression to it
-        model = LogisticRegression(C=inverse_decay, fit_intercept=bias, max_iter=200).fit(features, labels, weights)
+        model = LogisticRegression(fit_intercept=bias, max_iter=200).fit(features, labels, weights)
     both = np.column_stack([model.coef_, model.intercept_]).astype(np.float32)
     both = np.concatenate([-both, both]) / 2 if len(both) == 1 else both  # two classes share one vector
     return both[:, :-1].T, both[:, -1]
