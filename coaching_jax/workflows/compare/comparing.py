@@ -71,4 +71,5 @@ def _run(arm: Arm, number: int, root: epath.Path) -> summary.Run:
 def _seconds(run: RunDirectory) -> float:
     """Of training at the run's median speed, which leaves out compiling, evaluating and saving."""
     rows = [row for row in read_rows(run.metrics) if "steps_per_second" in row]
-    return rows[-1]["step"] / float(np.median([row["steps_per_second"] for row in rows])) if rows else 0.0
+    speeds = [row["steps_per_second"] for row in rows[1:] or rows]  # the first row's time includes the compilation
+    return rows[-1]["step"] / float(np.median(speeds)) if rows else 0.0
