@@ -148,7 +148,24 @@ def test_an_outage_is_not_taken_for_damage(cause, status, copied, monkeypatch):
     assert snapshot(copied) == before
 
 
-@pytest.mark.skipif(subprocess.call("unshare -rm true", shell=True), reason="a small disk needs a mount namespace")
+mounts = pytest.mark.skipif(subprocess.call("unshare -rm true", shell=True), reason="needs a mount namespace")
+
+
+@mounts
+def test_a_read_only_directory_is_named_and_a_read_only_cache_is_done_without(tmp_path):
+    script = """
+        mkdir disk && mount -t tmpfs -o ro tmpfs disk
+        "$@" --workdir=disk/run 2> refused.log; echo $? > status
+        unset JAX_COMPILATION_CACHE_DIR; XDG_CACHE_HOME="$PWD/disk" "$@" --workdir=run
+    """
+    train = [sys.executable, "-m", "coaching_jax", "train", "--config=digits:supervised", "--config.steps=2"]
+    ended = subprocess.run(["unshare", "-rm", "sh", "-c", script, "sh", *train], cwd=tmp_path, capture_output=True)
+    refused = Result(int((tmp_path / "status").read_text()), "", (tmp_path / "refused.log").read_text())
+    refused.assert_refused("Read-only", "disk/run")
+    assert ended.returncode == 0 and b"Warning" not in ended.stderr, ended.stderr
+
+
+@mounts
 def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(trained, tmp_path):
     script = """
         mkdir disk && mount -t tmpfs -o size=1200k tmpfs disk    # room for one checkpoint and a half

@@ -1,5 +1,6 @@
 """What makes the compiled step fast, or spares compiling it again. docs/performance.md has the measurements."""
 
+import contextlib
 import ctypes
 import os
 from pathlib import Path
@@ -24,11 +25,19 @@ def before_first_device() -> None:
 
 def keep_compilations() -> None:
     """So that a resumed run does not compile again. JAX's own settings, where a user has made them, come first."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        _drop_unfinished(folder := cache_directory("compiled"))
+    folder = cache_directory("compiled")
+    if jax.config.values["jax_compilation_cache_dir"] is None and _can_write(folder):
+        _drop_unfinished(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _can_write(folder: Path) -> bool:
+    """A container's home is often read-only, and JAX would then warn at every compilation."""
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
 
 
 def _drop_unfinished(folder: Path) -> None:
