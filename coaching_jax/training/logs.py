@@ -27,7 +27,7 @@ class Logs:
             if importlib.util.find_spec("tensorboard"):
                 self._files.append(EventFile(run.path, first_step, classes))
         self._steps, self._classes = steps, classes
-        self._last_line, self._collapsed = time.monotonic(), False
+        self._last_line, self._collapsed, self._compiled = time.monotonic(), False, False
         self._shown: dict[str, str] = {}
         disable = None if self._files else True  # None: a bar in a terminal, and plain lines in a file
         self._bar = tqdm(total=steps, initial=first_step, unit="step", dynamic_ncols=True, disable=disable)
@@ -50,13 +50,16 @@ class Logs:
     def _show(self, row: Row) -> None:
         self._shown |= {short: f"{row[name]:.3f}" for name, short in _SHOWN.items() if name in row}
         self._bar.set_postfix(self._shown, refresh=False)
+        if "steps_per_second" not in row:
+            return
         now, step = time.monotonic(), row["step"]
         due = now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._steps
-        if self._bar.disable and due and "steps_per_second" in row:
+        if self._bar.disable and due:
             self._last_line = now
             left = tqdm.format_interval((self._steps - step) / row["steps_per_second"])
             shown = ", ".join(f"{name} {value}" for name, value in self._shown.items())
-            logger.info("Step %d of %d, %s left: %s", step, self._steps, left, shown)
+            logger.info("Step %d of %d%s: %s", step, self._steps, f", {left} left" if self._compiled else "", shown)
+        self._compiled = True  # the first row's speed includes the compilation, and so predicts nothing
 
     def _warn_of_collapse(self, row: Row) -> None:
         shares = row.get("class_shares", [0])
