@@ -50,7 +50,7 @@ def kill_repeatedly(words: list[str], output: Path, kills: int) -> dict[str, int
     while counts["kills"] < kills:
         for folder in (output, features):
             shutil.rmtree(folder, ignore_errors=True)
-        latest = whole
+        latest, kills_before, started = whole, counts["kills"], time.monotonic()
         while True:
             moment = random.uniform(start_up, latest) if counts["kills"] < kills else None
             try:
@@ -61,7 +61,11 @@ def kill_repeatedly(words: list[str], output: Path, kills: int) -> dict[str, int
                 latest = max(start_up + 2, latest - (moment - start_up))  # less is left to do
         if finished.returncode:
             print(finished.stderr)
-        counts["failed" if finished.returncode else "same" if delivered(output) == expected else "different"] += 1
+            counts["failed"] += 1
+        elif counts["kills"] > kills_before:
+            counts["same" if delivered(output) == expected else "different"] += 1
+        else:  # it beat the kill, as it may once the compilation is cached
+            whole = time.monotonic() - started
     return counts
 
 
