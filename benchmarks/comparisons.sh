@@ -37,8 +37,13 @@ case "${1-}" in
     vat=coaching+method.consistency=vat+method.vat_radius=0.5+method.uda_weight=1
     comparison=("${digits[@]}" --seeds=10 --methods="$methods,$freematch,$vat")
     ;;
+  fashion_methods)
+    other=coaching+method.alignment=false+method.uda_weight=1+method.consistency
+    comparison=(--config=fashion_mnist --config.seed=20 --config.data.split_seed=20 --seeds=3)
+    comparison+=(--methods="$methods,$other=freematch+method.threshold_decay=0.99,$other=vat+method.vat_radius=0.15")
+    ;;
   *)
-    echo "usage: $0 estimators|feedback_alone|fashion_mnist|cifar10_fast|digits_methods --workdir=DIR [--config.KEY=VALUE ...]" >&2
+    echo "usage: $0 estimators|feedback_alone|fashion_mnist|cifar10_fast|digits_methods|fashion_methods --workdir=DIR [--config.KEY=VALUE ...]" >&2
     exit 2
     ;;
 esac

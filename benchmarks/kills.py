@@ -2,8 +2,8 @@
 
     python benchmarks/kills.py [--kills=10]
 
-A kill is SIGKILL, at a time drawn evenly over the work that is left. A directory is killed again and again until its
-command gets to finish, and then the next begins. Every path has spaces, brackets and accents.
+A kill is SIGKILL, at a time drawn evenly over the work that is left. A directory is killed twice at most, since later
+kills would crowd into the start-up. Every path has spaces, brackets and accents.
 """
 
 import argparse
@@ -52,7 +52,7 @@ def kill_repeatedly(words: list[str], output: Path, kills: int) -> dict[str, int
             shutil.rmtree(folder, ignore_errors=True)
         latest, kills_before, started = whole, counts["kills"], time.monotonic()
         while True:
-            moment = random.uniform(start_up, latest) if counts["kills"] < kills else None
+            moment = random.uniform(start_up, latest) if counts["kills"] < min(kills, kills_before + 2) else None
             try:
                 finished = subprocess.run(command, capture_output=True, text=True, timeout=moment)
                 break

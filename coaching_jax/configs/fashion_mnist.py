@@ -8,6 +8,8 @@ from coaching_jax.configs import default
 
 _STRONG = {"method.student_view": "strong"}
 _RAMP = {"method.consistency_warmup_steps": 1000}
+_SMOOTH = {"student.label_smoothing": 0.1}
+_VAT = {"method.vat_radius": 0.15, "method.consistency_weight": 1}
 _UDA = {
     "method.uda_weight": 2,
     "method.uda_warmup_steps": 1000,
@@ -27,16 +29,31 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     },
     "supervised": {"steps": 9000},
     "pseudo_label": {**_STRONG, "method.threshold": 0.8},
-    "uda": {**_UDA, "student.label_smoothing": 0.1},
-    "temporal_ensemble": {**_RAMP, **_STRONG},
-    "mean_teacher": {**_RAMP, **_STRONG, "method.consistency_weight": 30},
-    "vat": {**_RAMP, "method.vat_radius": 1.5, "method.consistency_weight": 1},
-    "lga": {**_RAMP, "method.vat_radius": 1.5, "method.consistency_weight": 1, "method.label_lr": 0.5},
-    "ict": {**_RAMP, "method.consistency_weight": 30, "method.mixup_alpha": 0.3},
-    "mixmatch": {**_RAMP, "method.consistency_weight": 30, "method.mixup_alpha": 0.3},
-    "self_training": {**_STRONG, "method.images_per_class": 4000},
-    "fixmatch": {**_RAMP, "method.threshold": 0.9},
-    "freematch": {**_RAMP, "method.threshold_decay": 0.99},
+    "uda": {**_UDA, **_SMOOTH},
+    "temporal_ensemble": {**_RAMP, **_STRONG, **_SMOOTH},
+    "mean_teacher": {**_RAMP, **_STRONG, "method.consistency_weight": 30, "student.ema_decay": 0.95},
+    "vat": {**_RAMP, **_SMOOTH, **_VAT},
+    "lga": {**_RAMP, **_SMOOTH, **_VAT, "method.label_lr": 8},
+    "ict": {**_RAMP, **_STRONG, "method.consistency_weight": 30, "method.mixup_alpha": 0.2, "student.ema_decay": 0.9},
+    "mixmatch": {**_RAMP, **_STRONG, **_SMOOTH, "method.consistency_weight": 15, "method.mixup_alpha": 0.1},
+    "self_training": {
+        **_STRONG,
+        **_SMOOTH,
+        "method.images_per_class": 5400,
+        "method.finetune_share": 0.2,
+        "teacher.label_smoothing": 0.1,
+        "student.lr": 0.1,
+        "student.weight_decay": 5e-4,
+    },
+    "fixmatch": {
+        **_RAMP,
+        **_SMOOTH,
+        "method.threshold": 0.7,
+        "method.consistency_weight": 1.5,
+        "student.lr": 0.1,
+        "student.weight_decay": 1e-3,
+    },
+    "freematch": {**_RAMP, **_SMOOTH, "method.threshold_decay": 0.99},
 }
 METHODS = tuple(_SETTINGS)
 
