@@ -39,8 +39,9 @@ case "${1-}" in
     ;;
   fashion_methods)
     other=coaching+method.alignment=false+method.uda_weight=1+method.consistency
-    comparison=(--config=fashion_mnist --config.seed=20 --config.data.split_seed=20 --seeds=3)
-    comparison+=(--methods="$methods,$other=freematch+method.threshold_decay=0.99,$other=vat+method.vat_radius=0.15")
+    comparison=(--config=fashion_mnist --config.seed=20 --config.data.split_seed=20 --seeds=3 --config.steps=3000)
+    # As in the preset, the labels alone get twice the steps, which cost half as much.
+    comparison+=(--methods="${methods/supervised/supervised+steps=6000},$other=freematch+method.threshold_decay=0.99,$other=vat+method.vat_radius=0.15")
     ;;
   *)
     echo "usage: $0 estimators|feedback_alone|fashion_mnist|cifar10_fast|digits_methods|fashion_methods --workdir=DIR [--config.KEY=VALUE ...]" >&2
