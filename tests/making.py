@@ -58,7 +58,7 @@ def first_state(experiment, seed=0):
 
     def fill(path, shape):
         name = path[-1].key
-        if name == "kernel":
+        if name in ("kernel", "whitening"):
             return random.normal(0, np.prod(shape.shape[:-1]) ** -0.5, shape.shape).astype(np.float32)
         return np.full(shape.shape, name in ("scale", "var", "pixel_std"), np.float32)
 

@@ -60,7 +60,7 @@ def test_another_runtime_gives_the_same_predictions(format, fitted, tmp_path):
         assert probabilities == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("arch", ["wrn10_2", "resnet18_pca5", "poolnet4", "cnn4", "mlp8"])
+@pytest.mark.parametrize("arch", ["wrn10_2", "resnet18_pca5", "poolnet4", "quicknet4_mirrored", "cnn4", "mlp8"])
 def test_every_family_of_networks_translates_to_onnx(arch):
     random, network = np.random.default_rng(0), Network(make_backbone(arch), 3)
 

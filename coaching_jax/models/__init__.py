@@ -11,10 +11,12 @@ from coaching_jax.models.dinov2 import DINOv2
 from coaching_jax.models.network import Backbone, Network, initial_weights
 from coaching_jax.models.pooling_resnet import PoolingResNet
 from coaching_jax.models.projection import NoBackbone, Projected
+from coaching_jax.models.quicknet import QuickNet
 from coaching_jax.models.resnet import ResNet
 from coaching_jax.models.small import MLP, ConvNet
 from coaching_jax.models.wide_resnet import WideResNet
 
+_MIRRORED = "_mirrored"
 _NUMBER = r"([1-9]\d*)"
 # An example of each family's names: the pattern of all of them, and the backbone that its numbers describe.
 _FAMILIES: dict[str, tuple[str, Callable[..., Backbone]]] = {
@@ -22,6 +24,7 @@ _FAMILIES: dict[str, tuple[str, Callable[..., Backbone]]] = {
     "resnet18": (r"resnet(18)", ResNet),
     "resnet50": (r"resnet(50)", ResNet),
     "poolnet64": (rf"poolnet{_NUMBER}", PoolingResNet),
+    "quicknet64": (rf"quicknet{_NUMBER}", QuickNet),
     "cnn16": (rf"cnn{_NUMBER}", ConvNet),
     "mlp128": (rf"mlp{_NUMBER}", MLP),
     "dinov2_12_384": (rf"dinov2_{_NUMBER}_{_NUMBER}", DINOv2),
@@ -32,6 +35,8 @@ _FAMILIES: dict[str, tuple[str, Callable[..., Backbone]]] = {
 def make_backbone(arch: str, dtype: Any = jnp.float32, remat: bool = False) -> Backbone:
     if match := re.fullmatch(rf"(.+)_pca{_NUMBER}", arch):
         return Projected(make_backbone(match[1], dtype, remat), int(match[2]), dtype=dtype)
+    if arch.endswith(_MIRRORED):
+        return make_backbone(arch.removesuffix(_MIRRORED), dtype, remat).clone(mirrored=True)
     for pattern, backbone in _FAMILIES.values():
         if match := re.fullmatch(pattern, arch):
             return backbone(*map(int, match.groups()), dtype=dtype, remat=remat)

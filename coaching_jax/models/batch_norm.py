@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 
-def batch_norm(train: bool, dtype: Any, name: str, scale: float = 1.0) -> nn.BatchNorm:
+def batch_norm(train: bool, dtype: Any, name: str, scale: float = 1.0, use_scale: bool = True) -> nn.BatchNorm:
     # float32 is what a CPU computes in. For bfloat16 on a TPU, the compiler rates Flax's own form the faster.
     module = _Folded if train and jnp.dtype(dtype) == jnp.float32 else nn.BatchNorm
     init = nn.initializers.constant(scale)
-    return module(use_running_average=not train, momentum=0.0, scale_init=init, dtype=dtype, name=name)
+    return module(
+        use_running_average=not train, momentum=0.0, use_scale=use_scale, scale_init=init, dtype=dtype, name=name
+    )
 
 
 class _Folded(nn.BatchNorm):
@@ -24,5 +26,7 @@ class _Folded(nn.BatchNorm):
         variance = jnp.maximum(jnp.square(x).mean(axes) - jnp.square(mean), 0)
         self.put_variable("batch_stats", "mean", mean)
         self.put_variable("batch_stats", "var", variance)
-        gain = self.param("scale", self.scale_init, channels) * jax.lax.rsqrt(variance + self.epsilon)
+        gain = jax.lax.rsqrt(variance + self.epsilon)
+        if self.use_scale:
+            gain *= self.param("scale", self.scale_init, channels)
         return x * gain + (self.param("bias", self.bias_init, channels) - mean * gain)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 
 
@@ -19,6 +20,13 @@ class Backbone(nn.Module):
     dtype: Any = jnp.float32  # of the computation; the weights stay float32
     remat: bool = False  # recompute each block in the backward pass, to save memory
     dropblock: jax.Array | None = None  # the rate of this step, in training
+    for_cpu: bool = False  # it may compute the same function in a way that suits a CPU, and no export
+    mirrored: bool = False  # in evaluation, an image's features are averaged with its mirror image's
+
+    @nn.nowrap
+    def fitted_constants(self, standardised: np.ndarray) -> dict[str, np.ndarray]:
+        """Those of its "constants" that are measured on training images, before the first step."""
+        return {}
 
     def block(self, module: type[nn.Module]) -> Any:
         """`module`, whose call is `(x, train)`, rematerialised if that was asked for."""
@@ -38,10 +46,23 @@ class Network(nn.Module):
         std = self.variable("constants", "pixel_std", jnp.ones, images.shape[-1:]).value
         standardised = ((images - mean) / std).astype(self.backbone.dtype)
         features = self.backbone(standardised, train and not self.fixed_statistics)
+        if self.backbone.mirrored and not train:
+            features = (features + self.backbone(jnp.flip(standardised, axis=2), False)) / 2
         if not head:
             return features.astype(jnp.float32)
         features = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(features)
         return nn.Dense(self.num_classes, self.backbone.head_bias, name="head")(features)
+
+    @nn.nowrap
+    def fitted_constants(self, sample: np.ndarray) -> dict[str, Any]:
+        """Its "constants", measured on some uint8 training images."""
+        pixels = sample.reshape(-1, sample.shape[-1]) / 255
+        mean = np.float32(pixels.mean(axis=0))
+        std = np.float32(np.maximum(pixels.std(axis=0), 1 / 255))
+        constants: dict[str, Any] = {"pixel_mean": mean, "pixel_std": std}
+        if of_backbone := self.backbone.fitted_constants((sample / np.float32(255) - mean) / std):
+            constants["backbone"] = of_backbone
+        return constants
 
     @nn.nowrap
     def predict(self, weights: Any, images: jax.Array) -> jax.Array:
@@ -71,6 +92,13 @@ def unit_length(vectors: jax.Array) -> jax.Array:
 def top_left(images: jax.Array, side: int) -> jax.Array:
     """As a slice. In an export, whose batch has no fixed size, indexing would become a gather."""
     return jax.lax.slice(images, (0, 0, 0, 0), (images.shape[0], side, side, images.shape[3]))
+
+
+def max_pool(x: jax.Array) -> jax.Array:
+    """Over 2x2 squares. As a reshape, its gradient fuses with its neighbours, which `nn.max_pool`'s does not."""
+    count, side, _, channels = x.shape
+    half = side // 2
+    return top_left(x, 2 * half).reshape(count, half, 2, half, 2, channels).max(axis=(2, 4)) if half else x
 
 
 def conv(features: int, size: int, stride: int, dtype: Any, name: str) -> nn.Conv:

@@ -9,7 +9,7 @@ import jax
 from flax import linen as nn
 
 from coaching_jax.models.batch_norm import batch_norm
-from coaching_jax.models.network import Backbone, conv, top_left
+from coaching_jax.models.network import Backbone, conv, max_pool
 
 
 class _Stage(nn.Module):
@@ -18,7 +18,7 @@ class _Stage(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        x = _max_pool(conv(self.features, 3, 1, self.dtype, "conv0")(x))
+        x = max_pool(conv(self.features, 3, 1, self.dtype, "conv0")(x))
         y = x = nn.relu(batch_norm(train, self.dtype, "norm0")(x))
         for number in (1, 2):
             y = conv(self.features, 3, 1, self.dtype, f"conv{number}")(y)
@@ -37,10 +37,3 @@ class PoolingResNet(Backbone):
         for stage in range(3):
             x = self.block(_Stage)(self.width * 2**stage, self.dtype, name=f"stage{stage}")(x, train)
         return x.mean(axis=(1, 2))
-
-
-def _max_pool(x: jax.Array) -> jax.Array:
-    """Over 2x2 squares. As a reshape, its gradient fuses with its neighbours, which `nn.max_pool`'s does not."""
-    count, side, _, channels = x.shape
-    half = side // 2
-    return top_left(x, 2 * half).reshape(count, half, 2, half, 2, channels).max(axis=(2, 4)) if half else x

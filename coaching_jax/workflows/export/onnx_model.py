@@ -19,7 +19,7 @@ from coaching_jax.training.stored_model import StoredModel
 _OPSET = 17
 _SAME = {
     **{"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "max": "Max", "exp": "Exp", "erf": "Erf"},
-    **{"ge": "GreaterOrEqual", "stop_gradient": "Identity"},
+    **{"ge": "GreaterOrEqual", "stop_gradient": "Identity", "logistic": "Sigmoid", "neg": "Neg"},
 }
 Value = str | np.ndarray  # a node's output, or a constant
 
@@ -95,6 +95,10 @@ class _Graph:
                 return node("Concat", *inputs, axis=params["dimension"])
             case "slice" if set(params["strides"] or [1]) == {1}:
                 return node("Slice", x, self._shape(params["start_indices"]), self._shape(params["limit_indices"]))
+            case "rev":
+                axes = np.array(params["dimensions"], np.int64)
+                backwards = np.full_like(axes, -1)
+                return node("Slice", x, backwards, np.full_like(axes, np.iinfo(np.int64).min), axes, backwards)
             case "reduce_sum":
                 return node("ReduceSum", x, np.array(params["axes"]), keepdims=0)
             case "reduce_max":
