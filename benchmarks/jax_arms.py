@@ -21,6 +21,7 @@ from coaching_jax.methods.interface import State
 from coaching_jax.settings import Settings
 from coaching_jax.training import compiler
 from coaching_jax.training.log_files import read_rows
+from coaching_jax.training.loop import Loop
 from coaching_jax.training.mesh import make_mesh, replicated, split_on
 from coaching_jax.training.run_directory import RunDirectory
 
@@ -117,7 +118,7 @@ def _loop(settings: Settings, source: Source) -> Arm:
         """A whole run, as its own log times it: without the checkpoint at its end."""
         with tempfile.TemporaryDirectory() as directory:
             run = RunDirectory.at(directory)
-            assembly.loop(source, run, first).train(jax.block_until_ready(jax.tree.map(jnp.copy, first)), None)
+            Loop(assembly.stepper(source, first), run).train(jax.block_until_ready(jax.tree.map(jnp.copy, first)), None)
             rows = read_rows(run.metrics)
         lengths = np.diff([row["step"] for row in rows], prepend=0)
         return float(np.sum(lengths / [row["steps_per_second"] for row in rows])) / settings.steps

@@ -11,11 +11,10 @@ from ml_collections import ConfigDict
 
 from coaching_jax import experiment
 from coaching_jax.configs.default import as_config
-from coaching_jax.configuration import config_of_record, load_settings
+from coaching_jax.configuration import config_of_record, load_settings, request_of_program, stored_settings
 from coaching_jax.data.images import as_input
 from coaching_jax.json_files import read_json
 from coaching_jax.paths import PathLike
-from coaching_jax.settings import Settings
 from coaching_jax.training.inference import Inference
 from coaching_jax.training.stored_model import StoredModel, load_model
 
@@ -30,7 +29,8 @@ def train(config: ConfigDict | Mapping[str, Any], workdir: PathLike) -> dict[str
 
     Raises ValueError for a mistake in the config or the data, and ArithmeticError if training diverges.
     """
-    return experiment.train(Settings.from_dict(config_of_record(ConfigDict(config).to_dict())), workdir)
+    request = request_of_program(config_of_record(ConfigDict(config).to_dict()), {})
+    return experiment.train(request.resuming(stored_settings(workdir)), workdir)
 
 
 def fit(

@@ -15,14 +15,14 @@ from coaching_jax.data.source import Source, Summary
 from coaching_jax.learner import Learner, Tree
 from coaching_jax.methods.interface import Curating, State
 from coaching_jax.models import Network, initial_weights, make_backbone
-from coaching_jax.optimizers import NetworkSettings
+from coaching_jax.optimizers import FirstStage, NetworkSettings
 from coaching_jax.settings import Settings
 from coaching_jax.training import checkpoints
 from coaching_jax.training.evaluation import evaluate
-from coaching_jax.training.loop import Delivered, Loop
+from coaching_jax.training.loop import Delivered
 from coaching_jax.training.mesh import compute_dtype, replicated, to_devices
 from coaching_jax.training.run_directory import RunDirectory
-from coaching_jax.training.step import compile_step
+from coaching_jax.training.stepper import Stepper
 from coaching_jax.training.stored_model import StoredModel, warm_start
 from coaching_jax.training.survey import survey
 
@@ -37,6 +37,7 @@ class Assembly:
 
     def network(self, settings: NetworkSettings) -> Network:
         backbone = make_backbone(settings.arch, compute_dtype(self.settings.dtype, self.mesh), self.settings.remat)
+        backbone = backbone.clone(for_cpu=self.mesh.devices.flat[0].platform == "cpu")
         return Network(backbone, len(self.data.classes), settings.dropout, settings.fixes_statistics)
 
     def fresh_weights(self, key: jax.Array) -> dict[str, Tree]:
@@ -48,12 +49,18 @@ class Assembly:
         return weights
 
     def make_state(self, weights: dict[str, Tree]) -> State:
-        learners = {
-            role: Learner.create(self.network(settings), weights[role], settings, self.settings.steps)
-            for role, settings in self.settings.networks.items()
-        }
-        memory = self.settings.method.init(learners["student"], self.data.labeled + self.data.unlabeled)
-        return State(jnp.zeros((), jnp.int32), learners["student"], learners.get("teacher"), memory)
+        settings, stages = self.settings, self.settings.stages
+        first = FirstStage(stages.start, settings.start_lr or settings.student.lr)
+        student = Learner.create(
+            self.network(settings.student), weights["student"], settings.student, settings.steps, first
+        )
+        teacher = None
+        if "teacher" in settings.networks:
+            teacher = Learner.create(
+                self.network(settings.teacher), weights["teacher"], settings.teacher, stages.method_steps
+            )
+        memory = settings.method.init(student, self.data.labeled + self.data.unlabeled)
+        return State(jnp.zeros((), jnp.int32), student, teacher, memory)
 
     def state_shapes(self) -> State:
         return jax.eval_shape(lambda: self.make_state(self.fresh_weights(jax.random.key(0))))
@@ -61,15 +68,16 @@ class Assembly:
     def start(self, source: Source, starts: dict[str, StoredModel]) -> State:
         """The state at step 0. `starts` holds the models that the teacher or the student begin from."""
         weights = jax.device_get(self.fresh_weights(self._keys[0]))
-        pixels = source.sample().reshape(-1, self.data.channels) / 255
-        mean, std = np.float32(pixels.mean(axis=0)), np.float32(np.maximum(pixels.std(axis=0), 1 / 255))
+        sample = source.sample()
         for role, settings in self.settings.networks.items():
-            weights[role]["constants"] |= {"pixel_mean": mean, "pixel_std": std}
+            weights[role]["constants"] |= self.network(settings).fitted_constants(sample)
             if role in starts:
                 weights[role] = warm_start(weights[role], starts[role], self.data.classes)
             framing = self.settings.data.evaluation_framing(self.data.channels)
             origin = f"{role}.arch={settings.arch} at data.eval_size={framing.size}"
             StoredModel(origin, settings.arch, tuple(self.data.classes), framing, weights[role]).network()
+        if self.settings.start_from_teacher:
+            weights["student"] = weights["teacher"]
         return jax.jit(self.make_state, out_shardings=replicated(self.mesh))(weights)
 
     def resume(self, checkpoint: checkpoints.Checkpoint, run: RunDirectory) -> tuple[State, Delivered]:
@@ -86,12 +94,13 @@ class Assembly:
         memory = method.curate(jax.device_get(state.memory), survey(state.teacher, source, self._sampler, self.mesh))
         return state.replace(memory=to_devices(memory, replicated(self.mesh)))
 
-    def loop(self, source: Source, run: RunDirectory, state: State) -> Loop:
-        settings, sampler = self.settings, self._sampler
-        step = compile_step(settings.method, settings.augment, source.assemble, self.mesh, settings.steps_per_call)
-        if isinstance(settings.method, Curating):
+    def stepper(self, source: Source, state: State | None = None) -> Stepper:
+        """Without a `state` that holds a method's choice of images, it draws from the whole pool."""
+        settings = self.settings
+        sampler = self._sampler
+        if state is not None and isinstance(settings.method, Curating):
             sampler = dataclasses.replace(sampler, chosen=settings.method.curated(jax.device_get(state.memory)))
-        return Loop(settings, step, self._keys[1], source, sampler, self.mesh, run)
+        return Stepper(settings, settings.stages, settings.augment, self._keys[1], source, sampler, self.mesh)
 
     def results(self, delivered: Delivered, source: Source) -> dict[str, Any]:
         network, weights = self.network(self.settings.student), to_devices(delivered.weights, replicated(self.mesh))

@@ -16,11 +16,11 @@ from coaching_jax.data.source import Source, Summary
 from coaching_jax.data.sources import open_source
 from coaching_jax.errors import UserError
 from coaching_jax.json_files import read_json
-from coaching_jax.methods.supervised import Supervised
 from coaching_jax.paths import PathLike
 from coaching_jax.settings import Settings
 from coaching_jax.training import checkpoints, compiler
 from coaching_jax.training.distributed import join_job, together
+from coaching_jax.training.loop import Loop
 from coaching_jax.training.mesh import check_divides, make_mesh
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.stored_model import StoredModel, absolute_model, load_model
@@ -84,7 +84,7 @@ def train(
                 state = assembly.start(source, {**starts, "teacher": _train_teacher(settings, run, source)})
             state = assembly.curate(state, source)
 
-        delivered = assembly.loop(source, run, state).train(state, delivered)
+        delivered = Loop(assembly.stepper(source, state), run).train(state, delivered)
         results = assembly.results(delivered, source)
         with together():
             run.write_results(results)
@@ -135,9 +135,7 @@ def _load_warm_starts(settings: Settings) -> dict[str, StoredModel]:
 def _train_teacher(settings: Settings, run: RunDirectory, source: Source) -> StoredModel:
     """Trains the teacher on the labels, as a run of its own inside this one."""
     logger.info("First the teacher, on the labels alone.")
-    # Another seed, or the student would start from the very weights that the teacher did.
-    alone = dataclasses.replace(settings, method=Supervised(), student=settings.teacher, seed=settings.seed ^ 2**30)
-    train(alone, run.path / "teacher", source=source)
+    train(settings.of_teacher_alone(), run.path / "teacher", source=source)
     logger.info("Now the student.")
     return load_model(str(run.path / "teacher"))
 

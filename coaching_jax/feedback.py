@@ -71,6 +71,10 @@ class Feedback:
     loss: Callable[[jax.Array], jax.Array]  # of the teacher's logits, the ones that the pseudo labels came from
 
 
+def no_feedback() -> Feedback:
+    return Feedback(jnp.zeros(()), lambda logits: jnp.zeros(()))
+
+
 def estimate(estimator: Estimator, lesson: Lesson, history: History) -> Feedback:
     match estimator:
         case "dot":  # Equation 3
@@ -88,7 +92,7 @@ def estimate(estimator: Estimator, lesson: Lesson, history: History) -> Feedback
         case "exact":
             return _exact(lesson)
         case "none":
-            return Feedback(jnp.zeros(()), lambda logits: jnp.zeros(()))
+            return no_feedback()
 
 
 def _reinforce(lesson: Lesson, h: jax.Array, advantage: jax.Array) -> Feedback:

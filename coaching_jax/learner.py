@@ -13,7 +13,7 @@ from flax import struct
 
 from coaching_jax.batch import View
 from coaching_jax.models import Network
-from coaching_jax.optimizers import NetworkSettings, make_optimizer
+from coaching_jax.optimizers import NO_FIRST_STAGE, FirstStage, NetworkSettings, make_optimizer
 
 Tree = Any  # nested dicts of arrays
 Logits = dict[View, jax.Array]
@@ -47,9 +47,17 @@ class Learner(struct.PyTreeNode):
     network: Network = struct.field(pytree_node=False)
     settings: NetworkSettings = struct.field(pytree_node=False)
     total_steps: int = struct.field(pytree_node=False)
+    first_stage: FirstStage = struct.field(pytree_node=False)  # among the total steps
 
     @classmethod
-    def create(cls, network: Network, variables: Tree, settings: NetworkSettings, total_steps: int) -> "Learner":
+    def create(
+        cls,
+        network: Network,
+        variables: Tree,
+        settings: NetworkSettings,
+        total_steps: int,
+        first_stage: FirstStage = NO_FIRST_STAGE,
+    ) -> "Learner":
         params = dict(variables["params"])
         frozen = {} if settings.freeze == "none" else {"backbone": params.pop("backbone", {})}
         return cls(
@@ -57,12 +65,13 @@ class Learner(struct.PyTreeNode):
             frozen=frozen,
             constants=variables["constants"],
             batch_stats=variables.get("batch_stats", {}),
-            opt_state=make_optimizer(settings, total_steps).init(params),
+            opt_state=make_optimizer(settings, total_steps, first_stage).init(params),
             average=jax.tree.map(jnp.copy, params) if settings.ema_decay else None,  # a buffer is donated only once
             updates=jnp.zeros((), jnp.int32),
             network=network,
             settings=settings,
             total_steps=total_steps,
+            first_stage=first_stage,
         )
 
     @property
@@ -92,7 +101,7 @@ class Learner(struct.PyTreeNode):
 
     def update(self, gradient: Tree, batch_stats: Tree) -> "Learner":
         """One optimizer step. `batch_stats` come from the pass that gave the gradient."""
-        optimizer = make_optimizer(self.settings, self.total_steps)
+        optimizer = make_optimizer(self.settings, self.total_steps, self.first_stage)
         change, opt_state = optimizer.update(gradient, self.opt_state, self.params)
         params = optax.apply_updates(self.params, change)
         return self.replace(
@@ -101,6 +110,20 @@ class Learner(struct.PyTreeNode):
             batch_stats=self._moving_average(self.batch_stats, batch_stats, self.settings.bn_decay),
             average=self.average and self._moving_average(self.average, params, self.settings.ema_decay),
             updates=self.updates + 1,
+        )
+
+    def following(self, leader: "Learner", decay: float) -> "Learner":
+        """One step of a moving average of `leader`, which has the same network. Frozen weights move too."""
+        theirs = leader.params | leader.frozen
+
+        def follow(own: Tree) -> Tree:
+            return self._moving_average(own, {name: theirs[name] for name in own}, decay)
+
+        return self.replace(
+            params=follow(self.params),
+            frozen=follow(self.frozen),
+            constants=leader.constants,
+            batch_stats=self._moving_average(self.batch_stats, leader.batch_stats, decay),
         )
 
     def weights(self) -> Tree:

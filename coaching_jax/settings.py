@@ -13,15 +13,16 @@ from coaching_jax.data.settings import DataSettings, OptionalImageSize
 from coaching_jax.errors import UserError, unknown
 from coaching_jax.methods import METHODS
 from coaching_jax.methods.interface import Method
+from coaching_jax.methods.supervised import Supervised
 from coaching_jax.models import make_backbone
 from coaching_jax.optimizers import NetworkSettings
 from coaching_jax.schema import Count, NonNegative, PositiveCount
 from coaching_jax.training.settings import LoopSettings
+from coaching_jax.training.stages import Stages
 
-# These only set logging or speed, so they may differ when a run resumes.
-FREE_KEYS = frozenset(
-    {"log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "profile_steps", "steps_per_call", "remat"}
-)
+# These change no weight, so they may differ when a run resumes.
+_LOGGING_KEYS = ("preset", "log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "profile_steps")
+FREE_KEYS = frozenset({*_LOGGING_KEYS, "steps_per_call", "remat"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,11 +37,16 @@ class FinetuneSettings:
 
 @dataclasses.dataclass(frozen=True)
 class Settings(LoopSettings):
+    preset: str = ""
     seed: Count = 0
     batch_size: PositiveCount = 128
     unlabeled_batch_size: Count = 0  # 0: as many as batch_size
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     remat: bool = False
+    start_on_labels: Count = 0
+    start_lr: NonNegative = 0.0  # 0: student.lr
+    end_on_labels: Count = 0
+    start_from_teacher: bool = False
     data: DataSettings = dataclasses.field(default_factory=DataSettings)
     augment: AugmentSettings = dataclasses.field(default_factory=AugmentSettings)
     student: NetworkSettings = dataclasses.field(default_factory=lambda: NetworkSettings(ema_decay=0.99))
@@ -52,6 +58,17 @@ class Settings(LoopSettings):
         for network in (self.student, self.teacher):
             if not make_backbone(network.arch).drops_blocks and network.dropblock:  # an unknown one is refused too
                 raise UserError(f"dropblock needs a ResNet or a WideResNet, and {network.arch} is neither.")
+        self.method.check(self.student, self.teacher)
+        if self.start_from_teacher:
+            self._check_start_from_teacher()
+
+    def _check_start_from_teacher(self) -> None:
+        if self.method.teacher == "none":
+            raise UserError(f"start_from_teacher needs a method with a teacher, and {self.method_name} has none.")
+        if self.student.init != "none":
+            raise UserError("The student has one start: set student.init=none, or start_from_teacher=false.")
+        if self.student.arch != self.teacher.arch:
+            raise UserError("start_from_teacher copies the teacher's weights: student.arch must be teacher.arch.")
 
     @classmethod
     def of_method(cls, name: str) -> "Settings":
@@ -64,7 +81,7 @@ class Settings(LoopSettings):
         """Keys that `config` leaves out take their defaults."""
         given = flatten_dict(dict(config), sep=".")
         defaults = cls.of_method(str(given.get("method.name", "coaching")))
-        known = flatten_dict(defaults.to_dict(), sep=".")
+        known = defaults.to_flat_dict()
         if strangers := [key for key in given if key not in known]:
             raise unknown("config key", strangers[0], known)
         return schema.replace(defaults, {key: value for key, value in given.items() if key != "method.name"})
@@ -72,6 +89,10 @@ class Settings(LoopSettings):
     def to_dict(self) -> dict[str, Any]:
         config = dataclasses.asdict(self)
         return {**config, "method": {"name": self.method_name, **config["method"]}}
+
+    def to_flat_dict(self) -> dict[str, Any]:
+        """With dotted keys."""
+        return flatten_dict(self.to_dict(), sep=".")
 
     def reseeded(self, offset: int) -> "Settings":
         """With other weights, batches and labeled images."""
@@ -86,6 +107,21 @@ class Settings(LoopSettings):
         return {"student": self.student} | ({} if self.method.teacher == "none" else {"teacher": self.teacher})
 
     @property
+    def stages(self) -> Stages:
+        return Stages.of(self.method, self.steps, self.start_on_labels, self.end_on_labels)
+
+    def on_labels_alone(self) -> "Settings":
+        """The same student, with every step on the labels."""
+        return dataclasses.replace(
+            self, method=Supervised(), start_on_labels=0, end_on_labels=0, start_from_teacher=False
+        )
+
+    def of_teacher_alone(self) -> "Settings":
+        """The run that trains a teacher on the labels, for a method that needs one."""
+        # Another seed, or the student would start from the very weights that the teacher did.
+        return dataclasses.replace(self.on_labels_alone(), student=self.teacher, seed=self.seed ^ 2**30)
+
+    @property
     def unlabeled_per_step(self) -> int:
         return 0 if all(map(is_labeled, self.method.views)) else self.unlabeled_batch_size or self.batch_size
 
@@ -95,7 +131,8 @@ class Settings(LoopSettings):
 
     def check_resumes(self, stored: "Settings", where: object, also_free: tuple[str, ...] = ()) -> None:
         """Refuses to carry on a run that was started with other settings."""
-        before, now = (flatten_dict(settings.to_dict(), sep=".") for settings in (stored, self))
+        before = stored.to_flat_dict()
+        now = self.to_flat_dict()
         changes = [
             f"  {key}: {before.get(key, 'unset')!r} -> {now.get(key, 'unset')!r}"
             for key in {**before, **now}

@@ -153,6 +153,11 @@ def test_config_files(tmp_path):
         (["--config.method.feedback=taylor", "--config.method.gradient_decay=0.9"], "reads no labeled gradient"),
         (["--config.method.consistency=vat", "--config.method.alignment=true"], "part of UDA's loss"),
         (["--config.teacher.dropblock=0.1"], "needs a ResNet"),
+        (["--config.method.feedback=dot", "--config.student.optimizer=muon"], "linear in the gradient"),
+        (["--config.method.follow_decay=0.9", "--config.teacher.arch=mlp8"], "must be student.arch"),
+        (["--config.start_from_teacher=true", "--config.teacher.arch=mlp8"], "must be teacher.arch"),
+        (["--config.start_from_teacher=true", "--config.student.init=run"], "one start"),
+        (["--config=digits:uda", "--config.start_from_teacher=true"], "uda has none"),
         (["--steps=3"], "unrecognized arguments"),
     ],
 )

@@ -25,6 +25,21 @@ EAGER = {"pseudo_label": {"method.threshold": 0}, "fixmatch": {"method.threshold
 VARIANTS = {name: (name, EAGER.get(name, {})) for name in METHODS} | {
     "coaching with FreeMatch": ("coaching", {"method.consistency": "freematch", "method.gradient_decay": 0.9}),
     "coaching with VAT and CutMix": ("coaching", {"method.consistency": "vat", "augment.cutmix": 0.5}),
+    "coaching in stages, with a teacher that follows": (
+        "coaching",
+        {
+            **{
+                "start_on_labels": 1,
+                "end_on_labels": 1,
+                "student.optimizer": "muon",
+                "teacher.freeze": "backbone_weights",
+            },
+            **{"method.follow_decay": 0.9, "method.feedback_every": 3, "method.labeled_weight": 1},
+            **{"method.label_temperature": 0.5, "method.label_alignment": 1},
+        },
+    ),
+    "freematch with targets from the average": ("freematch", {"method.targets": "average"}),
+    "self_training from its teacher": ("self_training", {"start_from_teacher": True, "method.labeled_weight": 1}),
 }
 
 

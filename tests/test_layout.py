@@ -17,6 +17,7 @@ LAYERS = [
     ("experiment",),
     ("assembly",),
     ("configuration",),
+    ("request",),
     ("configs",),
     ("settings",),
     ("training",),

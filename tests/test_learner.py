@@ -1,11 +1,12 @@
 import jax
 import numpy as np
+import optax
 import pytest
 from flax import linen as nn
 
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.models.batch_norm import batch_norm
-from coaching_jax.optimizers import NetworkSettings, learning_rate
+from coaching_jax.optimizers import FirstStage, NetworkSettings, learning_rate
 from coaching_jax.settings import Settings
 from tests.making import experiment_of, first_state, flat
 
@@ -44,6 +45,17 @@ def test_the_folded_batch_norm_is_flaxs_in_values_statistics_and_gradients():
 def test_the_rate_waits_warms_up_and_decays():
     rate = learning_rate(NetworkSettings(lr=0.4, wait_steps=100, warmup_steps=200), steps=1300)
     expected = {0: 0, 100: 0, 150: 0.1, 300: 0.4, 800: 0.2, 1300: 0}
+    assert {step: float(rate(step)) for step in expected} == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_linear_rate_falls_evenly_to_zero():
+    rate = learning_rate(NetworkSettings(lr=0.4, warmup_steps=100, schedule="linear"), steps=500)
+    assert [float(rate(step)) for step in (100, 200, 400, 500)] == pytest.approx([0.4, 0.3, 0.1, 0], abs=1e-6)
+
+
+def test_a_first_stage_has_a_warm_up_and_a_decay_of_its_own():
+    rate = learning_rate(NetworkSettings(lr=0.2, warmup_steps=10, schedule="linear"), 320, FirstStage(110, lr=1))
+    expected = {5: 0.5, 10: 1, 60: 0.5, 110: 0, 120: 0.2, 220: 0.1, 320: 0}
     assert {step: float(rate(step)) for step in expected} == pytest.approx(expected, abs=1e-6)
 
 
@@ -87,6 +99,30 @@ def test_weight_decay_shrinks_kernels_only():
         jax.tree.leaves_with_path(student.params), jax.tree.leaves(updated.params), strict=True
     ):
         np.testing.assert_allclose(after, before * (0.75 if path[-1].key == "kernel" else 1), rtol=1e-6)
+
+
+def test_unit_filters_rescales_the_hidden_kernels_alone():
+    student = jax.tree.map(lambda x: 3 * x, learner(unit_filters=True, lr=0))
+    updated = student.update(student.params, student.batch_stats)
+    kernel = updated.params["backbone"]["conv1"]["kernel"]
+    assert np.mean(np.sum(kernel**2, axis=(0, 1, 2))) == pytest.approx(1, rel=1e-5)
+    np.testing.assert_array_equal(flat(updated.params["head"]), flat(student.params["head"]))
+
+
+def test_muon_has_a_derivative_where_the_gradient_is_zero():
+    student = learner(optimizer="muon", schedule="constant")
+    zeros = jax.tree.map(np.zeros_like, student.params)
+    slope = jax.jit(jax.grad(lambda g: optax.tree.sum(student.update(g, student.batch_stats).params)))(zeros)
+    assert np.isfinite(flat(slope)).all()
+
+
+def test_a_follower_starts_as_its_leader_and_then_trails_it_with_its_frozen_weights_too():
+    follower, leader = learner(freeze="backbone", ema_decay=0), jax.tree.map(lambda x: x + 1, learner(ema_decay=0))
+    first = follower.following(leader, 0.75)
+    np.testing.assert_allclose(flat(first.weights()), flat(leader.weights()), atol=1e-6)
+    late = follower.replace(updates=np.int32(1000)).following(leader, 0.75)
+    for part in ("params", "batch_stats"):
+        np.testing.assert_allclose(flat(late.weights()[part]), flat(follower.weights()[part]) + 0.25, atol=1e-6)
 
 
 def test_the_averages_start_at_the_first_update_and_settle_at_their_decays():

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from coaching_jax import feedback
 from coaching_jax.methods import coaching
@@ -17,7 +18,7 @@ IMAGES, CLASSES = 3, 3
 LABELINGS = list(itertools.product(range(CLASSES), repeat=IMAGES))
 SPREAD = 0.25  # of h, so far
 DECAY = 2**-6  # powers of two, so that no setting is rounded on its way through float32
-OPTIMIZERS = {"sgd": ("sgd", 0), "nesterov": ("nesterov", 0.875), "adamw": ("adamw", 0.875)}
+OPTIMIZERS = {"sgd": ("sgd", 0), "nesterov": ("nesterov", 0.875), "adamw": ("adamw", 0.875), "muon": ("muon", 0.625)}
 
 
 @pytest.fixture(autouse=True)
@@ -56,12 +57,17 @@ class Tiny:
         return self.state.replace(memory=self.state.memory | {"feedback": history})
 
     def probabilities(self, teacher_params):
-        return jax.nn.softmax(self._logits(self.state.teacher, teacher_params, self.raw.unlabeled))
+        logits = self._logits(self.state.teacher, teacher_params, self.raw.unlabeled)
+        return jax.nn.softmax(logits / self.settings.method.label_temperature)
 
     def student_after(self, labeling):
         """Equation 1, with the optimizers written out."""
         student, settings = self.state.student, self.settings.student
         gradient = jax.grad(self._loss)(student.params, self.raw.unlabeled, labeling, settings.label_smoothing)
+        if weight := self.settings.method.labeled_weight:
+            gradient = jax.tree.map(
+                lambda g_u, g: g_u + weight * g, gradient, jax.grad(self.labeled_loss)(student.params)
+            )
         if settings.clip_norm:
             norm = jnp.sqrt(sum(jnp.sum(g**2) for g in jax.tree.leaves(gradient)))
             gradient = jax.tree.map(lambda g: g * jnp.minimum(1, settings.clip_norm / norm), gradient)
@@ -81,6 +87,32 @@ class Tiny:
                 mean / (jnp.sqrt(square + 1e-16) + 1e-8) + DECAY * weight * (weight.ndim > 1)
             )
 
+        def muon(weight, g, mean):
+            mean = beta * mean + (1 - beta) * g
+            x = beta * mean / (1 - beta**3) + (1 - beta) * g / (1 - beta**2)  # Nesterov's, at the second update
+            x = x / (jnp.linalg.norm(x) + 1e-8)
+            for _ in range(3):
+                x = 3.4445 * x - 4.775 * x @ x.T @ x + 2.0315 * x @ x.T @ x @ x.T @ x
+            return weight - settings.lr * (x + DECAY * weight)
+
+        def beside_muon(weight, g, velocity):
+            velocity = 0.85 * velocity + g
+            return weight - settings.lr * (g + 0.85 * velocity + DECAY * weight * (weight.ndim > 1))
+
+        if settings.optimizer == "muon":
+            groups = student.opt_state["muon"].inner_states
+            means = flatten_dict(groups["hidden"].inner_state["momentum"].mu)
+            velocities = flatten_dict(groups["rest"].inner_state["momentum"].trace)
+            weights, gradients, hidden = (
+                flatten_dict(student.params),
+                flatten_dict(gradient),
+                ("backbone", "hidden", "kernel"),
+            )
+            after = {
+                name: beside_muon(weights[name], gradients[name], velocities[name])
+                for name in weights.keys() - {hidden}
+            }
+            return unflatten_dict(after | {hidden: muon(weights[hidden], gradients[hidden], means[hidden])})
         if settings.optimizer == "adamw":
             history = student.opt_state["adam"]
             return jax.tree.map(adamw, student.params, gradient, history.mu, history.nu)
@@ -173,16 +205,28 @@ def test_exact_holds_through_batch_norm_and_label_smoothing():
     assert exact_error(tiny, tiny.loss_of_soft_student) < 1e-9
 
 
+def test_exact_holds_for_sharpened_labels_and_a_student_that_sees_the_true_ones():
+    tiny = Tiny("exact", "nesterov", rate=0.25, **{"method.label_temperature": 0.5, "method.labeled_weight": 0.75})
+    assert exact_error(tiny, tiny.loss_of_expected_student) < 1e-10
+
+
 @pytest.mark.parametrize(
     ("optimizer", "changes"),
-    [("adamw", {}), ("nesterov", {"student.clip_norm": 2**-7}), ("nesterov", {"student.freeze": "backbone"})],
+    [
+        ("adamw", {}),
+        ("muon", {}),
+        ("nesterov", {"student.clip_norm": 2**-7}),
+        ("nesterov", {"student.freeze": "backbone"}),
+    ],
 )
 def test_exact_differentiates_the_students_own_update(optimizer, changes):
     tiny = Tiny("exact", optimizer, rate=2**-4, **changes)
     assert exact_error(tiny, tiny.loss_of_soft_student) < 1e-6
 
 
-@pytest.mark.parametrize(("estimator", "optimizer"), [("dot", "sgd"), ("dot", "nesterov"), ("taylor", "nesterov")])
+@pytest.mark.parametrize(
+    ("estimator", "optimizer"), [("dot", "sgd"), ("dot", "nesterov"), ("taylor", "nesterov"), ("taylor", "muon")]
+)
 def test_the_expectation_over_all_labelings_is_the_gradient_to_first_order(estimator, optimizer):
     coarse, fine = (sampled_error(Tiny(estimator, optimizer, rate)) for rate in (2**-10, 2**-14))
     assert fine < 1e-3
@@ -207,9 +251,10 @@ def test_these_checks_catch_a_broken_feedback(factor, expected, monkeypatch, req
     assert sampled_error(Tiny("dot", "sgd", 2**-14)) == pytest.approx(expected, abs=1e-2)
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "muon"])
 @pytest.mark.parametrize("estimator", ["cosine", "discrete"])
-def test_h_and_the_teachers_step_follow_their_definitions(estimator):
-    tiny = Tiny(estimator, "sgd", rate=0.25, **{"method.labels": "argmax", "method.baseline_decay": 0.75})
+def test_h_and_the_teachers_step_follow_their_definitions(estimator, optimizer):
+    tiny = Tiny(estimator, optimizer, rate=0.25, **{"method.labels": "argmax", "method.baseline_decay": 0.75})
     before, teacher = tiny.state.student.params, tiny.state.teacher.params
     labels = jax.nn.one_hot(tiny.probabilities(teacher).argmax(axis=1), CLASSES)
     after = tiny.student_after(labels)

@@ -1,13 +1,16 @@
 """`coaching train`, `finetune`, `evaluate` and `rounds`, and the Python interface, as a user runs them."""
 
 import json
+import shlex
 import shutil
+import sys
 
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import coaching_jax
+from coaching_jax.cli.main import main
 from coaching_jax.data.digits import read_digits
 from coaching_jax.training.stored_model import load_model
 from tests.making import COLOURS, flat, tinted, write_data_set
@@ -214,3 +217,13 @@ def test_fixres_trains_the_last_layer_and_the_statistics_at_the_new_size(role, t
     assert not np.array_equal(*(flat(model.weights["params"]["head"]) for model in (before, after)))
     assert not np.array_equal(*(flat(model.weights["batch_stats"]) for model in (before, after)))
     assert (before.framing.size, after.framing.size) == (8, 12)
+
+
+def test_on_a_terminal_a_run_ends_in_words_and_its_next_command_works(copied, monkeypatch, capsys):
+    monkeypatch.chdir(copied.parent)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert main(["train", *QUICK, f"--workdir={copied.name}"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    top1 = json.loads((copied / "results.json").read_text())["test"]["top1"]
+    assert len(lines) < 8 and f"{top1:.1%} right, of 500 images" in lines[2]
+    assert shlex.split(lines[-2], comments=True) == ["coaching", "report", copied.name]

@@ -76,6 +76,10 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     tune.add_argument("--trial-steps", type=positive_number, metavar="N", help="(default: steps, at most 50,000)")
     add_workdir(tune)
 
+    benchmark = add("benchmark", "Time a config on this machine, and say how long its run would take.", overrides=True)
+    benchmark.add_argument("--config", required=True, help=_CONFIG)
+    benchmark.add_argument("--output", metavar="FILE.json", help="a new file, to store the figures in")
+
     evaluate = add("evaluate", "Score a model, as JSON.")
     evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
     data = evaluate.add_mutually_exclusive_group()

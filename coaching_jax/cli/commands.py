@@ -3,7 +3,10 @@
 import argparse
 import json
 import sys
+import time
 from typing import Any
+
+from coaching_jax.cli.ending import in_words
 
 
 def fit(arguments: argparse.Namespace) -> None:
@@ -14,46 +17,58 @@ def fit(arguments: argparse.Namespace) -> None:
 
 
 def train(arguments: argparse.Namespace) -> None:
-    from coaching_jax.configuration import load_settings
+    started = time.monotonic()
+    from coaching_jax.configuration import load_request, stored_settings
 
-    settings = load_settings(arguments.config, arguments.overrides)
+    request = load_request(arguments.config, arguments.overrides)
     from coaching_jax import experiment
 
-    _print_json(experiment.train(settings, arguments.workdir))
+    settings = request.resuming(stored_settings(arguments.workdir))
+    _print_ending(experiment.train(settings, arguments.workdir), arguments.workdir, started)
 
 
 def finetune(arguments: argparse.Namespace) -> None:
+    started = time.monotonic()
     from coaching_jax.workflows.finetune import finetune
 
-    _print_json(finetune(arguments.run, arguments.workdir, arguments.overrides))
+    _print_ending(finetune(arguments.run, arguments.workdir, arguments.overrides), arguments.workdir, started)
 
 
 def rounds(arguments: argparse.Namespace) -> None:
-    from coaching_jax.configuration import load_settings
+    from coaching_jax.configuration import load_request
 
-    settings = load_settings(arguments.config, arguments.overrides)
+    request = load_request(arguments.config, arguments.overrides)
     from coaching_jax.workflows.rounds import table, train_rounds
 
-    _print(table(train_rounds(settings, arguments.rounds, arguments.workdir)))
+    _print(table(train_rounds(request, arguments.rounds, arguments.workdir)))
 
 
 def compare(arguments: argparse.Namespace) -> None:
     from coaching_jax.workflows.compare.arms import read_arms
 
-    arms = read_arms(arguments.config, arguments.methods, arguments.overrides)
+    arms = read_arms(arguments.config, arguments.methods, arguments.overrides, arguments.workdir)
     from coaching_jax.workflows.compare import comparing, summary
 
     _print(summary.table(comparing.compare(arms, arguments.seeds, arguments.workdir)))
 
 
 def tune(arguments: argparse.Namespace) -> None:
-    from coaching_jax.configuration import load_settings
+    from coaching_jax.configuration import load_request
 
-    settings = load_settings(arguments.config, arguments.overrides)
+    request = load_request(arguments.config, arguments.overrides)
     from coaching_jax.workflows.tune.tuning import tune
 
     plan = arguments.space, arguments.seeds, arguments.trial_steps
-    _print_json(tune(settings, arguments.trials, arguments.workdir, *plan))
+    _print_json(tune(request, arguments.trials, arguments.workdir, *plan))
+
+
+def benchmark(arguments: argparse.Namespace) -> None:
+    from coaching_jax.configuration import load_settings
+
+    settings = load_settings(arguments.config, arguments.overrides)
+    from coaching_jax.workflows.benchmark.benchmarking import benchmark
+
+    _print_json(benchmark(settings, arguments.output))
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
@@ -110,6 +125,14 @@ def is_first_process() -> bool:
     """Of a job on several hosts, only one reports."""
     jax = sys.modules.get("jax")
     return not (jax and jax.distributed.is_initialized() and jax.process_index())
+
+
+def _print_ending(results: dict[str, Any], workdir: str, started: float) -> None:
+    """Words for a person, and JSON for a program."""
+    if sys.stdout.isatty():
+        _print(in_words(results, workdir, time.monotonic() - started))
+    else:
+        _print_json(results)
 
 
 def _print_json(content: dict[str, Any]) -> None:

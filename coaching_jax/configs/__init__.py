@@ -12,3 +12,4 @@ PRESETS = (
     "imagenet10",
     "imagenet_openimages",
 )
+PAPERS_PRESETS = ("cifar10", "cifar10_mpl", "svhn", "imagenet10", "imagenet_openimages")  # their values never change

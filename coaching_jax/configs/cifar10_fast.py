@@ -1,4 +1,4 @@
-"""CIFAR-10 with 4,000 labels and a small convolutional network: under twenty minutes on two CPU cores."""
+"""CIFAR-10 with 4,000 labels, from nothing, in half an hour on two CPU cores. docs/method.md explains the recipe."""
 
 from typing import Any
 
@@ -8,23 +8,50 @@ from coaching_jax.configs import default
 
 _SETTINGS: dict[str, dict[str, Any]] = {
     "coaching": {
+        "start_on_labels": 1250,
+        "start_lr": 0.1,
+        "student.lr": 0.03,
+        "method.follow_decay": 0.995,
+        "method.label_temperature": 0.5,
+        "method.label_alignment": 2,
+        "method.student_view": "strong",
+        "method.labeled_weight": 0.5,
         "method.feedback": "exact",
-        "method.feedback_weight": 4,
-        "method.uda_weight": 0,  # in so short a run, UDA does less for the student than more steps do
-        "student.lr": 0.06,
-        "student.weight_decay": 1e-3,
+        "method.feedback_every": 16,
+        "method.supervised_weight": 0,
+        "method.uda_weight": 0,
+        "teacher.freeze": "backbone_weights",
+        "teacher.schedule": "constant",
+        "teacher.lr": 0.01,
     },
-    "supervised": {"steps": 18_000, "student.lr": 0.015, "student.weight_decay": 3e-3},
+    "supervised": {"batch_size": 128},
+    "freematch": {
+        "start_on_labels": 2000,
+        "method.targets": "average",
+        "method.threshold_decay": 0.99,
+        "student.ema_decay": 0.98,
+    },
+    "self_training": {
+        "start_from_teacher": True,
+        "method.images_per_class": 4000,
+        "method.classes_per_image": 1,
+        "method.finetune_share": 0,
+        "method.student_view": "strong",
+        "method.labeled_weight": 1,
+    },
 }
 METHODS = tuple(_SETTINGS)
 
 
 def get_config(method: str = "coaching") -> ConfigDict:
     config = default.get_config(method)
-    config.update(steps=16_000, batch_size=32, unlabeled_batch_size=32, eval_every=4000, select="last")
+    config.update(steps=12_000, batch_size=32, unlabeled_batch_size=96, eval_every=4000, select="last")
     config.data.update(name="cifar10", image_size=32, num_labeled=4000, num_validation=5000, split="stratified")
-    config.augment.update(crop=3, ops="brightness,color,contrast", prob=0.9, magnitude=6, cutout=10, labeled="strong")
+    config.augment.update(crop=3, ops="brightness,color,contrast", prob=0.7, min_magnitude=4, magnitude=6)
+    config.augment.update(cutout=6, labeled="strong")
     config.finetune.update(steps=300, lr=0.001, batch_size=64)
-    default.set_both(config, arch="cnn32", lr=0.03, weight_decay=4e-3, warmup_steps=150)
+    default.set_both(config, arch="quicknet64_mirrored", label_smoothing=0.1, bn_decay=0.9, ema_decay=0)
+    default.set_both(config, optimizer="muon", lr=0.1, momentum=0.6, weight_decay=0, unit_filters=True)
+    default.set_both(config, schedule="linear", warmup_steps=20)
     config.update_from_flattened_dict(_SETTINGS[method])
     return config

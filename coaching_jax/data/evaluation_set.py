@@ -9,7 +9,7 @@ from coaching_jax.data.collection import NO_LABEL, Collection, DamageCount
 from coaching_jax.data.settings import Framing
 from coaching_jax.data.splits import Split
 
-_LABELED_TO_EVALUATE = 1000  # enough to follow the training accuracy (Figure 4)
+LABELED_TO_EVALUATE = 1000  # enough to follow the training accuracy (Figure 4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class EvaluationSet:
 def evaluation_sets(
     train: Collection, split: Split, others: Mapping[str, Collection], framing: Framing
 ) -> dict[str, EvaluationSet]:
-    some_labeled = split.labeled[:: -(-len(split.labeled) // _LABELED_TO_EVALUATE)]
+    some_labeled = split.labeled[:: -(-len(split.labeled) // LABELED_TO_EVALUATE)]
     sets = {
         "labeled": EvaluationSet.of(train, framing, some_labeled),
         "validation": EvaluationSet.of(train, framing, split.validation),

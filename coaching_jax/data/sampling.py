@@ -38,6 +38,11 @@ class Sampler:
                 unlabeled = shuffled(positions[1], pool, 2 * self.seed + 1, pool_run)
             yield from zip(shuffled(positions[0], labeled, 2 * self.seed, labeled_run), unlabeled, strict=True)
 
+    def all_labeled(self) -> "Sampler":
+        """As many images a step, and all of them labeled."""
+        images = self.batch_size + self.unlabeled_batch_size
+        return dataclasses.replace(self, batch_size=images, unlabeled_batch_size=0, chosen=None)
+
     def seeds(self, step: int) -> np.ndarray:
         """Two numbers for each image of the step, labeled ones first, that do not depend on who reads it."""
         rows = np.concatenate([self._rows(self.batch_size), self.batch_size + self._rows(self.unlabeled_batch_size)])

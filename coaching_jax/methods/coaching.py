@@ -1,21 +1,24 @@
 """Coaching: Algorithm 1 of "Semi-supervised Learning by Coaching", with the details of its Section 3."""
 
 import dataclasses
-from typing import Literal
+import functools
+from typing import Literal, NamedTuple
 
 import jax
 
 from coaching_jax.batch import Batch, StudentView, View, taught
 from coaching_jax.errors import UserError
-from coaching_jax.feedback import Estimator, Feedback, History, Lesson, estimate
+from coaching_jax.feedback import Estimator, History, Lesson, estimate, no_feedback
 from coaching_jax.learner import Learner, Logits, Metrics, Tree
 from coaching_jax.losses import accuracy, cross_entropy, entropy, hard_labels
 from coaching_jax.methods.consistency import Consistency
 from coaching_jax.methods.freematch import FreeMatchLoss
 from coaching_jax.methods.interface import Method, State, supervised_loss
+from coaching_jax.methods.sharpening import Sharpening
 from coaching_jax.methods.uda import UDALoss
 from coaching_jax.methods.vat import VATLoss
-from coaching_jax.schema import Count, Fraction, NonNegative, Positive, ProperFraction
+from coaching_jax.optimizers import NetworkSettings
+from coaching_jax.schema import Count, Fraction, NonNegative, Positive, PositiveCount, ProperFraction
 from coaching_jax.search_space import optimizer_of, scaled
 
 
@@ -32,8 +35,13 @@ class Coaching(Method):
     feedback_weight: NonNegative = 1.0
     baseline_decay: Fraction = 0.99
     gradient_decay: ProperFraction = 0.0
+    feedback_every: PositiveCount = 1
     labels: Literal["sample", "soft", "argmax"] = "sample"
+    label_temperature: Positive = 1.0
+    label_alignment: NonNegative = 0.0
     student_view: StudentView = "weak"
+    labeled_weight: NonNegative = 0.0
+    follow_decay: ProperFraction = 0.0
     supervised_weight: NonNegative = 1.0
     supervised_mask: Fraction = 1.0
     consistency: Literal["uda", "freematch", "vat"] = "uda"
@@ -47,68 +55,69 @@ class Coaching(Method):
     vat_radius: NonNegative = 3.0
     entropy_weight: NonNegative = 0.2
 
-    def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
-        teacher, student, history = state.teacher, state.student, state.memory["feedback"]
+    def step(self, state: State, batch: Batch, key: jax.Array, examined: bool = True) -> tuple[State, Metrics]:
+        teacher, student, memory = state.teacher, state.student, dict(state.memory)
         assert teacher is not None
         teacher_key, label_key, student_key, reward_key = jax.random.split(key, 4)
+        if self.follow_decay:
+            teacher = teacher.following(student, self.follow_decay)
 
         # Line 4: the teacher samples pseudo labels.
         teacher_views = self._consistency.perturb(teacher, batch, teacher_key).select(*self._teacher_views)
         teacher_pass = teacher.forward(teacher_views, teacher_key)
         teacher_logits = teacher_pass.logits["weak"]
-        pseudo_labels = self._draw_labels(teacher_logits, label_key)
+        sharpened = functools.partial(self._sharpening.apply, state.memory["sharpening"])
+        probabilities = jax.nn.softmax(sharpened(teacher_logits))
+        pseudo_labels = self._draw_labels(sharpened(teacher_logits), label_key)
+        memory["sharpening"] = self._sharpening.observe(memory["sharpening"], probabilities)
 
-        # Line 5, Equation 1: the student learns from them, and from nothing else.
-        view = taught(self.student_view)
-        student_pass = student.forward(batch.select(view), student_key)
+        # Line 5, Equation 1: the student learns from them.
+        student_pass = student.forward(batch.select(*self._student_views), student_key)
 
         def learn(labels: jax.Array) -> tuple[jax.Array, Tree]:
-            targets, smoothing = batch.mixed(view, labels), student.settings.label_smoothing
-            return student_pass.gradient(lambda logits: cross_entropy(logits[view], targets, smoothing))
+            return student_pass.gradient(lambda logits: self._student_loss(logits, labels, student, batch))
 
         student_loss, unlabeled_gradient = learn(pseudo_labels)
         learned = student.update(unlabeled_gradient, student_pass.batch_stats)
-
-        # Equation 2: the student is examined on labeled data. Nothing of these passes stays in the student.
-        def examine(learner: Learner) -> tuple[jax.Array, Tree, jax.Array]:
-            exam = learner.forward(batch.select("labeled_weak"), reward_key)
-            loss, gradient = exam.gradient(lambda logits: cross_entropy(logits["labeled_weak"], batch.labels))
-            return loss, gradient, accuracy(exam.logits["labeled_weak"], batch.labels)
-
-        loss_after, labeled_gradient, student_accuracy = examine(learned)
-        labeled_gradient, history = history.smoothed(labeled_gradient, self.gradient_decay)
-        lesson = Lesson(
-            teacher_probabilities=jax.nn.softmax(teacher_logits),
-            pseudo_labels=pseudo_labels,
-            student=student,
-            gradient_from=lambda labels: learn(labels)[1],
-            unlabeled_gradient=unlabeled_gradient,
-            labeled_gradient=labeled_gradient,
-            labeled_loss_before=examine(student)[0],
-            labeled_loss_after=loss_after,
-        )
-
-        # Line 6, Equation 3: the teacher learns from the result, through the logits that it sampled from.
-        feedback = estimate(self.feedback, lesson, history)
-        statistics = self._consistency.observe(state.memory["consistency"], teacher_logits)
-        teacher_loss, gradient = teacher_pass.gradient(
-            lambda logits: self._teacher_loss(logits, feedback, statistics, state, batch)
-        )
-        coached = teacher.update(gradient, teacher_pass.batch_stats)
-
         metrics = {
-            "h": feedback.h,
-            "baseline": history.baseline,
             "student_loss": student_loss,
-            "student_labeled_loss": loss_after,
-            "student_accuracy": student_accuracy,
-            "teacher_loss": teacher_loss,
             "teacher_entropy": entropy(teacher_logits),
             "class_shares": pseudo_labels.mean(axis=0),
         }
+
+        # Equation 2: the student is examined on labeled data. Nothing of these passes stays in the student.
+        feedback = no_feedback()
+        if examined:
+            exam = _examine(learned, batch, reward_key)
+            labeled_gradient, history = memory["feedback"].smoothed(exam.gradient, self.gradient_decay)
+            lesson = Lesson(
+                teacher_probabilities=probabilities,
+                pseudo_labels=pseudo_labels,
+                student=student,
+                gradient_from=lambda labels: learn(labels)[1],
+                unlabeled_gradient=unlabeled_gradient,
+                labeled_gradient=labeled_gradient,
+                labeled_loss_before=_examine(student, batch, reward_key).loss,
+                labeled_loss_after=exam.loss,
+            )
+            feedback = estimate(self.feedback, lesson, history)
+            memory["feedback"] = history.updated(feedback.h, self.baseline_decay)
+            metrics["h"] = feedback.h
+            metrics["baseline"] = history.baseline
+            metrics["student_labeled_loss"] = exam.loss
+            metrics["student_accuracy"] = exam.accuracy
+
+        # Line 6, Equation 3: the teacher learns from the result, through the logits that it sampled from.
+        memory["consistency"] = self._consistency.observe(memory["consistency"], teacher_logits)
+
+        def teacher_loss(logits: Logits) -> jax.Array:
+            feedback_loss = self.feedback_weight * feedback.loss(sharpened(logits["weak"]))
+            return self._with_teachers_own(feedback_loss, logits, memory["consistency"], state, batch)
+
+        metrics["teacher_loss"], gradient = teacher_pass.gradient(teacher_loss)
+        coached = teacher.update(gradient, teacher_pass.batch_stats)
         if self.supervised_weight:
             metrics["teacher_accuracy"] = accuracy(teacher_pass.logits["labeled"], batch.labels)
-        memory = {"feedback": history.updated(feedback.h, self.baseline_decay), "consistency": statistics}
         return state.replace(teacher=coached, student=learned, memory=memory), metrics
 
     def _draw_labels(self, logits: jax.Array, key: jax.Array) -> jax.Array:
@@ -118,11 +127,17 @@ class Coaching(Method):
             return hard_labels(logits)
         return jax.nn.one_hot(jax.random.categorical(key, logits), logits.shape[-1], dtype=logits.dtype)
 
-    def _teacher_loss(
-        self, logits: Logits, feedback: Feedback, statistics: Tree, state: State, batch: Batch
+    def _student_loss(self, logits: Logits, pseudo_labels: jax.Array, student: Learner, batch: Batch) -> jax.Array:
+        view = taught(self.student_view)
+        loss = cross_entropy(logits[view], batch.mixed(view, pseudo_labels), student.settings.label_smoothing)
+        if self.labeled_weight:  # ours: the paper's student never learns from a true label
+            loss += self.labeled_weight * supervised_loss(student, logits, batch)
+        return loss
+
+    def _with_teachers_own(
+        self, loss: jax.Array, logits: Logits, statistics: Tree, state: State, batch: Batch
     ) -> jax.Array:
         assert state.teacher is not None
-        loss = self.feedback_weight * feedback.loss(logits["weak"])
         if self.supervised_weight:  # detail 3
             loss += self.supervised_weight * supervised_loss(state.teacher, logits, batch, self.supervised_mask)
         if self.uda_weight:  # detail 4
@@ -144,12 +159,39 @@ class Coaching(Method):
         return tuple(view for view, weight in needed.items() if weight)
 
     @property
+    def _student_views(self) -> tuple[View, ...]:
+        view = taught(self.student_view)
+        return (view, "labeled") if self.labeled_weight else (view,)
+
+    @property
+    def _sharpening(self) -> Sharpening:
+        return Sharpening(self.label_temperature, self.label_alignment)
+
+    @property
     def views(self) -> tuple[View, ...]:
-        return (*self._teacher_views, taught(self.student_view), "labeled_weak")
+        return tuple(dict.fromkeys((*self._teacher_views, *self._student_views, "labeled_weak")))
 
     def init(self, student: Learner, num_unlabeled: int) -> Tree:
-        history = History.start(student.params if self.gradient_decay else None)
-        return {"feedback": history, "consistency": self._consistency.init(student.num_classes)}
+        return {
+            "feedback": History.start(student.params if self.gradient_decay else None),
+            "consistency": self._consistency.init(student.num_classes),
+            "sharpening": self._sharpening.init(student.num_classes),
+        }
+
+    def cycle(self) -> tuple[Method, ...]:
+        return (self, *[Unexamined(self)] * (self.feedback_every - 1))
+
+    def check(self, student: NetworkSettings, teacher: NetworkSettings) -> None:
+        if self.follow_decay and student.arch != teacher.arch:
+            raise UserError(
+                "With method.follow_decay the teacher is an average of the student, so teacher.arch "
+                f"({teacher.arch}) must be student.arch ({student.arch})."
+            )
+        if self.feedback == "dot" and student.optimizer == "muon":
+            raise UserError(
+                "method.feedback=dot takes the update as linear in the gradient, and Muon's does not even grow with "
+                "it. Set method.feedback to exact, cosine, taylor or discrete."
+            )
 
     def control(self) -> "Coaching | None":
         if self.feedback == "none":
@@ -171,3 +213,29 @@ class Coaching(Method):
                 f"method.feedback={self.feedback} credits the label that was drawn, and soft labels would give it "
                 "no gradient: set method.labels=sample, or method.feedback=exact."
             )
+
+
+@dataclasses.dataclass(frozen=True)
+class Unexamined(Method):
+    """The steps between two feedbacks. They skip the student's exam, which is most of the feedback's cost."""
+
+    coaching: Coaching
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return self.coaching.views
+
+    def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        return self.coaching.step(state, batch, key, examined=False)
+
+
+class _Exam(NamedTuple):
+    loss: jax.Array
+    gradient: Tree
+    accuracy: jax.Array
+
+
+def _examine(student: Learner, batch: Batch, key: jax.Array) -> _Exam:
+    forward = student.forward(batch.select("labeled_weak"), key)
+    loss, gradient = forward.gradient(lambda logits: cross_entropy(logits["labeled_weak"], batch.labels))
+    return _Exam(loss, gradient, accuracy(forward.logits["labeled_weak"], batch.labels))

@@ -1,13 +1,16 @@
 """Losses that ask a network to agree with itself. Each is a method of its own, and can serve Coaching's teacher."""
 
 import abc
+from typing import Literal
 
 import jax
 
-from coaching_jax.batch import Batch
+from coaching_jax.batch import Batch, View
 from coaching_jax.learner import Learner, Logits, Metrics, Tree
 from coaching_jax.losses import hard_labels
 from coaching_jax.methods.interface import State, supervised_loss, train_student
+
+Targets = Literal["student", "average"]  # whose weights read the weak view
 
 
 class Consistency(abc.ABC):
@@ -29,17 +32,30 @@ class Consistency(abc.ABC):
 
 
 def train_consistent_student(
-    state: State, batch: Batch, key: jax.Array, consistency: Consistency, weight: jax.Array, mask_above: float = 1.0
+    state: State,
+    batch: Batch,
+    key: jax.Array,
+    consistency: Consistency,
+    weight: jax.Array,
+    mask_above: float = 1.0,
+    targets: Targets = "student",
 ) -> tuple[State, Metrics]:
     """One network, on its labels and a consistency loss."""
+    views: tuple[View, ...] = ("labeled", "weak", "strong")
+    from_average: Logits = {}
+    if targets == "average":  # in a pass of its own, the weak view needs no backward half
+        views = ("labeled", "strong")
+        from_average = state.student.averaged().forward(batch.select("weak"), jax.random.fold_in(key, 1)).logits
 
     def observed(logits: Logits) -> Tree:
         return consistency.observe(state.memory, jax.lax.stop_gradient(logits["weak"]))
 
     def loss(logits: Logits) -> jax.Array:
+        logits = logits | from_average
         unsupervised = consistency.loss(logits["weak"], logits["strong"], observed(logits))
         return supervised_loss(state.student, logits, batch, mask_above) + weight * unsupervised
 
     perturbed = consistency.perturb(state.student, batch, key)
-    updated, metrics, logits = train_student(state, perturbed, ("labeled", "weak", "strong"), key, loss)
+    updated, metrics, logits = train_student(state, perturbed, views, key, loss)
+    logits = logits | from_average
     return updated.replace(memory=observed(logits)), {**metrics, "class_shares": hard_labels(logits["weak"]).mean(0)}

@@ -10,7 +10,7 @@ import jax
 from coaching_jax.batch import Batch, View
 from coaching_jax.learner import Metrics, Tree
 from coaching_jax.losses import cross_entropy, hard_labels
-from coaching_jax.methods.consistency import Consistency, train_consistent_student
+from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.schema import Count, Fraction, NonNegative
 from coaching_jax.search_space import between, optimizer_of, scaled
@@ -36,6 +36,7 @@ class FixMatch(Method):
     consistency_weight: NonNegative = 1.0
     consistency_warmup_steps: Count = 0
     threshold: Fraction = 0.95
+    targets: Targets = "student"
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -43,4 +44,4 @@ class FixMatch(Method):
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         weight = self.consistency_weight * state.ramp(self.consistency_warmup_steps)
-        return train_consistent_student(state, batch, key, FixMatchLoss(self.threshold), weight)
+        return train_consistent_student(state, batch, key, FixMatchLoss(self.threshold), weight, targets=self.targets)

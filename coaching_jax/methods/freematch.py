@@ -12,7 +12,7 @@ import optax
 from coaching_jax.batch import Batch, View
 from coaching_jax.learner import Learner, Metrics, Tree
 from coaching_jax.losses import cross_entropy, hard_labels
-from coaching_jax.methods.consistency import Consistency, train_consistent_student
+from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.schema import Count, Fraction, NonNegative
 from coaching_jax.search_space import optimizer_of, scaled
@@ -69,6 +69,7 @@ class FreeMatch(Method):
     threshold_decay: Fraction = 0.999
     max_threshold: Fraction = 1.0
     fairness_weight: NonNegative = 0.01
+    targets: Targets = "student"
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -83,4 +84,4 @@ class FreeMatch(Method):
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         weight = self.consistency_weight * state.ramp(self.consistency_warmup_steps)
-        return train_consistent_student(state, batch, key, self._loss, weight)
+        return train_consistent_student(state, batch, key, self._loss, weight, targets=self.targets)

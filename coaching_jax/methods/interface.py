@@ -13,7 +13,7 @@ from flax import struct
 from coaching_jax.batch import Batch, View
 from coaching_jax.learner import Learner, Logits, Metrics, Tree
 from coaching_jax.losses import accuracy, unconfident_cross_entropy
-from coaching_jax.optimizers import capped
+from coaching_jax.optimizers import NetworkSettings, capped
 from coaching_jax.search_space import SearchSpace, optimizer_of
 
 
@@ -54,6 +54,13 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         """One pure update. The caller advances `state.step`."""
+
+    def check(self, student: NetworkSettings, teacher: NetworkSettings) -> None:  # noqa: B027
+        """Raises UserError if it cannot train such networks."""
+
+    def cycle(self) -> tuple["Method", ...]:
+        """The kinds of step that it takes in turn. They share one memory, and read no view that `self` does not."""
+        return (self,)
 
     def control(self) -> "Method | None":
         """The same method with its feedback off, if it has any. `coaching compare` runs that beside it."""

@@ -15,9 +15,9 @@ import numpy as np
 from coaching_jax.batch import Batch, StudentView, View, taught
 from coaching_jax.learner import Learner, Logits, Metrics, Tree
 from coaching_jax.losses import cross_entropy
-from coaching_jax.methods.interface import Curating, State, train_student
+from coaching_jax.methods.interface import Curating, State, supervised_loss, train_student
 from coaching_jax.methods.per_example import check_size
-from coaching_jax.schema import PositiveCount, ProperFraction
+from coaching_jax.schema import NonNegative, PositiveCount, ProperFraction
 from coaching_jax.search_space import between, optimizer_of, scaled
 
 _NOBODY = np.iinfo(np.int32).max  # fills the row of a class that found too few images
@@ -35,6 +35,7 @@ class SelfTraining(Curating):
     classes_per_image: PositiveCount = 10  # their P
     finetune_share: ProperFraction = 0.1
     student_view: StudentView = "weak"
+    labeled_weight: NonNegative = 0.0
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -76,7 +77,11 @@ class SelfTraining(Curating):
         targets = current(true_labels, batch.mixed(view, pseudo_labels))
 
         def loss(logits: Logits) -> jax.Array:
-            return cross_entropy(logits[view], targets, state.student.settings.label_smoothing)
+            taught_loss = cross_entropy(logits[view], targets, state.student.settings.label_smoothing)
+            if not self.labeled_weight:
+                return taught_loss
+            return taught_loss + self.labeled_weight * supervised_loss(state.student, logits, batch)
 
-        updated, metrics, _ = train_student(state, batch.with_views(**{view: images}), (view,), key, loss)
+        views = self.views if self.labeled_weight else (view,)
+        updated, metrics, _ = train_student(state, batch.with_views(**{view: images}), views, key, loss)
         return updated, {**metrics, "class_shares": pseudo_labels.mean(axis=0)}

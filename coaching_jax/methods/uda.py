@@ -12,7 +12,7 @@ import optax
 from coaching_jax.batch import Batch, View
 from coaching_jax.learner import Learner, Metrics, Tree
 from coaching_jax.losses import cross_entropy
-from coaching_jax.methods.consistency import Consistency, train_consistent_student
+from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.schema import Count, Fraction, NonNegative, Positive
 from coaching_jax.search_space import between, optimizer_of, scaled
@@ -56,6 +56,7 @@ class UDA(Method):
     uda_threshold: Fraction = 0.0
     uda_warmup_steps: Count = 0
     alignment: bool = False
+    targets: Targets = "student"
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -70,4 +71,4 @@ class UDA(Method):
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         weight = self.uda_weight * state.ramp(self.uda_warmup_steps)
-        return train_consistent_student(state, batch, key, self._loss, weight, self.supervised_mask)
+        return train_consistent_student(state, batch, key, self._loss, weight, self.supervised_mask, self.targets)

@@ -62,7 +62,9 @@ def fed_sharding(mesh: Mesh) -> NamedSharding:
 
 @jax.jit
 def merge(earlier: Averages, later: Averages) -> Averages:
-    return {name: average.merge(later[name]) for name, average in earlier.items()}
+    """Steps of different stages report different metrics. Each is averaged over the steps that reported it."""
+    shared = {name: average.merge(later[name]) for name, average in earlier.items() if name in later}
+    return earlier | later | shared
 
 
 @jax.jit

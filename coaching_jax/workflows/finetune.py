@@ -54,4 +54,4 @@ def finetune_settings(trained: Settings, run: RunDirectory) -> Settings:
         # FixRes (Touvron et al., 2019): the last layer and BatchNorm's statistics adapt to images as they are tested.
         changes |= {"student.freeze": "backbone_weights", "augment.labeled": "weak", "augment.crop": 0}
         changes |= {"data.eval_crop": 1}
-    return override({**trained.to_dict(), "method": {"name": "supervised"}}, changes)
+    return override(trained.on_labels_alone().to_dict(), changes)

@@ -4,18 +4,19 @@ import logging
 from typing import Any
 
 from coaching_jax import experiment
-from coaching_jax.configuration import override
+from coaching_jax.configuration import override, stored_settings
 from coaching_jax.errors import UserError
 from coaching_jax.paths import PathLike
-from coaching_jax.settings import Settings
+from coaching_jax.request import Request
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.workflows.finetune import finetune
 
 logger = logging.getLogger(__name__)
 
 
-def train_rounds(settings: Settings, rounds: int, workdir: PathLike) -> list[dict[str, Any]]:
+def train_rounds(request: Request, rounds: int, workdir: PathLike) -> list[dict[str, Any]]:
     """The results of each round. Every round is an ordinary run, so finished ones are passed over."""
+    settings = request.resuming(stored_settings(RunDirectory.at(workdir).path / "round_1"))
     if settings.method.teacher == "none":
         raise UserError(f"Rounds need a method with a teacher, and {settings.method_name} has none.")
     experiment.prepare_process()

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from coaching_jax.configuration import stored_settings
 from coaching_jax.data.collection import DamageCount
 from coaching_jax.errors import UserError
 from coaching_jax.experiment import describe_data, prepare_process, with_absolute_paths
 from coaching_jax.json_files import read_json, write_json
 from coaching_jax.paths import PathLike, absolute, cache_directory, is_remote, write_whole
+from coaching_jax.request import Request
 from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.stored_model import load_model
@@ -22,7 +24,7 @@ from coaching_jax.workflows.fit import features, review, training
 from coaching_jax.workflows.fit.directory import PREDICTIONS, SUSPECTS, check_is_this_fit
 from coaching_jax.workflows.fit.gathering import Gathered, Labeled, Part, Unlabeled, gather, list_parts
 from coaching_jax.workflows.fit.projection import to_unit_length
-from coaching_jax.workflows.fit.recipe import fit_settings, on_backbone
+from coaching_jax.workflows.fit.recipe import CHOOSE_THE_RECIPE, fit_settings, on_backbone
 from coaching_jax.workflows.fit.verdict import score, verdict
 
 logger = logging.getLogger(__name__)
@@ -33,7 +35,9 @@ def fit(
 ) -> dict[str, Any]:
     """Starts or finishes the fit in `workdir`, and returns its results."""
     _check_paths({"labeled": labeled, "unlabeled": unlabeled, "test": test, "workdir": workdir})
-    settings, run = fit_settings(overrides), RunDirectory.at(workdir)
+    run = RunDirectory.at(workdir)
+    request = Request(fit_settings(overrides), frozenset({*overrides, *CHOOSE_THE_RECIPE}))
+    settings = request.resuming(stored_settings(run.path))
     places = dataclasses.replace(settings.data, unlabeled=_location(unlabeled), test=_location(test) or "none")
     settings = with_absolute_paths(dataclasses.replace(settings, data=places))
     parts, backbone = list_parts(labeled, unlabeled, test), None

@@ -47,7 +47,7 @@ def train_heads(settings: Settings, data: Gathered, features: np.ndarray, fit: R
         else:
             assembly = Assembly(settings, summary, make_mesh())
             first = assembly.start(source, starts)
-            weights = assembly.loop(source, directory, first).rehearse(first).student.weights()
+            weights = assembly.stepper(source, first).rehearse(first).student.weights()
         return jax.device_get(weights["params"]["head"]["kernel"])
 
     teacher, coaching = first_teacher(projection, data, settings.seed), RunDirectory(fit.path / COACHING)

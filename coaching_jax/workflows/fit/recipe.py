@@ -13,6 +13,7 @@ from coaching_jax.settings import Settings
 from coaching_jax.training.stored_model import StoredModel
 
 BACKBONE = "hf:facebook/dinov2-small"
+CHOOSE_THE_RECIPE = ("student.init", "student.freeze", "teacher.init", "teacher.freeze")
 
 
 def _both(**values: Any) -> dict[str, Any]:

@@ -39,6 +39,9 @@ class Study:
                     self._file, {"format_version": FORMAT_VERSION, **plan, "trials": [], "config": settings.to_dict()}
                 )
 
+    def stored_settings(self) -> Settings | None:
+        return Settings.from_dict(self.read()["config"]) if self._file.exists() else None
+
     def read(self) -> dict[str, Any]:
         content = read_stored(self._file, FORMAT_VERSION)
         if "trials" not in content:

@@ -12,6 +12,7 @@ from coaching_jax.configuration import override
 from coaching_jax.errors import Diverged, UserError
 from coaching_jax.json_files import read_json, write_json
 from coaching_jax.paths import PathLike
+from coaching_jax.request import Request
 from coaching_jax.settings import Settings
 from coaching_jax.training.run_directory import FORMAT_VERSION, RunDirectory
 from coaching_jax.workflows.tune.space import resolve, suggest
@@ -24,16 +25,19 @@ _SEED_OFFSET = 1000  # so that `compare` then has seeds and splits on which noth
 
 
 def tune(
-    settings: Settings, trials: int, workdir: PathLike, space_file: str | None, seeds: int, trial_steps: int | None
+    request: Request, trials: int, workdir: PathLike, space_file: str | None, seeds: int, trial_steps: int | None
 ) -> dict[str, Any]:
+    root = RunDirectory.at(workdir)
+    study = Study(root.path)
+    settings = request.resuming(study.stored_settings())
     if not settings.data.validation and not settings.data.num_validation:
         raise UserError("Trials are scored on validation images: set data.num_validation or data.validation.")
     settings, steps = experiment.with_absolute_paths(settings), trial_steps or min(settings.steps, _PAPERS_TRIAL_STEPS)
     space = resolve(read_json(space_file) if space_file else settings.method.search_space, settings)
     experiment.prepare_process()
-    if (root := RunDirectory.at(workdir)).exists():
+    if root.exists():
         raise UserError(f"{root.path} holds a single run. Give the trials a directory of their own.")
-    study, shortened = Study(root.path), override(settings.to_dict(), {"steps": steps, "data.test": "none"})
+    shortened = override(settings.to_dict(), {"steps": steps, "data.test": "none"})
     if not root.path.exists():
         experiment.open_data(shortened)  # so that a wrong path can be corrected in the same directory
     study.open(settings, {"space": space, "seeds": seeds, "trial_steps": steps})

@@ -1,0 +1,38 @@
+"""The metrics and the speed of a stretch of steps."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+import jax
+
+from coaching_jax.training.log_files import Row
+from coaching_jax.training.step import Averages, merge
+
+
+class Window:
+    """The steps since the last row of metrics."""
+
+    def __init__(self, first_step: int) -> None:
+        self.first_step = first_step
+        self.averages: Averages = {}
+        self._started, self._waited = time.perf_counter(), 0.0
+
+    @contextlib.contextmanager
+    def waiting_for_data(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        # Time spent fetching is lost only if the devices ran out of work meanwhile.
+        if all(average.total.is_ready() for average in self.averages.values()):
+            self._waited += time.perf_counter() - started
+
+    def add(self, averages: Averages) -> None:
+        # Staying just one call ahead keeps the devices busy, and lets a signal be answered soon.
+        earlier = jax.block_until_ready(self.averages)
+        self.averages = merge(earlier, averages) if earlier else averages
+
+    def row(self, step: int) -> Row:
+        means = {name: average.compute().tolist() for name, average in jax.device_get(self.averages).items()}
+        seconds = time.perf_counter() - self._started
+        speed = {"steps_per_second": (step - self.first_step) / seconds, "data_wait_share": self._waited / seconds}
+        return {"step": step, **speed, **means}

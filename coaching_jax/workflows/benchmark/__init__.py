@@ -1,0 +1,1 @@
+"""`coaching benchmark`: what a config costs on this machine, before a long job."""
