@@ -1,6 +1,7 @@
 """Plays gcloud and a slice of two workers. What gcloud would run over ssh runs here, in a folder for each worker.
 
-CLOUD/script.json lists what happens to each request in turn: "preempt" once its command runs, "no key", or nothing.
+CLOUD/script.json lists what happens to each request in turn: "preempt" once its command runs, "no key",
+"no capacity", or an exit status.
 """
 
 import json
@@ -24,14 +25,17 @@ if action == "create":
     for number in range(2):
         (SLICE / f"worker{number}").mkdir(parents=True)
         (SLICE / f"worker{number}/fate").write_text(fate)
-    (SLICE / "states").write_text("WAITING_FOR_RESOURCES PROVISIONING ACTIVE")
+    (SLICE / "states").write_text(
+        "WAITING_FOR_RESOURCES PROVISIONING " + ("SUSPENDING FAILED" if fate == "no capacity" else "ACTIVE")
+    )
 elif not SLICE.exists():
     sys.exit("ERROR: (gcloud.compute.tpus.queued-resources.describe) NOT_FOUND: Resource was not found")
 elif action == "describe":
     state, *later = (SLICE / "states").read_text().split()
     (SLICE / "states").write_text(" ".join(later or [state]))
     (SLICE / "state").write_text(state)
-    print(json.dumps({"state": {"state": state}}))
+    failure = {"failedData": {"error": {"code": 8, "message": "There is no more capacity in the zone"}}}
+    print(json.dumps({"state": {"state": state, **(failure if state == "FAILED" else {})}}))
 elif action == "delete":
     if (SLICE / "state").read_text() in ("PROVISIONING", "SUSPENDING"):
         sys.exit("ERROR: (gcloud.compute.tpus.queued-resources.delete) FAILED_PRECONDITION")

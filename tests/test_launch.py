@@ -1,45 +1,23 @@
-"""`coaching launch`, against a stand-in for gcloud. The tests at the end need the real gcloud and TPU compiler."""
+"""`coaching launch`, against a stand-in for gcloud. tests/systems has the real one."""
 
 import importlib.util
 import json
 import os
 import shlex
-import shutil
 import subprocess
 import sys
+import time
+import types
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from coaching_jax.launch import runner
+from coaching_jax.launch import runner, supervisor
 from coaching_jax.launch.slices import Slice
 from coaching_jax.launch.wheel import build_wheel
 from tests.running import Result, run_here, wait_for
-
-PLACE = ("--tpu=v5e-16", "--zone=us-west4-a", "--project=mine")
-NASTY = """gs://b/it's "a" $(touch pwned) `touch pwned`; & \\ é"""
-TRAIN = ("train", "--config=imagenet10", "--config.data.path=gs://b/data", f"--workdir={NASTY}")
-
-# What the workers install and run in place of uv and the program.
-PYTHON3 = """#!/bin/sh
-mkdir -p tools/bin venv/bin && ls ../*.whl > /dev/null || exit 1
-printf '#!/bin/sh\\n' > tools/bin/uv
-cp "$STAND_IN_CLOUD/program" venv/bin/python
-chmod +x tools/bin/uv venv/bin/python
-"""
-PROGRAM = f"""#!{sys.executable}
-import json, os, pathlib, sys, time
-with open(os.environ["STAND_IN_CLOUD"] + "/runs", "a") as runs:
-    print(json.dumps([os.environ["COACHING_DISTRIBUTED"], *sys.argv[3:]]), file=runs)
-print("Step 1 of 2", flush=True)
-fate = pathlib.Path("fate").read_text()
-if fate in ("preempt", "stay"):
-    pathlib.Path("new").write_text(str(os.getpid()))
-    pathlib.Path("new").rename("pid")
-    time.sleep(120)
-sys.exit(int(fate or 0))
-"""
+from tests.workers import NASTY, PLACE, PROGRAM, PYTHON3, TRAIN
 
 
 class Cloud:
@@ -65,7 +43,8 @@ def cloud(tmp_path, monkeypatch):
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("STAND_IN_CLOUD", str(tmp_path))
-    monkeypatch.setattr(runner, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(supervisor, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(runner, "check_ssh_key", lambda: None)  # tests/systems has it, with the real ssh
     yield Cloud(tmp_path)
     run_here("launch", "down", *PLACE)
 
@@ -85,7 +64,8 @@ def test_up_starts_the_command_once_with_its_words_intact(cloud):
     run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN, "--config.seed=1").assert_refused("another command")
     assert cloud.lines("runs") == [["1", *TRAIN]] * 2
     assert not list(cloud.root.rglob("pwned"))
-    assert run_here("launch", "status", *PLACE).json()["workers"] == ["running", "running"]
+    status = run_here("launch", "status", *PLACE).json()
+    assert (status["workers"], status["step"], status["time_left"]) == (["running", "running"], 1, "0:01:40")
     assert run_here("launch", "logs", *PLACE).stdout.count("Step 1 of 2") == 2
     assert run_here("launch", "down", *PLACE).status == 0
     assert run_here("launch", "status", *PLACE).json()["state"] == "ABSENT"
@@ -101,7 +81,7 @@ def test_the_supervisor_survives_preemptions_and_stops_paying_at_the_end(cloud):
 
 
 @needs_linux
-@pytest.mark.parametrize(("status", "starts"), [("2", 1), ("134", 1 + runner.MAX_RESTARTS)])
+@pytest.mark.parametrize(("status", "starts"), [("2", 1), ("134", 1 + supervisor.MAX_RESTARTS)])
 def test_a_crash_is_tried_again_and_a_mistake_is_not(status, starts, cloud):
     cloud.script(status)
     run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN).assert_refused(f"status {status}", "Step 1 of 2")
@@ -112,8 +92,26 @@ def test_a_crash_is_tried_again_and_a_mistake_is_not(status, starts, cloud):
 @needs_linux
 def test_a_copy_that_reached_no_worker_is_a_failure(cloud):
     cloud.script("no key")
-    run_here("launch", "up", *PLACE, "--", *TRAIN).assert_refused("Could not prepare all", "may still cost money")
-    assert cloud.lines("runs") == []
+    run_here("launch", "up", *PLACE, "--", *TRAIN).assert_refused("Could not prepare all")
+    assert cloud.lines("runs") == [] and cloud.requests() == ["create", "delete"]
+
+
+@needs_linux
+def test_a_shortage_is_waited_out_with_longer_and_longer_pauses(cloud, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(supervisor, "time", types.SimpleNamespace(sleep=pauses.append, monotonic=time.monotonic))
+    cloud.script("preempt", "no capacity", "no capacity", "no capacity")
+    result = run_here("launch", "up", *PLACE, "--spot", "--supervise", "--", *TRAIN)
+    assert result.status == 0 and result.stderr.count("no more capacity") == 3
+    assert [pause / supervisor.POLL_SECONDS for pause in pauses if pause > supervisor.POLL_SECONDS] == [2, 4, 8]
+    assert cloud.requests() == ["create", "delete"] * 5
+
+
+def test_the_wait_for_a_slice_has_a_limit(cloud):
+    cloud.script(*["no capacity"] * 1000)
+    words = ["launch", "up", *PLACE, "--supervise", "--max-wait=0.0005", "--", *TRAIN]
+    run_here(*words).assert_refused("No slice came within", "no more capacity")
+    assert not (cloud.root / "slice").exists()
 
 
 def test_down_waits_until_the_request_can_be_deleted(cloud):
@@ -138,6 +136,7 @@ def test_a_config_file_goes_to_the_workers(cloud, tmp_path):
     [
         (["--tpu=v5e-60", "--", *TRAIN], "Unknown TPU slice"),
         (["--tpu=tpu7x-64", "--", *TRAIN], "jobset.yaml"),
+        (["--max-wait=nan", "--", *TRAIN], "hours above 0"),
         (["--name=My Pod", "--", *TRAIN], "--name"),
         ([], "takes a command"),
         (["--", *TRAIN, "--config.stpes=3"], "Did you mean 'steps'"),
@@ -208,17 +207,6 @@ def test_the_wheel_installs_and_holds_the_presets(tmp_path):
 def offline(*command, **environment):
     result = subprocess.run(["unshare", "-rn", *command], capture_output=True, text=True, env=os.environ | environment)
     return Result(result.returncode, result.stdout, result.stderr)
-
-
-@pytest.mark.skipif(not shutil.which("gcloud"), reason="needs the Google Cloud CLI")
-def test_the_real_gcloud_parses_every_command(tmp_path):
-    """With no account, a command that parses gets as far as asking for one."""
-    quiet = {"CLOUDSDK_CONFIG": str(tmp_path), "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false"}
-    commands = [*dry_run("up", "--spot", "--", *TRAIN), *dry_run("logs"), *dry_run("down")]
-    for command in commands:
-        result = offline(*command, **quiet)
-        assert result.status == 1 and "gcloud auth login" in result.stderr, (command, result.stderr)
-    assert offline(*commands[0], "--no-such-flag", **quiet).status == 2
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the tpu extra")

@@ -1,6 +1,7 @@
 """The command line's grammar. This imports nothing heavy, so that --help answers at once."""
 
 import argparse
+import contextlib
 import importlib.metadata
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -134,7 +135,21 @@ def _add_launch(launch: argparse.ArgumentParser) -> None:
     launch.add_argument("--spot", action="store_true", help="cheaper, and can be taken away at any moment")
     help = "stay: replace a preempted slice, and delete it when the command ends"
     launch.add_argument("--supervise", action="store_true", help=help)
+    help = "give up when there has been no active slice for this long (default: 48)"
+    launch.add_argument("--max-wait", type=_hours, default=48.0, metavar="HOURS", help=help)
+    launch.add_argument("--internal-ips", action="store_true", help="give the workers no external addresses")
+    launch.add_argument("--tunnel-through-iap", action="store_true", help="reach them from outside their network")
+    launch.add_argument("--network", help="(default: default)")
+    launch.add_argument("--subnetwork", help="(default: default)")
+    launch.add_argument("--service-account", metavar="EMAIL", help="of the workers (default: Compute Engine's)")
     launch.add_argument("--dry-run", action="store_true", help="print the gcloud commands, and run none")
+
+
+def _hours(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be a number of hours above 0, not {text!r}")
 
 
 def positive_number(text: str) -> int:

@@ -1,18 +1,20 @@
 """`coaching launch`: checks the wrapped command here, before anything is paid for, and hands it to the runner."""
 
 import argparse
+import dataclasses
 import json
 import logging
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from coaching_jax.cli.arguments import parse
 from coaching_jax.errors import UserError
-from coaching_jax.launch import runner
+from coaching_jax.launch import gcloud, runner
 from coaching_jax.launch.plan import Plan
 from coaching_jax.launch.slices import Slice
+from coaching_jax.launch.supervisor import Job
 
 if TYPE_CHECKING:
     from coaching_jax.settings import Settings
@@ -31,19 +33,21 @@ def launch(arguments: argparse.Namespace) -> None:
         return _check(tpu, arguments.wrapped, arguments.dry_run)
     if not arguments.zone or not arguments.project:
         raise UserError(f"`coaching launch {action}` needs --zone and --project.")
-    plan = Plan(tpu, arguments.zone, arguments.project, arguments.name, arguments.spot)
-    job = _job(tpu, arguments.wrapped, arguments.dry_run) if action == "up" else runner.Job(())
+    options: dict[str, Any] = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Plan)}
+    options["tpu"] = tpu
+    plan = Plan(**options)
+    job = _job(tpu, arguments.wrapped, arguments.dry_run) if action == "up" else Job(())
     if arguments.dry_run:
         commands = {"status": [plan.describe(), plan.probe()], "logs": [plan.logs()], "down": [plan.delete()]}
         print("\n".join(map(shlex.join, commands.get(action) or runner.dry_run(plan, job))))
         if action == "up":
             logger.info("The slice would cost money until you ran:\n  %s", plan.own_command("down"))
     elif action == "up":
-        runner.up(plan, job, arguments.supervise)
+        runner.up(plan, job, arguments.supervise, arguments.max_wait)
     elif action == "status":
         print(json.dumps(runner.status(plan), indent=2))
     elif action == "logs":
-        print(runner.run(plan.logs()), end="")
+        print(gcloud.run(plan.logs()), end="")
     else:
         runner.down(plan)
 
@@ -63,7 +67,7 @@ def _check(tpu: Slice, words: list[str], dry_run: bool) -> None:
             raise UserError(f"The step does not fit in a {tpu} chip's memory. {report['advice']}")
 
 
-def _job(tpu: Slice, words: list[str], dry_run: bool) -> runner.Job:
+def _job(tpu: Slice, words: list[str], dry_run: bool) -> Job:
     wrapped = parse(words)
     if wrapped.command == "launch":
         raise UserError("`coaching launch` cannot wrap itself.")
@@ -78,8 +82,8 @@ def _job(tpu: Slice, words: list[str], dry_run: bool) -> runner.Job:
         # The workers get a copy in their home, where the command starts.
         there = wrapped.config.replace(file, Path(file).name, 1)
         renamed = {wrapped.config: there, f"--config={wrapped.config}": f"--config={there}"}
-        return runner.Job([renamed.get(word, word) for word in words], [str(Path(file).absolute())])
-    return runner.Job(words)
+        return Job([renamed.get(word, word) for word in words], [str(Path(file).absolute())])
+    return Job(words)
 
 
 def _local_inputs(settings: "Settings") -> Iterator[str]:

@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`
         return FAILED
     except (UserError, OSError) as error:
-        logger.error("error: %s", error)
+        logger.error("error: %s%s", error, _notes(error))
         return MISTAKE if isinstance(error, UserError) or is_mistake(error) else FAILED
     except Diverged as error:
         logger.error("error: %s", error)
@@ -32,11 +32,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Interrupted as stop:
         logger.warning("%s", stop)
         return SIGNALLED + stop.signal_number
-    except KeyboardInterrupt:
-        logger.warning("Interrupted.")
+    except KeyboardInterrupt as stop:
+        logger.warning("Interrupted.%s", _notes(stop))
         return SIGNALLED + signal.SIGINT
     finally:
         logger.removeHandler(handler)
+
+
+def _notes(error: BaseException) -> str:
+    return "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
 
 
 class _AboveTheBar(logging.Handler):

@@ -1,12 +1,15 @@
 """Reports on a run as it goes: to its log files, and to the person watching."""
 
 import importlib.util
+import json
 import logging
+import os
 import time
 
 import jax
 from tqdm import tqdm
 
+from coaching_jax.paths import write_whole
 from coaching_jax.training.log_files import EventFile, MetricsFile, Row
 from coaching_jax.training.run_directory import RunDirectory
 
@@ -26,6 +29,7 @@ class Logs:
             self._files.append(MetricsFile(run.metrics, first_step))
             if importlib.util.find_spec("tensorboard"):
                 self._files.append(EventFile(run.path, first_step, classes))
+        self._name = str(run.path)
         self._steps, self._classes = steps, classes
         self._last_line, self._collapsed, self._compiled = time.monotonic(), False, False
         self._shown: dict[str, str] = {}
@@ -52,6 +56,8 @@ class Logs:
         self._bar.set_postfix(self._shown, refresh=False)
         if "steps_per_second" not in row:
             return
+        if self._compiled:
+            self._write_progress(row)
         now, step = time.monotonic(), row["step"]
         due = now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._steps
         if self._bar.disable and due:
@@ -60,6 +66,14 @@ class Logs:
             shown = ", ".join(f"{name} {value}" for name, value in self._shown.items())
             logger.info("Step %d of %d%s: %s", step, self._steps, f", {left} left" if self._compiled else "", shown)
         self._compiled = True  # the first row's speed includes the compilation, and so predicts nothing
+
+    def _write_progress(self, row: Row) -> None:
+        """For `coaching launch status`. The log in a bucket is only as new as the last evaluation or save."""
+        if file := os.environ.get("COACHING_PROGRESS"):
+            rate = row["steps_per_second"]
+            progress = {"run": self._name, "step": row["step"], "steps": self._steps, "steps_per_second": rate}
+            progress["seconds_left"] = (self._steps - row["step"]) / rate
+            write_whole(file, json.dumps(progress).encode())
 
     def _warn_of_collapse(self, row: Row) -> None:
         shares = row.get("class_shares", [0])

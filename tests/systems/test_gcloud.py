@@ -1,0 +1,187 @@
+"""`coaching launch` through the real gcloud, ssh and sshd. Nothing is left, or the last line says so."""
+
+import json
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from coaching_jax.launch import supervisor
+from tests.running import finish, run_here, start, wait_for
+from tests.systems.tpu_api import NO_ADDRESSES, NO_CAPACITY, NO_QUOTA, WORKERS, TpuApi
+from tests.workers import PLACE, PROGRAM, PYTHON3, TRAIN
+
+# One sshd plays every worker: the address that was dialled picks the home.
+ENTER = """#!/bin/sh
+cd "{root}/slice/$(echo "$SSH_CONNECTION" | cut -d ' ' -f 3)" || exit 255
+HOME=$PWD PATH="{root}/bin:$PATH" STAND_IN_CLOUD="{root}" exec bash -c "$SSH_ORIGINAL_COMMAND"
+"""
+
+
+def listens(address):
+    with socket.socket() as connection:
+        return connection.connect_ex((address, 22)) == 0
+
+
+def make_key(file, passphrase=""):
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", passphrase, "-f", file], check=True)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    (tmp_path / "home/.ssh").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def sshd(tmp_path):
+    (tmp_path / "bin").mkdir()
+    for name, text in {"bin/python3": PYTHON3, "program": PROGRAM, "enter": ENTER.format(root=tmp_path)}.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    make_key(tmp_path / "host_key")
+    Path("/run/sshd").mkdir(exist_ok=True)
+    config = [f"ListenAddress {address}" for address in WORKERS]
+    config += [f"HostKey {tmp_path}/host_key", f"AuthorizedKeysFile {tmp_path}/authorized_keys", "StrictModes no"]
+    config += [f"ForceCommand {tmp_path}/enter", "Subsystem sftp /usr/lib/openssh/sftp-server", "PidFile none"]
+    (tmp_path / "sshd_config").write_text("\n".join(config))
+    with subprocess.Popen(["/usr/sbin/sshd", "-D", "-f", tmp_path / "sshd_config"]) as server:
+        wait_for(lambda: all(map(listens, WORKERS)), server)
+        yield
+        server.terminate()
+
+
+@pytest.fixture
+def api(tmp_path, home, sshd, monkeypatch):
+    make_key(home / ".ssh/google_compute_engine")
+    with TpuApi(tmp_path) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        settings = {
+            **{"CONFIG": str(home / "gcloud"), "CORE_CHECK_GCE_METADATA": "false", "AUTH_ACCESS_TOKEN": "made-up"},
+            **{"CORE_DISABLE_USAGE_REPORTING": "true", "COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "true"},
+            **{"API_ENDPOINT_OVERRIDES_TPU": url, "API_ENDPOINT_OVERRIDES_COMPUTE": f"{url}compute/v1/"},
+        }
+        for name, value in settings.items():
+            monkeypatch.setenv(f"CLOUDSDK_{name}", value)
+        monkeypatch.setenv("USER", "root")
+        monkeypatch.setattr(supervisor, "POLL_SECONDS", 0.05)
+        yield server
+        server.shutdown()
+        server.clear()
+    assert server.faults == []
+
+
+def up(*flags):
+    return run_here("launch", "up", *PLACE, *flags, "--", *TRAIN)
+
+
+def runs(api):
+    return [json.loads(line) for line in (api.root / "runs").read_text().splitlines()]
+
+
+def assert_told_of_cost(result):
+    """Returns the command that the last line gives."""
+    last = result.stderr.splitlines()[-1]
+    assert "costs money" in last, result.stderr
+    return shlex.split(last.partition("until you run: ")[2])[1:]
+
+
+def test_create_start_status_and_delete(api):
+    api.fates = ["stay"]
+    result = up("--spot", "--internal-ips", "--network=net", "--subnetwork=sub", "--service-account=me@mine.test")
+    assert result.status == 0, result.stderr
+    (request,) = api.created
+    node = request["tpu"]["nodeSpec"][0]["node"]
+    assert node["networkConfig"] == {"network": "net", "subnetwork": "sub", "enableExternalIps": False}
+    assert (node["serviceAccount"]["email"], node["acceleratorType"]) == ("me@mine.test", "v5litepod-16")
+    assert "spot" in request
+    wait_for(lambda: len(list(api.root.glob("slice/*/pid"))) == 2)
+    assert runs(api) == [["1", *TRAIN]] * 2 and not list(api.root.rglob("pwned"))
+
+    status = run_here("launch", "status", *PLACE, "--internal-ips").json()
+    assert (status["state"], status["workers"]) == ("ACTIVE", ["running"] * 2)
+    assert (status["step"], status["steps_per_second"], status["time_left"]) == (1, 0.01, "0:01:40")
+    assert run_here(*assert_told_of_cost(result)).status == 0
+    assert api.resource is None
+
+
+def test_a_preemption_and_the_shortage_after_it_do_not_end_the_run(api):
+    api.fates = ["preempt", "no capacity", "no quota", ""]
+    result = up("--spot", "--supervise")
+    assert result.status == 0 and "taken away" in result.stderr, result.stderr
+    assert NO_CAPACITY in result.stderr and "TPUV5sPreemptibleLitepod" in result.stderr
+    assert api.log == ["create", "delete"] * 3 and len(runs(api)) == 4
+
+
+@pytest.mark.parametrize(
+    ("fate", "flags", "words"),
+    [
+        ("no quota", ["--supervise"], NO_QUOTA[-30:]),
+        ("no addresses", ["--supervise"], NO_ADDRESSES),
+        ("no capacity", [], NO_CAPACITY),
+        ("no capacity", ["--supervise", "--max-wait=0.004"], "No slice came within"),
+        ("queue", ["--max-wait=0.001"], "No slice came within"),
+        ("bad install", ["--supervise"], "No matching distribution found for uv"),
+        ("2", ["--supervise"], "with the status 2"),
+    ],
+)
+def test_what_cannot_work_ends_with_its_cause_and_leaves_nothing(fate, flags, words, api, monkeypatch):
+    monkeypatch.setattr(supervisor, "MAX_FAILED_STARTS", 2)
+    api.fates = [fate] * 100
+    result = up(*flags)
+    result.assert_refused(words)
+    assert api.resource is None and "costs money" not in result.stderr.splitlines()[-1]
+    assert len(api.fates) == 99 or "--max-wait=0.004" in flags
+
+
+def test_a_slice_that_cannot_be_deleted_is_the_last_line(api, monkeypatch):
+    monkeypatch.setattr(supervisor, "MAX_FAILED_DELETIONS", 2)
+    api.refuses_to_delete = True
+    for result in (up("--supervise"), run_here("launch", "down", *PLACE)):
+        result.assert_refused("tpu.nodes.delete")
+        assert assert_told_of_cost(result)[:2] == ["launch", "down"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_supervisor_that_is_stopped_says_what_it_leaves(number, api):
+    api.fates = ["queue"]
+    process = start("launch", "up", *PLACE, "--supervise", "--", *TRAIN)
+    wait_for(lambda: api.resource, process)
+    process.send_signal(number)
+    assert run_here(*assert_told_of_cost(finish(process))).status == 0
+    assert api.resource is None
+
+
+def test_gcloud_tunnels_through_iap_when_asked(api):
+    """No tunnel can be made here. gcloud's own dry run shows the ssh command that it would run."""
+    api.fates = ["stay"]
+    assert up("--internal-ips").status == 0
+    command = run_here("launch", "logs", *PLACE, "--internal-ips", "--tunnel-through-iap", "--dry-run").stdout
+    ssh = subprocess.run([*shlex.split(command), "--dry-run"], capture_output=True, text=True, check=True).stdout
+    assert ssh.count("start-iap-tunnel") == 2
+
+
+def test_the_ssh_key_is_checked_before_anything_is_requested(api, home, monkeypatch):
+    key, socket_file = home / ".ssh/google_compute_engine", home / "agent"
+    with subprocess.Popen(["ssh-agent", "-D", "-a", socket_file], stdout=subprocess.DEVNULL) as agent:
+        wait_for(socket_file.exists, agent)
+        make_key(home / "other")
+        subprocess.run(["ssh-add", "-q", home / "other"], env=os.environ | {"SSH_AUTH_SOCK": str(socket_file)})
+        with monkeypatch.context() as patch:
+            patch.setenv("SSH_AUTH_SOCK", str(socket_file))
+            with_other_keys = up()
+        agent.terminate()
+    with_other_keys.assert_refused(f"ssh-add {key}")
+    key.unlink()
+    up().assert_refused(f"ssh-keygen -f {key}")
+    make_key(key, passphrase="a passphrase")
+    up().assert_refused("passphrase", "ssh-agent")
+    assert api.log == []
