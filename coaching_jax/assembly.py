@@ -22,6 +22,7 @@ from coaching_jax.training.evaluation import evaluate
 from coaching_jax.training.loop import Delivered
 from coaching_jax.training.mesh import compute_dtype, replicated, to_devices
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.sharding import scatter, state_shardings, weight_shardings
 from coaching_jax.training.stepper import Stepper
 from coaching_jax.training.stored_model import StoredModel, warm_start
 from coaching_jax.training.survey import survey
@@ -78,14 +79,17 @@ class Assembly:
             StoredModel(origin, settings.arch, tuple(self.data.classes), framing, weights[role]).network()
         if self.settings.start_from_teacher:
             weights["student"] = weights["teacher"]
-        return jax.jit(self.make_state, out_shardings=replicated(self.mesh))(weights)
+        shardings = state_shardings(jax.eval_shape(self.make_state, weights), self.mesh, self.settings.sharding)
+        return jax.jit(self.make_state, out_shardings=shardings)(self._scatter(weights))
 
     def resume(self, checkpoint: checkpoints.Checkpoint, run: RunDirectory) -> tuple[State, Delivered]:
         logger.info("Resuming from step %d.", checkpoint.step)
         shapes, stored, origin = self.state_shapes(), checkpoint.tree["delivered"], str(run.checkpoints)
         state = checkpoints.fill(shapes, checkpoint.tree["state"], origin)
         weights = checkpoints.fill(shapes.student.weights(), stored["weights"], origin)
-        return to_devices(state, replicated(self.mesh)), Delivered(weights, stored["step"], stored["top1"])
+        return scatter(state, state_shardings(state, self.mesh, self.settings.sharding)), Delivered(
+            weights, stored["step"], stored["top1"]
+        )
 
     def curate(self, state: State, source: Source) -> State:
         if not isinstance(method := self.settings.method, Curating):
@@ -103,13 +107,16 @@ class Assembly:
         return Stepper(settings, settings.stages, settings.augment, self._keys[1], source, sampler, self.mesh)
 
     def results(self, delivered: Delivered, source: Source) -> dict[str, Any]:
-        network, weights = self.network(self.settings.student), to_devices(delivered.weights, replicated(self.mesh))
+        network, weights = self.network(self.settings.student), self._scatter(delivered.weights)
         scores: dict[str, Any] = {
             name: evaluate(network, weights, source.evaluation_sets[name], self.mesh)
             for name in ("validation", "test")
             if name in source.evaluation_sets
         }
         return {"step": int(delivered.step), **scores}
+
+    def _scatter(self, weights: Tree) -> Tree:
+        return scatter(weights, weight_shardings(weights, self.mesh, self.settings.sharding))
 
     @property
     def _sampler(self) -> Sampler:

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from coaching_jax.configs import PRESETS
 from coaching_jax.errors import UserError, unknown
 from coaching_jax.json_files import check_format, read_json
-from coaching_jax.paths import PathLike
+from coaching_jax.paths import PathLike, local_copy
 from coaching_jax.request import Request
 from coaching_jax.settings import Settings
 from coaching_jax.training.run_directory import FORMAT_VERSION, RECORD_KEYS, RunDirectory
@@ -90,7 +90,8 @@ def _from_json(source: str) -> dict[str, Any]:
 
 def _from_python(file: str, argument: str) -> dict[str, Any]:
     try:
-        get_config = runpy.run_path(file).get("get_config")
+        with local_copy(file) as local:
+            get_config = runpy.run_path(str(local)).get("get_config")
         if get_config is None:
             raise UserError("it defines no get_config().")
         return ConfigDict(get_config(argument) if argument else get_config()).to_dict()

@@ -23,7 +23,7 @@ from coaching_jax.training.distributed import join_job, together
 from coaching_jax.training.loop import Loop
 from coaching_jax.training.mesh import check_divides, make_mesh
 from coaching_jax.training.run_directory import RunDirectory
-from coaching_jax.training.stored_model import StoredModel, absolute_model, load_model
+from coaching_jax.training.stored_model import StoredModel, absolute_model, load_model, public_checksums
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def train(
     `source` stands for `settings.data`, and `starts` for the networks' `init`. `movable` names keys whose paths the
     caller derived from `workdir`, so that they change when the directory moves.
     """
-    prepare_process()
+    prepare_process(workdir)
     settings, run, mesh = with_absolute_paths(settings), RunDirectory.at(workdir), make_mesh()
     check_divides(settings.batch_sizes, mesh.size)
     with run.locked():
@@ -76,7 +76,9 @@ def train(
         # Nothing is written before this point, so a mistake can be corrected in the same directory.
         with together():
             if not record:
-                run.write_record(settings.to_dict(), dataclasses.asdict(source.summary))
+                run.write_record(
+                    settings.to_dict(), dataclasses.asdict(source.summary), public_checksums(starts.values())
+                )
             if checkpoint and jax.process_index() == 0:
                 checkpoints.set_aside(run.checkpoints, checkpoint.damaged)
         if not checkpoint:
@@ -91,10 +93,10 @@ def train(
         return results
 
 
-def prepare_process() -> None:
+def prepare_process(workdir: PathLike | None = None) -> None:
     """Before a command's first use of a device."""
     join_job()
-    compiler.keep_compilations()
+    compiler.keep_compilations(workdir)
     compiler.keep_freed_memory()
 
 

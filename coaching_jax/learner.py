@@ -82,6 +82,12 @@ class Learner(struct.PyTreeNode):
         """With the moving average as its parameters, where one is kept."""
         return self.replace(params=self.average or self.params)
 
+    def in_float32(self) -> "Learner":
+        """Computing in float32 at least, whatever the run does."""
+        backbone = self.network.backbone
+        precise = backbone.with_dtype(jnp.promote_types(backbone.dtype, jnp.float32))
+        return self.replace(network=self.network.clone(backbone=precise))
+
     def forward(self, views: Mapping[View, jax.Array], key: jax.Array) -> Pass:
         """One pass in training mode over all `views` together, so that BatchNorm treats them as one batch."""
         images, separate = _interleave(list(views.values()))

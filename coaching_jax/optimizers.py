@@ -1,7 +1,7 @@
 """The settings of one network's training, and the Optax optimizer that they describe."""
 
 import dataclasses
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +42,8 @@ class NetworkSettings:
         return self.freeze == "backbone" or self.bn_decay == 1
 
 
-class FirstStage(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class FirstStage:
     """Steps that come before a network's own schedule, with a warm-up and a decay of their own."""
 
     steps: int = 0

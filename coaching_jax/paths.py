@@ -1,7 +1,10 @@
 """Paths that are local or in a bucket."""
 
+import contextlib
 import os
+import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import fsspec
@@ -25,6 +28,18 @@ def absolute(path: PathLike) -> str:
 def cache_directory(name: str) -> Path:
     """For what can be computed again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "coaching_jax" / name
+
+
+@contextlib.contextmanager
+def local_copy(path: PathLike) -> Iterator[Path]:
+    """For a library that reads only this machine's files. A local file is itself."""
+    if not is_remote(path):
+        yield Path(path)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        local = Path(folder, epath.Path(path).name)
+        local.write_bytes(epath.Path(path).read_bytes())
+        yield local
 
 
 def write_whole(path: PathLike, content: bytes) -> None:

@@ -12,7 +12,7 @@ from coaching_jax.batch import RawBatch
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
 from coaching_jax.training.mesh import make_mesh
-from coaching_jax.training.step import compile_step
+from coaching_jax.training.step import Step
 
 COLOURS = {"blue": (30, 40, 220), "green": (40, 210, 50), "red": (220, 40, 30)}
 
@@ -81,11 +81,15 @@ def _as_it_is(resident, fed):
 
 def shipped_step(settings):
     """The step that `train` compiles, as `(state, raw batch, seed) -> (state, metrics)`. It leaves `state` whole."""
-    step = compile_step(settings.method, settings.augment, _as_it_is, make_mesh(), 1)
+    steps = []
 
     def take(state, raw, seed=0):
+        if not steps:
+            steps.append(Step(settings.method, state, settings.augment, _as_it_is, make_mesh(), 1))
         fed = jax.tree.map(lambda array: array[None], raw)
-        state, averages = step(jax.tree.map(jnp.copy, state), np.array([0, seed], np.uint32), None, fed, np.int32(1))
+        state, averages = steps[0](
+            jax.tree.map(jnp.copy, state), np.array([0, seed], np.uint32), None, fed, np.int32(1)
+        )
         return state, {name: np.asarray(average.total) for name, average in averages.items()}
 
     return take

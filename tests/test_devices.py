@@ -1,8 +1,11 @@
 """The number of devices and of processes changes nothing."""
 
+import os
 import shutil
 import signal
 import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -43,6 +46,35 @@ def test_one_device_and_eight_agree_and_resume_each_other(tmp_path):
         assert "Resuming from step 10" in result.stderr and saved_steps(tmp_path / name) == [10, 20]
         assert_close(tmp_path / "one", tmp_path / name)
 
+    # The same again with a part of each kernel on each device, and its checkpoints under the other rule.
+    fsdp = [*command, "--config.sharding=fsdp"]
+    run_apart(*fsdp, f"--workdir={tmp_path / 'fsdp'}", **EIGHT).json()
+    run_apart(*fsdp, f"--workdir={from_step(10, tmp_path / 'eight', tmp_path / 'to_fsdp')}", **EIGHT).json()
+    run_here(*command, f"--workdir={from_step(10, tmp_path / 'fsdp', tmp_path / 'from_fsdp')}").json()
+    for name in ("fsdp", "to_fsdp", "from_fsdp"):
+        assert_close(tmp_path / "eight", tmp_path / name)
+
+
+_SHARE_ON_A_DEVICE = """
+import jax
+from coaching_jax.configuration import load_settings
+from coaching_jax.workflows.benchmark.made_up import made_up_source
+from coaching_jax.assembly import Assembly
+from coaching_jax.training.mesh import make_mesh
+
+settings = load_settings("digits", {"sharding": "fsdp", "steps": 2, "augment.ops": "none", "data.num_classes": 10})
+source = made_up_source(settings.data)
+assembly = Assembly(settings, source.summary, make_mesh())
+arrays = jax.tree.leaves(assembly.stepper(source).rehearse(assembly.start(source, {})).learners)
+held = [sum(array.addressable_shards[device].data.nbytes for array in arrays) for device in range(8)]
+print(max(held) / sum(array.nbytes for array in arrays))
+"""
+
+
+def test_fsdp_holds_under_a_quarter_of_the_weights_and_the_optimizers_state_on_each_of_eight_devices():
+    share = subprocess.check_output([sys.executable, "-c", _SHARE_ON_A_DEVICE], env=os.environ | EIGHT)
+    assert 1 / 8 <= float(share) < 1 / 4
+
 
 def test_a_batch_that_the_devices_cannot_split_is_refused(tmp_path):
     result = run_apart("train", "--config=digits", "--config.batch_size=30", f"--workdir={tmp_path}", **EIGHT)
@@ -60,7 +92,14 @@ def test_two_processes_match_one_save_together_and_resume_on_one(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         job = {"COACHING_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}", "COACHING_NUM_PROCESSES": "2"}
     processes = [
-        start(*command, f"--workdir={shared}", **job, COACHING_PROCESS_ID=number, JAX_NUM_CPU_DEVICES="2")
+        start(
+            *command,
+            "--config.sharding=fsdp",
+            f"--workdir={shared}",
+            **job,
+            COACHING_PROCESS_ID=number,
+            JAX_NUM_CPU_DEVICES="2",
+        )
         for number in "01"
     ]
     try:

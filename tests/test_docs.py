@@ -53,7 +53,7 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_from_a_folder_to_onnx_as_written(backbone, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, name: backbone / name)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, name, revision: backbone / name)
     monkeypatch.chdir(tmp_path)
     for folder, count, seed in (("labeled", 3, 0), ("rest", 10, 100), ("new_photos", 1, 200)):
         write_classes(tmp_path / folder, count, seed)

@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from coaching_jax import feedback
 from coaching_jax.methods import coaching
 from coaching_jax.settings import Settings
-from coaching_jax.training.step import compile_step
+from coaching_jax.training.step import jit_step
 from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step
 
 IMAGES, CLASSES = 3, 3
@@ -243,8 +243,8 @@ def test_these_checks_catch_a_broken_feedback(factor, expected, monkeypatch, req
         right = feedback.estimate(*arguments)
         return feedback.Feedback(right.h, lambda logits: factor * right.loss(logits))
 
-    compile_step.cache_clear()
-    request.addfinalizer(compile_step.cache_clear)
+    jit_step.cache_clear()
+    request.addfinalizer(jit_step.cache_clear)
     monkeypatch.setattr(coaching, "estimate", broken)
     tiny = Tiny("exact", "sgd", rate=0.25)
     assert exact_error(tiny, tiny.loss_of_expected_student) == pytest.approx(expected, abs=1e-6)

@@ -21,7 +21,7 @@ from coaching_jax.launch.slices import Slice
 from coaching_jax.settings import Settings
 from coaching_jax.training import compiler
 from coaching_jax.training.mesh import make_mesh
-from coaching_jax.training.step import compile_step
+from coaching_jax.training.step import Step
 
 logger = logging.getLogger(__name__)
 
@@ -75,9 +75,11 @@ def lower_step(settings: Settings, mesh: Mesh) -> jax.stages.Lowered:
     fed = {"labeled": rows(settings.batch_size, *image), "labels": rows(settings.batch_size)}
     if count := settings.unlabeled_per_step:
         fed |= {"unlabeled": rows(count, *image), "unlabeled_index": rows(count)}
-    step = compile_step(settings.method, settings.augment, StreamedSource.assemble, mesh, settings.steps_per_call)
+    state = Assembly(settings, data, mesh).state_shapes()
+    layout = (mesh, settings.steps_per_call, settings.sharding)
+    step = Step(settings.method, state, settings.augment, StreamedSource.assemble, *layout)
     key, steps = jax.ShapeDtypeStruct((2,), jnp.uint32), jax.ShapeDtypeStruct((), jnp.int32)
-    return step.lower(Assembly(settings, data, mesh).state_shapes(), key, None, fed, steps)
+    return step.lower(state, key, None, fed, steps)
 
 
 def mesh_of(tpu: Slice) -> Mesh:
@@ -100,4 +102,6 @@ def _advice(settings: Settings, tpu: Slice, needed: float | None) -> str:
     fitting = [larger for larger in tpu.larger() if (needed or capacity) * tpu.chips / larger.chips <= capacity]
     options = [f"--tpu={fitting[0]}"] if fitting else []
     options += [] if settings.remat else ["--config.remat=true, which trades a third more work for most of the memory"]
+    if settings.sharding == "replicated":
+        options.append("--config.sharding=fsdp, if it is the weights that are large")
     return f"Check again with {', or '.join([*options, 'a smaller batch'])}."

@@ -13,7 +13,7 @@ from coaching_jax.learner import Learner, Logits, Metrics, Tree
 from coaching_jax.losses import accuracy, cross_entropy, entropy, hard_labels
 from coaching_jax.methods.consistency import Consistency
 from coaching_jax.methods.freematch import FreeMatchLoss
-from coaching_jax.methods.interface import Method, State, supervised_loss
+from coaching_jax.methods.interface import Method, State, is_on, supervised_loss
 from coaching_jax.methods.sharpening import Sharpening
 from coaching_jax.methods.uda import UDALoss
 from coaching_jax.methods.vat import VATLoss
@@ -88,7 +88,7 @@ class Coaching(Method):
         # Equation 2: the student is examined on labeled data. Nothing of these passes stays in the student.
         feedback = no_feedback()
         if examined:
-            exam = _examine(learned, batch, reward_key)
+            exam = self._examine(learned, batch, reward_key)
             labeled_gradient, history = memory["feedback"].smoothed(exam.gradient, self.gradient_decay)
             lesson = Lesson(
                 teacher_probabilities=probabilities,
@@ -97,7 +97,7 @@ class Coaching(Method):
                 gradient_from=lambda labels: learn(labels)[1],
                 unlabeled_gradient=unlabeled_gradient,
                 labeled_gradient=labeled_gradient,
-                labeled_loss_before=_examine(student, batch, reward_key).loss,
+                labeled_loss_before=self._examine(student, batch, reward_key).loss,
                 labeled_loss_after=exam.loss,
             )
             feedback = estimate(self.feedback, lesson, history)
@@ -116,9 +116,16 @@ class Coaching(Method):
 
         metrics["teacher_loss"], gradient = teacher_pass.gradient(teacher_loss)
         coached = teacher.update(gradient, teacher_pass.batch_stats)
-        if self.supervised_weight:
+        if is_on(self.supervised_weight):
             metrics["teacher_accuracy"] = accuracy(teacher_pass.logits["labeled"], batch.labels)
         return state.replace(teacher=coached, student=learned, memory=memory), metrics
+
+    def _examine(self, student: Learner, batch: Batch, key: jax.Array) -> "_Exam":
+        if self.feedback in ("taylor", "discrete"):  # one step changes the loss by less than bfloat16 can show
+            student = student.in_float32()
+        forward = student.forward(batch.select("labeled_weak"), key)
+        loss, gradient = forward.gradient(lambda logits: cross_entropy(logits["labeled_weak"], batch.labels))
+        return _Exam(loss, gradient, accuracy(forward.logits["labeled_weak"], batch.labels))
 
     def _draw_labels(self, logits: jax.Array, key: jax.Array) -> jax.Array:
         if self.labels == "soft" or self.feedback == "exact":  # `exact` takes the expectation over all samples
@@ -130,7 +137,7 @@ class Coaching(Method):
     def _student_loss(self, logits: Logits, pseudo_labels: jax.Array, student: Learner, batch: Batch) -> jax.Array:
         view = taught(self.student_view)
         loss = cross_entropy(logits[view], batch.mixed(view, pseudo_labels), student.settings.label_smoothing)
-        if self.labeled_weight:  # ours: the paper's student never learns from a true label
+        if is_on(self.labeled_weight):  # ours: the paper's student never learns from a true label
             loss += self.labeled_weight * supervised_loss(student, logits, batch)
         return loss
 
@@ -138,9 +145,9 @@ class Coaching(Method):
         self, loss: jax.Array, logits: Logits, statistics: Tree, state: State, batch: Batch
     ) -> jax.Array:
         assert state.teacher is not None
-        if self.supervised_weight:  # detail 3
+        if is_on(self.supervised_weight):  # detail 3
             loss += self.supervised_weight * supervised_loss(state.teacher, logits, batch, self.supervised_mask)
-        if self.uda_weight:  # detail 4
+        if is_on(self.uda_weight):  # detail 4
             consistency = self._consistency.loss(logits["weak"], logits["strong"], statistics)
             loss += self.uda_weight * state.ramp(self.uda_warmup_steps) * consistency
         return loss
@@ -156,12 +163,12 @@ class Coaching(Method):
     @property
     def _teacher_views(self) -> tuple[View, ...]:
         needed: dict[View, float] = {"weak": 1, "labeled": self.supervised_weight, "strong": self.uda_weight}
-        return tuple(view for view, weight in needed.items() if weight)
+        return tuple(view for view, weight in needed.items() if is_on(weight))
 
     @property
     def _student_views(self) -> tuple[View, ...]:
         view = taught(self.student_view)
-        return (view, "labeled") if self.labeled_weight else (view,)
+        return (view, "labeled") if is_on(self.labeled_weight) else (view,)
 
     @property
     def _sharpening(self) -> Sharpening:
@@ -233,9 +240,3 @@ class _Exam(NamedTuple):
     loss: jax.Array
     gradient: Tree
     accuracy: jax.Array
-
-
-def _examine(student: Learner, batch: Batch, key: jax.Array) -> _Exam:
-    forward = student.forward(batch.select("labeled_weak"), key)
-    loss, gradient = forward.gradient(lambda logits: cross_entropy(logits["labeled_weak"], batch.labels))
-    return _Exam(loss, gradient, accuracy(forward.logits["labeled_weak"], batch.labels))

@@ -25,6 +25,10 @@ class State(struct.PyTreeNode):
     teacher: Learner | None
     memory: Tree  # whatever else the method keeps
 
+    @property
+    def learners(self) -> dict[str, Learner]:
+        return {"student": self.student} | ({} if self.teacher is None else {"teacher": self.teacher})
+
     def ramp(self, warmup_steps: int) -> jax.Array:
         """Rises linearly to 1 over the first `warmup_steps`."""
         return jnp.minimum(1.0, (self.step + 1) / max(capped(warmup_steps, self.student.total_steps), 1))
@@ -77,6 +81,11 @@ class Curating(Method):
     @abc.abstractmethod
     def curated(self, memory: Tree) -> np.ndarray:
         """The chosen places. One that stands twice is drawn twice as often."""
+
+
+def is_on(weight: float | jax.Array) -> bool:
+    """Inside the step, a weight is a traced array unless it is 0."""
+    return isinstance(weight, jax.Array) or weight != 0
 
 
 def supervised_loss(learner: Learner, logits: Logits, batch: Batch, mask_above: float = 1.0) -> jax.Array:

@@ -15,7 +15,7 @@ import numpy as np
 from coaching_jax.batch import Batch, StudentView, View, taught
 from coaching_jax.learner import Learner, Logits, Metrics, Tree
 from coaching_jax.losses import cross_entropy
-from coaching_jax.methods.interface import Curating, State, supervised_loss, train_student
+from coaching_jax.methods.interface import Curating, State, is_on, supervised_loss, train_student
 from coaching_jax.methods.per_example import check_size
 from coaching_jax.schema import NonNegative, PositiveCount, ProperFraction
 from coaching_jax.search_space import between, optimizer_of, scaled
@@ -78,10 +78,10 @@ class SelfTraining(Curating):
 
         def loss(logits: Logits) -> jax.Array:
             taught_loss = cross_entropy(logits[view], targets, state.student.settings.label_smoothing)
-            if not self.labeled_weight:
+            if not is_on(self.labeled_weight):
                 return taught_loss
             return taught_loss + self.labeled_weight * supervised_loss(state.student, logits, batch)
 
-        views = self.views if self.labeled_weight else (view,)
+        views = self.views if is_on(self.labeled_weight) else (view,)
         updated, metrics, _ = train_student(state, batch.with_views(**{view: images}), views, key, loss)
         return updated, {**metrics, "class_shares": pseudo_labels.mean(axis=0)}

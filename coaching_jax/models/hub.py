@@ -1,6 +1,8 @@
 """Public weights from the Hugging Face hub, in transformers' or timm's layout, without PyTorch."""
 
+import contextlib
 import dataclasses
+import hashlib
 import re
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,11 @@ from coaching_jax.errors import UserError
 from coaching_jax.json_files import read_json
 from coaching_jax.models import dinov2
 
+# The defaults of `fit` and of the presets, as they were tested.
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "microsoft/resnet-50": "34c2154c194f829b11125337b98c8f5f9965ff19",
+}
 _TRANSFORMERS_ARCHS = {("basic", 2, 2, 2, 2): "resnet18", ("bottleneck", 3, 4, 6, 3): "resnet50"}
 _RESNET_WIDTHS = {"resnet18": 512, "resnet50": 2048}
 # The ends of PyTorch's names, for BatchNorm.
@@ -29,15 +36,18 @@ class PublicModel:
     image_size: int
     eval_crop: float
     weights: Any
+    sha256: str = ""
 
 
 def load_public_model(repo: str) -> PublicModel:
     """`repo` is a name on the hub, or a local folder with its files."""
     config = read_json(_file(repo, "config.json"))
     try:
-        return _dinov2(repo, config) if config.get("model_type") == "dinov2" else _resnet(repo, config)
+        model = _dinov2(repo, config) if config.get("model_type") == "dinov2" else _resnet(repo, config)
     except KeyError as missing:
         raise UserError(f"hf:{repo} is not laid out as transformers or timm do: it lacks {missing}.") from None
+    with _file(repo, "model.safetensors").open("rb") as file:
+        return dataclasses.replace(model, sha256=hashlib.file_digest(file, "sha256").hexdigest())
 
 
 def _resnet(repo: str, config: dict[str, Any]) -> PublicModel:
@@ -138,6 +148,9 @@ def _file(repo: str, name: str) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     try:
+        if repo in REVISIONS:
+            with contextlib.suppress(errors.HfHubHTTPError):  # some mirrors serve the main branch alone
+                return Path(hf_hub_download(repo, name, revision=REVISIONS[repo]))
         return Path(hf_hub_download(repo, name))
     except Exception as error:
         refusals = errors.HFValidationError | errors.RepositoryNotFoundError | errors.RemoteEntryNotFoundError

@@ -1,5 +1,6 @@
 """What every classifier shares: standardised pixels, a backbone, dropout and a linear head."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any, ClassVar
@@ -28,6 +29,10 @@ class Backbone(nn.Module):
         """Those of its "constants" that are measured on training images, before the first step."""
         return {}
 
+    @nn.nowrap
+    def with_dtype(self, dtype: Any) -> "Backbone":
+        return self.clone(dtype=dtype)
+
     def block(self, module: type[nn.Module]) -> Any:
         """`module`, whose call is `(x, train)`, rematerialised if that was asked for."""
         return nn.remat(module, static_argnums=(2,)) if self.remat else module
@@ -45,13 +50,14 @@ class Network(nn.Module):
         mean = self.variable("constants", "pixel_mean", jnp.zeros, images.shape[-1:]).value
         std = self.variable("constants", "pixel_std", jnp.ones, images.shape[-1:]).value
         standardised = ((images - mean) / std).astype(self.backbone.dtype)
-        features = self.backbone(standardised, train and not self.fixed_statistics)
-        if self.backbone.mirrored and not train:
-            features = (features + self.backbone(jnp.flip(standardised, axis=2), False)) / 2
+        with full_precision(self.backbone.dtype):
+            features = self.backbone(standardised, train and not self.fixed_statistics)
+            if self.backbone.mirrored and not train:
+                features = (features + self.backbone(jnp.flip(standardised, axis=2), False)) / 2
         if not head:
             return features.astype(jnp.float32)
         features = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(features)
-        return nn.Dense(self.num_classes, self.backbone.head_bias, name="head")(features)
+        return nn.Dense(self.num_classes, self.backbone.head_bias, precision="highest", name="head")(features)
 
     @nn.nowrap
     def fitted_constants(self, sample: np.ndarray) -> dict[str, Any]:
@@ -83,6 +89,13 @@ class Network(nn.Module):
 @functools.partial(jax.jit, static_argnames=("network", "image_size", "channels"))
 def initial_weights(network: Network, key: jax.Array, image_size: int, channels: int) -> Any:
     return network.init(key, jnp.zeros((1, image_size, image_size, channels), jnp.float32), train=False)
+
+
+def full_precision(dtype: Any) -> contextlib.AbstractContextManager[Any]:
+    """Left alone, a TPU multiplies float32 as bfloat16, and a GPU as TF32."""
+    if jnp.dtype(dtype) == jnp.bfloat16:
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision("highest")
 
 
 def unit_length(vectors: jax.Array) -> jax.Array:

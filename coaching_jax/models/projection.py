@@ -1,5 +1,7 @@
 """The two ends of `coaching fit`'s model: principal components after a backbone, and heads that have no backbone."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
@@ -12,6 +14,10 @@ class Projected(Backbone):
 
     inner: Backbone
     components: int
+
+    @nn.nowrap
+    def with_dtype(self, dtype: Any) -> "Projected":
+        return self.clone(dtype=dtype, inner=self.inner.with_dtype(dtype))
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:

@@ -23,6 +23,7 @@ from flax import traverse_util
 from coaching_jax.errors import UserError
 from coaching_jax.learner import Tree
 from coaching_jax.paths import is_remote
+from coaching_jax.training.sharding import gather
 
 logger = logging.getLogger(__name__)
 # Orbax warns at every save that it has no OCDBT to merge (see _handler), and logs a traceback for each error it raises.
@@ -62,7 +63,7 @@ class CheckpointWriter:
         self._manager = _Manager(directory, options=options, item_handlers=_handler())
 
     def save(self, step: int, tree: Any) -> None:
-        arrays = {name: np.array(array) for name, array in _by_name(jax.device_get(tree)).items()}
+        arrays = _by_name(gather(tree))
         stored = traverse_util.unflatten_dict({**arrays, "checksum": checksum(arrays)}, sep="/")
         with self._reporting_failure():
             self._manager.wait_until_finished()

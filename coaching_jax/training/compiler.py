@@ -10,9 +10,10 @@ from typing import Any
 import filelock
 import jax
 
-from coaching_jax.paths import cache_directory
+from coaching_jax.paths import PathLike, absolute, cache_directory, is_remote
 
 CACHE_BYTES = 2**31
+SHARED_FOLDER = "compiled"
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 _TPU_STACK = "--fibers_default_thread_stack_size"
 
@@ -23,10 +24,20 @@ def before_first_device() -> None:
         os.environ["LIBTPU_INIT_ARGS"] = f"{flags} {_TPU_STACK}={2**23}".strip()
 
 
-def keep_compilations() -> None:
-    """So that a resumed run does not compile again. JAX's own settings, where a user has made them, come first."""
+def keep_compilations(workdir: PathLike | None) -> None:
+    """So that a resumed run does not compile again. JAX's own settings, where a user has made them, come first.
+
+    Only the first process writes them. If the others did not see its files, they would compile without it, and on GPUs
+    wait for it for a day. So several hosts keep them in the run's directory or not at all. A machine that trains into
+    a bucket keeps them there too, since the one that replaces it starts with an empty disk.
+    """
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    if workdir and (jax.process_count() > 1 or is_remote(workdir)):
+        jax.config.update("jax_compilation_cache_dir", f"{absolute(workdir)}/{SHARED_FOLDER}")
+        return  # with no limit of size, which would need a lock that a killed process leaves behind
     folder = cache_directory("compiled")
-    if jax.config.values["jax_compilation_cache_dir"] is None and _can_write(folder):
+    if jax.process_count() == 1 and _can_write(folder):
         _drop_unfinished(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)

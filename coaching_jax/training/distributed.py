@@ -1,6 +1,7 @@
 """Joins the other processes of a job that runs on several hosts."""
 
 import contextlib
+import ipaddress
 import os
 from collections.abc import Iterator
 
@@ -44,7 +45,16 @@ def _join_by_address() -> None:
         raise UserError(
             f"Set COACHING_COORDINATOR=HOST:PORT, COACHING_NUM_PROCESSES and COACHING_PROCESS_ID ({error})."
         ) from error
-    # Otherwise JAX would listen on every interface, and probe for a cluster.
+    # Without a method of detection, JAX would probe for a cluster.
     jax.distributed.initialize(
-        address, count, number, coordinator_bind_address=address, cluster_detection_method="deactivate"
+        address, count, number, coordinator_bind_address=_bind_address(address), cluster_detection_method="deactivate"
     )
+
+
+def _bind_address(coordinator: str) -> str | None:
+    """None is every interface. Debian and Ubuntu map a machine's own name to 127.0.1.1, which no other host reaches."""
+    host = coordinator.rpartition(":")[0].strip("[]")
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(host)
+        return coordinator
+    return coordinator if host == "localhost" else None

@@ -27,9 +27,9 @@ def evaluate(network: Network, weights: Tree, examples: EvaluationSet, mesh: Mes
     per_process = batch_size_per_device(examples.framing.size) * len(mesh.local_devices)
     share = slice(jax.process_index() * per_process, (jax.process_index() + 1) * per_process)
     count = _compile_counts(network, mesh)
-    totals = np.zeros((4, len(classes)))
-    for batch in examples.batches(per_process * jax.process_count(), share):
-        totals += np.asarray(count(weights, *to_devices(batch, split_on(mesh))))
+    batches = examples.batches(per_process * jax.process_count(), share)
+    counts = [count(weights, *to_devices(batch, split_on(mesh))) for batch in batches]
+    totals = np.array(jax.device_get(counts), np.float64).sum(axis=0)  # the only wait for the devices
     return as_score(totals, classes)
 
 

@@ -17,6 +17,7 @@ from coaching_jax.training.interrupts import Interrupts
 from coaching_jax.training.log_files import Row
 from coaching_jax.training.logs import Logs
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.sharding import gather
 from coaching_jax.training.step import is_finite
 from coaching_jax.training.stepper import Stepper
 from coaching_jax.training.window import Window
@@ -33,7 +34,7 @@ class Delivered(NamedTuple):
 
     @classmethod
     def of(cls, state: State, top1: float = NOT_SCORED) -> "Delivered":
-        weights, step = jax.tree.map(np.array, (state.student.weights(), state.step))
+        weights, step = gather((state.student.weights(), state.step))
         return cls(weights, step, np.array(top1))
 
 
@@ -46,7 +47,7 @@ class Loop:
         """Takes the remaining steps. `state` is donated. `delivered` comes from the checkpoint, if there was one."""
         settings = self.stepper.settings
         source = self.stepper.source
-        step = int(state.step)
+        step = int(jax.device_get(state.step))
         with (
             Interrupts() as interrupts,
             self.stepper.calls(step) as calls,

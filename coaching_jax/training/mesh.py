@@ -1,4 +1,4 @@
-"""Devices. Every device holds all the weights and a part of each batch."""
+"""Devices. Each holds a part of every batch. sharding.py says where the weights are."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from coaching_jax.data.settings import Framing
 from coaching_jax.errors import UserError
 from coaching_jax.json_files import check_format
 from coaching_jax.learner import Tree
+from coaching_jax.paths import PathLike, local_copy
 from coaching_jax.training.checkpoints import checksum
 
 FORMAT_VERSION = 1
@@ -27,10 +27,10 @@ def encode_model(arch: str, classes: tuple[str, ...], framing: Framing, weights:
     return safetensors.numpy.save(arrays, {_KEY: json.dumps({**about, "sha256": _digest(about, arrays)})})
 
 
-def read_model(path: Path) -> tuple[str, tuple[str, ...], Framing, Tree]:
+def read_model(path: PathLike) -> tuple[str, tuple[str, ...], Framing, Tree]:
     """What `encode_model` took."""
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with local_copy(path) as local, safetensors.safe_open(local, "numpy") as file:
             text = (file.metadata() or {}).get(_KEY)
             about = json.loads(text) if text else None
             arrays = {name: file.get_tensor(name) for name in file.keys()} if about else {}  # noqa: SIM118

@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import importlib.metadata
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import filelock
@@ -29,7 +30,7 @@ class RunDirectory:
         if not str(path):
             raise UserError("The path of the run directory is empty.")
         resolved = absolute(path)  # Orbax needs it so
-        if "\\" in resolved:
+        if "\\" in resolved and (is_remote(resolved) or os.sep != "\\"):
             raise UserError(f"Checkpoints cannot be stored under a path with a backslash: {resolved}")
         return cls(epath.Path(resolved))
 
@@ -72,11 +73,20 @@ class RunDirectory:
             raise UserError(f"{self.config} was not written by a run, so {self.path} is not a run directory.")
         return record
 
-    def write_record(self, config: dict[str, Any], split: dict[str, Any], **more: Any) -> None:
+    def write_record(
+        self, config: dict[str, Any], split: dict[str, Any], public: Mapping[str, str], **more: Any
+    ) -> None:
+        """`public` holds the checksum of each model from the hub that the run starts from."""
         # A checkout that was never installed has no version of its own.
         versions = {name: found.version for name in _PACKAGES for found in importlib.metadata.distributions(name=name)}
         if jax.process_index() == 0:
-            record = {"format_version": FORMAT_VERSION, **config, "split": split, **more, "versions": versions}
+            record = {
+                "format_version": FORMAT_VERSION,
+                **config,
+                "split": split,
+                **more,
+                "versions": versions | dict(public),
+            }
             write_json(self.config, record)
 
     def write_results(self, results: dict[str, Any]) -> None:

@@ -1,9 +1,10 @@
-"""The keys that time the loop. docs/config.md describes each."""
+"""The keys of the loop. docs/config.md describes each."""
 
 import dataclasses
 from typing import Annotated, Literal
 
 from coaching_jax.schema import Count, PositiveCount, Range
+from coaching_jax.training.sharding import Sharding
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +18,7 @@ class LoopSettings:
     keep_checkpoints: Annotated[int, Range(2, 2**31 - 1, "a whole number, 2 or more")] = 3
     select: Literal["best", "last"] = "best"
     profile_steps: Count = 0
+    sharding: Sharding = "replicated"
 
     def is_due(self, step: int, every: int) -> bool:
         return step % every == 0 or step == self.steps

@@ -1,58 +1,113 @@
 """The compiled step: from indices or uint8 images to the next state, with no return to the host."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from clu import metrics as clu_metrics
 from jax.sharding import Mesh, NamedSharding
 
 from coaching_jax.augment.views import AugmentSettings, make_views
 from coaching_jax.batch import RawBatch
 from coaching_jax.methods.interface import Method, State
-from coaching_jax.training import compiler
-from coaching_jax.training.mesh import replicated, split_on
+from coaching_jax.models.network import full_precision
+from coaching_jax.training import compiler, dials
+from coaching_jax.training.mesh import replicated, split_on, to_devices
+from coaching_jax.training.sharding import Sharding, state_shardings
 
 Averages = dict[str, clu_metrics.Average]
+Assemble = Callable[[Any, Any], RawBatch]
 
 
-@functools.lru_cache(maxsize=32)  # runs that differ only in their seeds share one compilation
-def compile_step(
-    method: Method, augment: AugmentSettings, assemble: Callable[[Any, Any], RawBatch], mesh: Mesh, steps_per_call: int
-) -> Any:
-    """A jitted `(state, key, resident, fed, count) -> (state, averages)` that takes `count` steps and donates `state`.
+class Step:
+    """`(state, key, resident, fed, count) -> (state, averages)`, which takes `count` steps and donates `state`.
 
     `fed` has a leading axis of `steps_per_call`, of which the first `count` entries are used.
+    Every state must have the settings and the shapes of `like`.
     """
 
-    @jax.jit
-    def one_step(state: State, key: jax.Array, resident: Any, fed: Any, index: jax.Array) -> tuple[State, Averages]:
-        view_key, method_key = jax.random.split(jax.random.fold_in(key, state.step))
-        raw = assemble(resident, jax.tree.map(lambda steps: steps[index], fed))
-        batch = jax.lax.with_sharding_constraint(make_views(raw, method.views, augment, view_key), split_on(mesh))
-        state, metrics = method.step(state, batch, method_key)
-        averages = {name: clu_metrics.Average(value, jnp.ones((), jnp.int32)) for name, value in metrics.items()}
-        return state.replace(step=state.step + 1), averages
+    def __init__(
+        self,
+        method: Method,
+        like: State,
+        augment: AugmentSettings,
+        assemble: Assemble,
+        mesh: Mesh,
+        steps_per_call: int,
+        sharding: Sharding = "replicated",
+    ) -> None:
+        self._mesh = mesh
+        self._values = np.array(dials.read(method, like), np.float32)
+        self._own = jax.tree.map(lambda _: None, like)  # its settings, without its arrays
+        neutral_method, self._neutral = dials.turned(method, self._own, itertools.repeat(1.0))
+        shardings, structure = jax.tree.flatten(state_shardings(self._neutralised(like), mesh, sharding))
+        self._jitted = jit_step(neutral_method, augment, assemble, mesh, steps_per_call, structure, tuple(shardings))
 
-    def steps(state: State, key: jax.Array, resident: Any, fed: Any, count: jax.Array) -> tuple[State, Averages]:
+    def __call__(self, state: State, *arguments: Any) -> tuple[State, Averages]:
+        state, averages = self._jitted(self._neutralised(state), self._values_on_devices, *arguments)
+        return dials.with_settings_of(self._own, state), averages
+
+    def lower(self, state: State, *arguments: Any) -> jax.stages.Lowered:
+        values = jax.ShapeDtypeStruct(self._values.shape, self._values.dtype, sharding=replicated(self._mesh))
+        return self._jitted.lower(self._neutralised(state), values, *arguments)
+
+    def _neutralised(self, state: State) -> State:
+        return dials.with_settings_of(self._neutral, state)
+
+    @functools.cached_property
+    def _values_on_devices(self) -> jax.Array:
+        return to_devices(self._values, replicated(self._mesh))
+
+
+@functools.lru_cache(maxsize=32)  # runs that differ only in their seeds and dials share one compilation
+def jit_step(
+    neutral_method: Method,
+    augment: AugmentSettings,
+    assemble: Assemble,
+    mesh: Mesh,
+    steps_per_call: int,
+    structure: Any,
+    shardings: tuple[NamedSharding, ...],
+) -> Any:
+    @jax.jit
+    def one_step(
+        neutral: State, values: jax.Array, key: jax.Array, resident: Any, fed: Any, index: jax.Array
+    ) -> tuple[State, Averages]:
+        method, state = dials.turned(neutral_method, neutral, iter(values))
+        view_key, method_key = jax.random.split(jax.random.fold_in(key, state.step))
+        with full_precision(state.student.network.backbone.dtype):
+            raw = assemble(resident, jax.tree.map(lambda steps: steps[index], fed))
+            batch = jax.lax.with_sharding_constraint(make_views(raw, method.views, augment, view_key), split_on(mesh))
+            state, metrics = method.step(state, batch, method_key)
+        averages = {name: clu_metrics.Average(value, jnp.ones((), jnp.int32)) for name, value in metrics.items()}
+        return dials.with_settings_of(neutral, state.replace(step=state.step + 1)), averages
+
+    def steps(
+        state: State, values: jax.Array, key: jax.Array, resident: Any, fed: Any, count: jax.Array
+    ) -> tuple[State, Averages]:
         first = jnp.zeros_like(count)
         if steps_per_call == 1:  # no loop: inside one, a CPU's convolutions are many times slower
-            return one_step(state, key, resident, fed, first)
+            return one_step(state, values, key, resident, fed, first)
 
         def body(index: jax.Array, carry: tuple[State, Averages]) -> tuple[State, Averages]:
-            state, averages = one_step(carry[0], key, resident, fed, index)
+            state, averages = one_step(carry[0], values, key, resident, fed, index)
             return state, merge(carry[1], averages)
 
-        nothing = jax.tree.map(jnp.zeros_like, one_step.eval_shape(state, key, resident, fed, first)[1])
+        nothing = jax.tree.map(jnp.zeros_like, one_step.eval_shape(state, values, key, resident, fed, first)[1])
         return jax.lax.fori_loop(first, count, body, (state, nothing))
 
     everywhere = replicated(mesh)
-    in_shardings = (everywhere, everywhere, everywhere, fed_sharding(mesh), everywhere)
-    options = compiler.options(mesh.devices.flat[0].platform)
+    of_state = jax.tree.unflatten(structure, shardings)
     return jax.jit(
-        steps, in_shardings=in_shardings, out_shardings=everywhere, donate_argnums=0, compiler_options=options
+        steps,
+        in_shardings=(of_state, everywhere, everywhere, everywhere, fed_sharding(mesh), everywhere),
+        out_shardings=(of_state, everywhere),
+        donate_argnums=0,
+        compiler_options=compiler.options(mesh.devices.flat[0].platform),
     )
 
 
@@ -67,6 +122,11 @@ def merge(earlier: Averages, later: Averages) -> Averages:
     return earlier | later | shared
 
 
+def is_finite(tree: Any) -> bool:
+    """Waits for the devices."""
+    return bool(jax.device_get(_all_finite(jax.tree.leaves(tree))))
+
+
 @jax.jit
-def is_finite(tree: Any) -> jax.Array:
-    return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]))
+def _all_finite(arrays: list[jax.Array]) -> jax.Array:
+    return jnp.all(jnp.array([jnp.isfinite(array).all() for array in arrays]))

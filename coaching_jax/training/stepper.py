@@ -1,5 +1,6 @@
 """Feeds the compiled step and calls it. Training, a rehearsal and the benchmark all take their steps through this."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -19,7 +20,9 @@ from coaching_jax.methods.interface import Method, State
 from coaching_jax.training.mesh import replicated, to_devices
 from coaching_jax.training.settings import LoopSettings
 from coaching_jax.training.stages import Stages
-from coaching_jax.training.step import Averages, compile_step, fed_sharding, is_finite
+from coaching_jax.training.step import Averages, Step, fed_sharding, is_finite
+
+PREFETCHED = 2  # calls whose input is on its way to the devices, beside the one that is being taken
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Call:
     method: Method
     steps: int
     fed: Any
+    count: jax.Array  # `steps` again
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,17 +44,18 @@ class Stepper:
     source: Source
     sampler: Sampler
     mesh: Mesh
+    _steps: dict[Method, Step] = dataclasses.field(default_factory=dict, init=False)
 
     def calls(self, first_step: int) -> contextlib.closing[Generator[Call]]:
         """Those from `first_step` to the end of the run, for a `with` block."""
-        return contextlib.closing(self._calls(first_step))
+        return contextlib.closing(_ahead(self._calls(first_step)))
 
     def take(self, state: State, call: Call) -> tuple[State, Averages]:
         """`state` is donated."""
-        return self._function(call)(state, *self._arguments(call))
+        return self._step(call.method, state)(state, *self._arguments(call))
 
     def lower(self, state: State, call: Call) -> jax.stages.Lowered:
-        return self._function(call).lower(state, *self._arguments(call))
+        return self._step(call.method, state).lower(state, *self._arguments(call))
 
     def rehearse(self, state: State) -> State:
         """Takes every step, and logs, scores and saves nothing."""
@@ -69,7 +74,8 @@ class Stepper:
             with contextlib.closing(self.source.feed(sampler, step)) as feed:
                 while step < stop:
                     count = self.stages.alike_from(step, min(self.settings.steps_in_call(step), stop - step))
-                    yield Call(self.stages.at(step), count, self._on_devices(list(itertools.islice(feed, count))))
+                    fed = self._on_devices(list(itertools.islice(feed, count)))
+                    yield Call(self.stages.at(step), count, fed, self._counts[count])
                     step += count
 
     def _on_devices(self, batches: list[Any]) -> Any:
@@ -77,12 +83,29 @@ class Stepper:
         stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *batches, *padding)
         return to_devices(stacked, fed_sharding(self.mesh))
 
-    def _function(self, call: Call) -> Any:
-        return compile_step(call.method, self.augment, self.source.assemble, self.mesh, self.settings.steps_per_call)
+    def _step(self, method: Method, state: State) -> Step:
+        if method not in self._steps:
+            layout = (self.mesh, self.settings.steps_per_call, self.settings.sharding)
+            self._steps[method] = Step(method, state, self.augment, self.source.assemble, *layout)
+        return self._steps[method]
 
     def _arguments(self, call: Call) -> tuple[Any, ...]:
-        return (*self._key_and_resident, call.fed, np.int32(call.steps))
+        return (*self._key_and_resident, call.fed, call.count)
 
     @functools.cached_property
     def _key_and_resident(self) -> tuple[jax.Array, Any]:
         return to_devices((self.key, self.source.resident), replicated(self.mesh))
+
+    @functools.cached_property
+    def _counts(self) -> list[jax.Array]:
+        longest = min(self.settings.steps_per_call, self.settings.steps)
+        return to_devices([np.int32(count) for count in range(longest + 1)], replicated(self.mesh))
+
+
+def _ahead(calls: Generator[Call]) -> Generator[Call]:
+    with contextlib.closing(calls):
+        waiting = collections.deque(itertools.islice(calls, PREFETCHED))
+        for call in calls:
+            waiting.append(call)
+            yield waiting.popleft()
+        yield from waiting

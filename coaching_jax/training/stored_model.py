@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class StoredModel:
     weights: Tree
     dtype: str = "auto"
     run: RunDirectory | None = None
+    sha256: str = ""  # of the file of weights, for a model from the hub
 
     def knows(self, classes: list[str]) -> bool:
         return set(classes) <= set(self.classes)
@@ -64,6 +66,11 @@ class StoredModel:
         return network, checkpoints.fill(shapes, self.weights, self.origin)
 
 
+def public_checksums(models: Iterable[StoredModel]) -> dict[str, str]:
+    """For a run's record: a name on the hub can come to mean other weights."""
+    return {model.origin: f"sha256:{model.sha256}" for model in models if model.sha256}
+
+
 def absolute_model(model: str) -> str:
     """The name of a model, such that it means the same from any directory."""
     if model.startswith(_HUB):
@@ -78,10 +85,11 @@ def load_model(model: str) -> StoredModel:
     if model.startswith(_HUB):
         public = load_public_model(absolute_model(model).removeprefix(_HUB))
         classes = numbered(len(public.weights["params"]["head"]["bias"]))
-        return StoredModel(model, public.arch, classes, Framing(public.image_size, public.eval_crop), public.weights)
+        framing = Framing(public.image_size, public.eval_crop)
+        return StoredModel(model, public.arch, classes, framing, public.weights, sha256=public.sha256)
     run, role = RunDirectory.at(model.removesuffix(TEACHER)), "teacher" if model.endswith(TEACHER) else "student"
     if run.path.is_file():
-        return StoredModel(model, *read_model(Path(run.path)))
+        return StoredModel(model, *read_model(run.path))
     record = run.read_record()
     if "fit" in record:
         return _load_fit(model, run, record, role)
@@ -95,7 +103,7 @@ def _load_fit(model: str, run: RunDirectory, record: dict[str, Any], role: str) 
         raise UserError(f"The fit in {run.path} has not finished. Run the same command again.")
     if role == "teacher":
         raise UserError(f"A fit keeps no teacher that can be used alone. Its student is {run.path}.")
-    return StoredModel(model, *read_model(Path(run.model)), record["dtype"], run)
+    return StoredModel(model, *read_model(run.model), record["dtype"], run)
 
 
 def load_checkpointed(run: RunDirectory, role: str = "student") -> StoredModel:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 
 import jax
+import numpy as np
 
 from coaching_jax.training.log_files import Row
 from coaching_jax.training.step import Averages, merge
@@ -32,7 +33,10 @@ class Window:
         self.averages = merge(earlier, averages) if earlier else averages
 
     def row(self, step: int) -> Row:
-        means = {name: average.compute().tolist() for name, average in jax.device_get(self.averages).items()}
+        means = {
+            name: (average.total / np.float32(average.count)).tolist()
+            for name, average in jax.device_get(self.averages).items()
+        }
         seconds = time.perf_counter() - self._started
         speed = {"steps_per_second": (step - self.first_step) / seconds, "data_wait_share": self._waited / seconds}
         return {"step": step, **speed, **means}

@@ -19,7 +19,7 @@ def train_rounds(request: Request, rounds: int, workdir: PathLike) -> list[dict[
     settings = request.resuming(stored_settings(RunDirectory.at(workdir).path / "round_1"))
     if settings.method.teacher == "none":
         raise UserError(f"Rounds need a method with a teacher, and {settings.method_name} has none.")
-    experiment.prepare_process()
+    experiment.prepare_process(workdir)
     root, results = RunDirectory.at(workdir), []
     if root.exists():
         raise UserError(f"{root.path} holds a single run. Give the rounds a directory of their own.")

@@ -41,7 +41,7 @@ def _updates(settings: Settings, device: Any) -> dict[str, np.ndarray]:
     """How far the steps move each network's parameters."""
     source = made_up_source(settings.data)
     assembly = Assembly(settings, source.summary, make_mesh([device]))
-    with jax.default_device(device), jax.default_matmul_precision("highest"):
+    with jax.default_device(device):
         state = assembly.start(source, {})
         before = {role: _flat(getattr(state, role).params) for role in settings.networks}
         state = assembly.stepper(source).rehearse(state)

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 def compare(arms: list[Arm], seeds: int, workdir: PathLike) -> dict[str, Any]:
     """Seed by seed, so that an unfinished comparison is paired too."""
-    experiment.prepare_process()
+    experiment.prepare_process(workdir)
     root = RunDirectory.at(workdir)
     _check(arms, root)
     runs: dict[str, list[summary.Run]] = {arm.name: [] for arm in arms}

@@ -1,8 +1,12 @@
 """Chooses the format, and makes the output appear whole or not at all."""
 
+import contextlib
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from etils import epath
 
 from coaching_jax.errors import UserError
 from coaching_jax.paths import absolute, is_remote
@@ -10,15 +14,12 @@ from coaching_jax.training.stored_model import load_model
 
 
 def export(model_name: str, format: str, output: str) -> dict[str, Any]:
-    if is_remote(output):
-        raise UserError(f"Export to a local path, and then copy it to {output}.")
-    if (target := Path(absolute(output))).exists():
+    target = epath.Path(absolute(output))
+    if target.exists():
         raise UserError(f"{target} exists already. Remove it, or choose another --output.")
     model = load_model(model_name)
     model.check_classifies()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", target.parent) as folder:
-        partial = Path(folder, "model")
+    with _appearing_at(target) as partial:
         if format == "safetensors":
             partial.write_bytes(model.encode())
         elif format == "onnx":
@@ -29,6 +30,29 @@ def export(model_name: str, format: str, output: str) -> dict[str, Any]:
             from coaching_jax.workflows.export.saved_model import write_saved_model
 
             write_saved_model(model, partial)
-        partial.rename(target)
     shape = ["batch", model.framing.size, model.framing.size, model.framing.channels]
     return {"output": str(target), "input": shape, "resizing": model.framing.in_words(), "classes": model.classes}
+
+
+@contextlib.contextmanager
+def _appearing_at(target: epath.Path) -> Iterator[Path]:
+    """A local place for a file or a folder, which becomes `target` if the block ends well."""
+    beside = None if is_remote(target) else Path(target).parent
+    if beside:
+        beside.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", beside) as folder:
+        partial = Path(folder, "model")
+        yield partial
+        if beside:
+            partial.rename(target)
+        else:
+            _upload(partial, target)
+
+
+def _upload(local: Path, target: epath.Path) -> None:
+    if local.is_file():
+        target.write_bytes(local.read_bytes())
+        return
+    # A bucket cannot rename a folder. A SavedModel is none until it has this file.
+    for child in sorted(local.iterdir(), key=lambda child: child.name == "saved_model.pb"):
+        _upload(child, target / child.name)

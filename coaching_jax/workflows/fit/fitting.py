@@ -18,7 +18,7 @@ from coaching_jax.paths import PathLike, absolute, cache_directory, is_remote, w
 from coaching_jax.request import Request
 from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
 from coaching_jax.training.run_directory import RunDirectory
-from coaching_jax.training.stored_model import load_model
+from coaching_jax.training.stored_model import load_model, public_checksums
 from coaching_jax.workflows import findings
 from coaching_jax.workflows.fit import features, review, training
 from coaching_jax.workflows.fit.directory import PREDICTIONS, SUSPECTS, check_is_this_fit
@@ -43,7 +43,7 @@ def fit(
     parts, backbone = list_parts(labeled, unlabeled, test), None
     if settings.student.init != "none":
         settings, backbone = on_backbone(settings, load_model(settings.student.init), "data.image_size" in overrides)
-    prepare_process()
+    prepare_process(workdir)
     mesh = make_mesh()
     if settings.student.freeze == "none":
         check_divides(settings.batch_sizes | {"finetune.batch_size": settings.finetune.batch_size}, mesh.size)
@@ -65,7 +65,8 @@ def fit(
         describe_data(data.summary(), mesh)
         if not run.exists():
             about = {"labeled": _location(labeled), "fingerprints": inputs}
-            run.write_record(settings.to_dict(), dataclasses.asdict(data.summary()), fit=about)
+            public = public_checksums([backbone] if backbone else [])
+            run.write_record(settings.to_dict(), dataclasses.asdict(data.summary()), public, fit=about)
         start = (backbone, to_unit_length(vectors)) if backbone else None
         if start and settings.student.freeze == "backbone":
             fitted = training.fit_frozen(settings, data, *start, run)
@@ -79,8 +80,8 @@ def _deliver(run: RunDirectory, data: Gathered, fitted: training.Fitted, step: i
         return findings.Examples(data.images, part.rows, part.labels, fitted.features[part.rows], logits)
 
     write_whole(run.model, fitted.model.encode())
-    review.write_predictions(Path(run.path), data, fitted)
-    review.write_suspects(Path(run.path), data, fitted)
+    review.write_predictions(run.path, data, fitted)
+    review.write_suspects(run.path, data, fitted)
     scored, labeled = examples(fitted.scored, fitted.logits), examples(data.labeled, fitted.coached_logits)
     found = findings.findings(fitted.model, fitted.scored_on, scored, labeled, examples(data.unlabeled.distinct()))
     write_json(run.path / findings.FILE, found)
@@ -97,6 +98,8 @@ def _deliver(run: RunDirectory, data: Gathered, fitted: training.Fitted, step: i
 
 def _check_paths(given: dict[str, Any]) -> None:
     paths = {name: path for name, path in given.items() if isinstance(path, str | os.PathLike)}
+    if is_remote(paths["workdir"]):
+        del paths["workdir"]
     for name, path in paths.items():
         if not str(path) or is_remote(path):
             raise UserError(f"--{name} must be a local path, not {str(path)!r}.")

@@ -1,7 +1,6 @@
 """Coaching on cached features: a teacher and a student head, through the same step and loop as any other run."""
 
 import dataclasses
-import shutil
 
 import jax
 import numpy as np
@@ -41,7 +40,7 @@ def train_heads(settings: Settings, data: Gathered, features: np.ndarray, fit: R
         starts = {role: _as_model(kernel, data.classes) for role, kernel in kernels.items()}
         if recorded:
             if directory.path.exists():  # these take seconds, and on another machine the axes could have other signs
-                shutil.rmtree(directory.path)
+                directory.path.rmtree()
             experiment.train(settings, directory.path, source=source, starts=starts)
             weights = load_checkpointed(directory).weights
         else:

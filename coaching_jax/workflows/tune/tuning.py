@@ -34,7 +34,7 @@ def tune(
         raise UserError("Trials are scored on validation images: set data.num_validation or data.validation.")
     settings, steps = experiment.with_absolute_paths(settings), trial_steps or min(settings.steps, _PAPERS_TRIAL_STEPS)
     space = resolve(read_json(space_file) if space_file else settings.method.search_space, settings)
-    experiment.prepare_process()
+    experiment.prepare_process(workdir)
     if root.exists():
         raise UserError(f"{root.path} holds a single run. Give the trials a directory of their own.")
     shortened = override(settings.to_dict(), {"steps": steps, "data.test": "none"})
