@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-systems lint
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ demo: install
 # Many tests start the command anew. pip compiled nothing, so the first import must keep its bytecode.
 test: install
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses=4 --dist=loadfile
+
+test-systems: install
+	PYTHONDONTWRITEBYTECODE= tests/systems/run
 
 lint: install
 	$(BIN)/ruff check .

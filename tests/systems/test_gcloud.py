@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import signal
-import socket
 import subprocess
 import threading
 from pathlib import Path
@@ -13,6 +12,7 @@ import pytest
 
 from coaching_jax.launch import supervisor
 from tests.running import finish, run_here, start, wait_for
+from tests.systems.bucket import listens
 from tests.systems.tpu_api import NO_ADDRESSES, NO_CAPACITY, NO_QUOTA, WORKERS, TpuApi
 from tests.workers import PLACE, PROGRAM, PYTHON3, TRAIN
 
@@ -21,11 +21,6 @@ ENTER = """#!/bin/sh
 cd "{root}/slice/$(echo "$SSH_CONNECTION" | cut -d ' ' -f 3)" || exit 255
 HOME=$PWD PATH="{root}/bin:$PATH" STAND_IN_CLOUD="{root}" exec bash -c "$SSH_ORIGINAL_COMMAND"
 """
-
-
-def listens(address):
-    with socket.socket() as connection:
-        return connection.connect_ex((address, 22)) == 0
 
 
 def make_key(file, passphrase=""):
@@ -53,7 +48,7 @@ def sshd(tmp_path):
     config += [f"ForceCommand {tmp_path}/enter", "Subsystem sftp /usr/lib/openssh/sftp-server", "PidFile none"]
     (tmp_path / "sshd_config").write_text("\n".join(config))
     with subprocess.Popen(["/usr/sbin/sshd", "-D", "-f", tmp_path / "sshd_config"]) as server:
-        wait_for(lambda: all(map(listens, WORKERS)), server)
+        wait_for(lambda: all(listens(address, 22) for address in WORKERS), server)
         yield
         server.terminate()
 
