@@ -39,7 +39,7 @@ def test_the_figures_fit_together_and_overwrite_no_file(tmp_path):
 
 def test_it_needs_no_data_and_counts_every_stage():
     def flops_per_step(method, **changes):
-        words = overrides(**SMALL, steps=90, batch_size=4, unlabeled_batch_size=8, end_on_labels=0)
+        words = overrides(**SMALL, steps=90, batch_size=4, unlabeled_batch_size=8, student__ema_decay=0.9)
         report = run_here("benchmark", f"--config=cifar10_fast:{method}", *words, *overrides(**changes)).json()
         assert report["made_up_images"]
         return report["flops_per_second"] / report["steps_per_second"]

@@ -6,38 +6,49 @@ from ml_collections import ConfigDict
 
 from coaching_jax.configs import default
 
+_AFTER_THE_LABELS = {"start_on_labels": 1250, "start_lr": 0.1, "student.lr": 0.04}
+_TAUGHT = {"method.student_view": "strong", "method.labeled_weight": 0.4}
 _SETTINGS: dict[str, dict[str, Any]] = {
     "coaching": {
-        "start_on_labels": 1250,
-        "start_lr": 0.1,
-        "student.lr": 0.03,
+        **_AFTER_THE_LABELS,
+        **_TAUGHT,
+        # The teacher is the student's average, and the feedback alone trains its last layer.
         "method.follow_decay": 0.995,
-        "method.label_temperature": 0.5,
-        "method.label_alignment": 2,
-        "method.student_view": "strong",
-        "method.labeled_weight": 0.5,
-        "method.feedback": "exact",
-        "method.feedback_every": 16,
         "method.supervised_weight": 0,
         "method.uda_weight": 0,
         "teacher.freeze": "backbone_weights",
         "teacher.schedule": "constant",
         "teacher.lr": 0.01,
+        "method.feedback": "exact",
+        "method.feedback_every": 16,
+        "method.label_temperature": 0.5,
+        "method.label_alignment": 2,  # the classes are balanced
     },
-    "supervised": {"batch_size": 128},
+    "supervised": {
+        "steps": 10_000,
+        "batch_size": 128,
+        "student.label_smoothing": 0.2,
+        # Hundreds of passes over the same images need stronger views than a few passes over the pool do.
+        "augment.ops": "brightness,color,contrast,jitter",
+        "augment.min_magnitude": 3,
+        "augment.magnitude": 7,
+        "augment.cutout": 11,
+    },
     "freematch": {
-        "start_on_labels": 2000,
+        **_AFTER_THE_LABELS,
         "method.targets": "average",
+        "method.consistency_weight": 2.5,
         "method.threshold_decay": 0.99,
-        "student.ema_decay": 0.98,
+        "student.ema_decay": 0.995,
     },
-    "self_training": {
+    "self_training": {  # one of five rounds
+        **_TAUGHT,
+        "steps": 1800,
         "start_from_teacher": True,
+        "student.lr": 0.04,
         "method.images_per_class": 4000,
         "method.classes_per_image": 1,
         "method.finetune_share": 0,
-        "method.student_view": "strong",
-        "method.labeled_weight": 1,
     },
 }
 METHODS = tuple(_SETTINGS)
@@ -45,10 +56,10 @@ METHODS = tuple(_SETTINGS)
 
 def get_config(method: str = "coaching") -> ConfigDict:
     config = default.get_config(method)
-    config.update(steps=12_000, batch_size=32, unlabeled_batch_size=96, eval_every=4000, select="last")
+    config.update(steps=8000, batch_size=24, unlabeled_batch_size=104, eval_every=4000, select="last")
     config.data.update(name="cifar10", image_size=32, num_labeled=4000, num_validation=5000, split="stratified")
-    config.augment.update(crop=3, ops="brightness,color,contrast", prob=0.7, min_magnitude=4, magnitude=6)
-    config.augment.update(cutout=6, labeled="strong")
+    config.augment.update(ops="brightness,color,contrast", prob=0.7, min_magnitude=4, magnitude=6)
+    config.augment.update(crop=4, cutout=9, labeled="strong")
     config.finetune.update(steps=300, lr=0.001, batch_size=64)
     default.set_both(config, arch="quicknet64_mirrored", label_smoothing=0.1, bn_decay=0.9, ema_decay=0)
     default.set_both(config, optimizer="muon", lr=0.1, momentum=0.6, weight_decay=0, unit_filters=True)

@@ -14,14 +14,15 @@ from coaching_jax.models.network import Backbone, max_pool
 
 _PATCH, _STRIDE = 4, 2
 _AXES = 24  # of the patches, which the stem keeps at most
-_LAYERS = ((1, True), (2, False), (2, True), (2, False))  # each one's channels in widths, and whether it pools
+# Each layer's channels, in widths, and whether it pools.
+_LAYERS = ((1, True), (2, False), (2, False), (2, True), (2, False), (2, False))
 _FEATURE_SCALE = 1 / 3  # so that the head can learn at the convolutions' rate
 _VARIANCE_FLOOR = 5e-4  # so that an axis along which nothing varies is not amplified without limit
 _MAX_PATCHES = 200_000
 
 
 class QuickNet(Backbone):
-    """A whitening stem, then convolutions of `width` channels and of twice as many."""
+    """A whitening stem, then one convolution of `width` channels, and five of twice as many."""
 
     width: int
 

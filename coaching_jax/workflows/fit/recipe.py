@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+from flax.traverse_util import flatten_dict
 
 from coaching_jax import schema
+from coaching_jax.configs import cifar10_fast
 from coaching_jax.data.locate import GIVEN_TO_FIT
 from coaching_jax.errors import UserError
 from coaching_jax.settings import Settings
@@ -37,11 +39,11 @@ _UNFROZEN = {
     **_both(bn_decay=1),  # the heads were fitted under the backbone's own statistics, and small batches' are noisy
     **{"finetune.steps": 50, "finetune.lr": 3e-6, "finetune.batch_size": 32},
 }
+_FAST = flatten_dict(cifar10_fast.get_config().to_dict(), sep=".")
 _FROM_NOTHING = {
-    **{"steps": 5000, "batch_size": 32, "unlabeled_batch_size": 64, "data.image_size": 32},
-    **{"augment.prob": 0.9, "augment.labeled": "strong", "method.uda_weight": 2, "method.uda_warmup_steps": 1000},
-    **_both(arch="poolnet32", lr=0.05, warmup_steps=150, weight_decay=1e-3),
-    **{"finetune.steps": 200, "finetune.lr": 1e-3, "finetune.batch_size": 64},
+    **{key: value for key, value in _FAST.items() if not key.startswith("data.")},
+    "data.image_size": 32,
+    "method.label_alignment": 0,  # it assumes balanced classes, and a user's pool may have any mix
 }
 _SHARED = ("arch", "init", "freeze")
 _FIXED = (
@@ -87,6 +89,18 @@ def on_backbone(settings: Settings, backbone: StoredModel, keeps_size: bool) -> 
 def with_networks(settings: Settings, **values: Any) -> Settings:
     networks: dict[str, Any] = {role: dataclasses.replace(n, **values) for role, n in settings.networks.items()}
     return dataclasses.replace(settings, **networks)
+
+
+def baseline_settings(settings: Settings) -> Settings:
+    """The same network on the labels alone. If the fit begins on the labels, this is that stage, at full length."""
+    alone = settings.on_labels_alone()
+    if not settings.start_on_labels:
+        return alone
+    first_stage = {
+        "batch_size": sum(settings.batch_sizes.values()),
+        "student.lr": settings.start_lr or settings.student.lr,
+    }
+    return schema.replace(alone, first_stage)
 
 
 def heads_settings(settings: Settings) -> Settings:

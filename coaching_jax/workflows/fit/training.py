@@ -8,7 +8,6 @@ import numpy as np
 from coaching_jax import experiment
 from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.sources import source_of
-from coaching_jax.methods.supervised import Supervised
 from coaching_jax.settings import Settings
 from coaching_jax.training.inference import Inference
 from coaching_jax.training.run_directory import RunDirectory
@@ -18,7 +17,7 @@ from coaching_jax.workflows.fit.directory import COACHING, FINETUNE, LABELS_ONLY
 from coaching_jax.workflows.fit.gathering import Gathered, Part
 from coaching_jax.workflows.fit.heads import train_heads
 from coaching_jax.workflows.fit.logistic import tuned_logits
-from coaching_jax.workflows.fit.recipe import heads_settings, with_networks
+from coaching_jax.workflows.fit.recipe import baseline_settings, heads_settings, with_networks
 from coaching_jax.workflows.fit.verdict import make_folds
 
 logger = logging.getLogger(__name__)
@@ -88,7 +87,8 @@ def fit_networks(
         )
         baseline = tuned_logits(heads.projection.centred, data.labeled, inner_folds, data.test.rows)[1]
     else:
-        alone, coached = run(dataclasses.replace(settings, method=Supervised()), LABELS_ONLY), run(settings, COACHING)
+        alone = run(baseline_settings(settings), LABELS_ONLY)
+        coached = run(settings, COACHING)
         coached_logits = coached.logits(_features(coached, data, given.labeled.rows))
         baseline = alone.logits(_features(alone, data, data.test.rows))
     model = run(finetune_settings(settings, RunDirectory(fit.path / COACHING)), FINETUNE)
