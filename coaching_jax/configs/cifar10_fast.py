@@ -25,7 +25,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "method.label_alignment": 2,  # the classes are balanced
     },
     "supervised": {
-        "steps": 10_000,
+        "steps": 11_000,
         "batch_size": 128,
         "student.label_smoothing": 0.2,
         # Hundreds of passes over the same images need stronger views than a few passes over the pool do.
@@ -36,6 +36,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     },
     "freematch": {
         **_AFTER_THE_LABELS,
+        "steps": 8200,
         "method.targets": "average",
         "method.consistency_weight": 2.5,
         "method.threshold_decay": 0.99,
@@ -56,7 +57,7 @@ METHODS = tuple(_SETTINGS)
 
 def get_config(method: str = "coaching") -> ConfigDict:
     config = default.get_config(method)
-    config.update(steps=8000, batch_size=24, unlabeled_batch_size=104, eval_every=4000, select="last")
+    config.update(steps=8400, batch_size=24, unlabeled_batch_size=104, eval_every=4200, select="last")
     config.data.update(name="cifar10", image_size=32, num_labeled=4000, num_validation=5000, split="stratified")
     config.augment.update(ops="brightness,color,contrast", prob=0.7, min_magnitude=4, magnitude=6)
     config.augment.update(crop=4, cutout=9, labeled="strong")
