@@ -14,6 +14,9 @@ os.environ.setdefault("EPATH_USE_TF", "0")  # buckets go through gcsfs, and need
 for _protocol in ("gs", "gcs"):  # gcsfs keeps a listing forever, and would hide what another host has written since
     fsspec.config.conf.setdefault(_protocol, {})["use_listings_cache"] = False
 
+if "STORAGE_EMULATOR_HOST" in os.environ:  # gcsfs honours it. TensorStore must not go to the real service meanwhile
+    os.environ.setdefault("TENSORSTORE_GCS_HTTP_URL", os.environ["STORAGE_EMULATOR_HOST"])
+
 PathLike = str | os.PathLike[str]
 
 

@@ -1,10 +1,13 @@
 """Weights in the layouts of timm and transformers, against a forward pass written from their names."""
 
+import hashlib
 import json
+import unittest.mock
 
 import numpy as np
 import pytest
 import scipy.special
+from huggingface_hub.errors import RevisionNotFoundError
 from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import save_file
 
@@ -107,3 +110,26 @@ def test_weights_that_cannot_be_had_or_read_are_refused(tmp_path, monkeypatch):
     run_here("evaluate", "hf:no/such/name").assert_refused("hf:/path/to/folder")
     outage = run_here("evaluate", "hf:nobody/nothing")
     assert outage.status == 1 and "hf:/path/to/folder" in outage.stderr  # a supervisor tries 1 again
+
+
+@pytest.mark.parametrize("serves_revisions", [True, False])
+def test_a_default_model_is_pinned_and_its_checksum_is_kept(serves_revisions, backbone, fitted, tmp_path, monkeypatch):
+    served = set()
+
+    def download(repo, name, revision="main"):
+        if revision != "main" and not serves_revisions:
+            raise RevisionNotFoundError("No such revision.", response=unittest.mock.MagicMock())
+        served.add(revision)
+        return backbone / name
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    words = [
+        f"--labeled={fitted.parent / 'labeled'}",
+        f"--test={fitted.parent / 'test'}",
+        "--config.data.image_size=28",
+    ]
+    assert run_here("fit", *words, f"--workdir={tmp_path}").status == 0
+    assert served == {hub.REVISIONS["facebook/dinov2-small"] if serves_revisions else "main"}
+    checksum = hashlib.sha256((backbone / "model.safetensors").read_bytes()).hexdigest()
+    versions = json.loads((tmp_path / "config.json").read_text())["versions"]
+    assert versions["hf:facebook/dinov2-small"] == f"sha256:{checksum}"

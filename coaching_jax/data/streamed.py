@@ -1,7 +1,9 @@
 """A data set too large for the device, or one that is cropped from its originals. The host sends uint8 images."""
 
+import collections
 import itertools
 from collections.abc import Generator, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,11 @@ from coaching_jax.data.settings import DataSettings, Framing
 from coaching_jax.data.source import Summary
 from coaching_jax.data.splits import Split
 
+_SAMPLED_IMAGES = 200
+# A bucket takes tens of milliseconds to answer, and a TPU host reads 22 records in one.
+_RECORDS_UNDER_WAY = 2048
+_MAX_STEPS_UNDER_WAY = 16
+
 
 class _Drawn(NamedTuple):
     """One step's share of this process: labeled examples, then unlabeled ones."""
@@ -22,6 +29,22 @@ class _Drawn(NamedTuple):
     indices: np.ndarray  # into the labeled images or the pool
     num_labeled: int
     seeds: np.ndarray  # for the crops
+
+
+class _Place(NamedTuple):
+    """Those rows of a batch that lie in one collection."""
+
+    collection: Encoded
+    rows: np.ndarray
+    indices: np.ndarray  # into the collection
+
+
+class Fetched(NamedTuple):
+    """For each image of a step."""
+
+    contents: np.ndarray  # its bytes
+    upright: np.ndarray  # whether it is known to be stored upright
+    seeds: np.ndarray
 
 
 class StreamedSource:
@@ -34,74 +57,95 @@ class StreamedSource:
         self.evaluation_sets = evaluation_sets(train, split, others, settings.evaluation_framing(train.channels))
         extra = others.get("unlabeled", train)
         assert isinstance(extra, Encoded)
-        self._train, self._extra, self._split = train, extra, split
-        self._size, self._inception = settings.image_size, inception
+        self._train = train
+        self._extra = extra
+        self._split = split
+        self._size = settings.image_size
+        self._inception = inception
         self._pool_size = self.summary.labeled + self.summary.unlabeled
-        self._damage = [
-            DamageCount(train.origin, len(split.labeled)),
-            DamageCount(" and ".join({train.origin: 0, extra.origin: 0}), self._pool_size),
-        ]
+        pool_origin = train.origin if extra.origin == train.origin else f"{train.origin} and {extra.origin}"
+        self._labeled_damage = DamageCount(train.origin, len(split.labeled))
+        self._pool_damage = DamageCount(pool_origin, self._pool_size)
 
     def sample(self) -> np.ndarray:
-        return self._train.decoded(Framing(self._size), self._split.pool[:: 1 + len(self._split.pool) // 200]).pixels
+        stride = 1 + len(self._split.pool) // _SAMPLED_IMAGES
+        return self._train.decoded(Framing(self._size), self._split.pool[::stride]).pixels
 
     def feed(self, sampler: Sampler, first_step: int) -> Generator[dict[str, np.ndarray]]:
         from coaching_jax.data.tf.pipeline import Cropper
 
-        def draws() -> Iterator[_Drawn]:
-            runs = self._train.run_length, max(self._train.run_length, self._extra.run_length)
-            drawn = sampler.draws(first_step, len(self._split.labeled), self._pool_size, *runs)
-            for step, (labeled, unlabeled) in enumerate(drawn, first_step):
-                yield _Drawn(np.concatenate([labeled, unlabeled]), len(labeled), sampler.seeds(step))
-
         cropper = Cropper(self._size, self._inception and not sampler.in_order)
-        batches = cropper.stream(lambda: ((*self._read(d.indices, d.num_labeled), d.seeds) for d in draws()))
-        for (indices, num_labeled, seeds), (pixels, failed) in zip(draws(), batches, strict=False):
+        batches = cropper.stream(lambda: self.fetch(sampler, first_step))
+        for drawn, (pixels, failed) in zip(self._draws(sampler, first_step), batches, strict=False):
             for row in failed:
-                indices[row], image = self._whole_image_from(indices[row], labeled=row < num_labeled)
-                pixels[row] = cropper.crop(image, seeds[row])
-            fed = {
-                "labeled": pixels[:num_labeled],
-                "labels": self._train.labels[self._split.labeled[indices[:num_labeled]]],
-            }
-            if len(indices) > num_labeled:
-                fed |= {"unlabeled": pixels[num_labeled:], "unlabeled_index": indices[num_labeled:].astype(np.int32)}
-            yield fed
+                stand_in, image = self._whole_image_from(drawn.indices[row], labeled=row < drawn.num_labeled)
+                drawn.indices[row] = stand_in
+                pixels[row] = cropper.crop(image, drawn.seeds[row])
+            yield self._as_fed(drawn, pixels)
+
+    def fetch(self, sampler: Sampler, first_step: int) -> Iterator[Fetched]:
+        """The bytes of each step in order. Those of several steps are on their way at once."""
+        per_step = (sampler.batch_size + sampler.unlabeled_batch_size) // sampler.processes
+        depth = int(np.clip(_RECORDS_UNDER_WAY // per_step, 2, _MAX_STEPS_UNDER_WAY))
+        under_way = collections.deque[Future[Fetched]]()
+        with ThreadPoolExecutor(depth, thread_name_prefix="fetch") as threads:
+            for drawn in self._draws(sampler, first_step):
+                under_way.append(threads.submit(self._read, drawn))
+                if len(under_way) == depth:
+                    yield under_way.popleft().result()
 
     def counts(self) -> dict[str, int]:
-        return {"damaged_images": len(self._damage[0].reasons | self._damage[1].reasons)}
+        return {"damaged_images": len(self._labeled_damage.reasons | self._pool_damage.reasons)}
 
     @staticmethod
     def assemble(resident: Any, fed: Any) -> RawBatch:
         return RawBatch(**fed)
 
-    def _locate(self, indices: np.ndarray, num_labeled: int) -> Iterator[tuple[Encoded, np.ndarray, np.ndarray]]:
-        """For each collection: which of the rows lie in it, and where."""
-        labeled, unlabeled = np.split(indices, [num_labeled])
-        rows, pool = num_labeled + np.arange(len(unlabeled)), self._split.pool
-        inside = unlabeled < len(pool)
-        places = (
-            (self._train, np.arange(num_labeled), self._split.labeled[labeled]),
-            (self._train, rows[inside], pool[unlabeled[inside]]),
-            (self._extra, rows[~inside], unlabeled[~inside] - len(pool)),
-        )
-        return (place for place in places if len(place[1]))
+    def _draws(self, sampler: Sampler, first_step: int) -> Iterator[_Drawn]:
+        labeled_run = self._train.run_length
+        pool_run = max(self._train.run_length, self._extra.run_length)
+        draws = sampler.draws(first_step, len(self._split.labeled), self._pool_size, labeled_run, pool_run)
+        for step, (labeled, unlabeled) in enumerate(draws, first_step):
+            yield _Drawn(np.concatenate([labeled, unlabeled]), len(labeled), sampler.seeds(step))
 
-    def _read(self, indices: np.ndarray, num_labeled: int) -> tuple[np.ndarray, np.ndarray]:
-        contents, upright = np.empty(len(indices), object), np.empty(len(indices), bool)
-        for collection, rows, within in self._locate(indices, num_labeled):
-            contents[rows] = np.array(collection.read(within.tolist()), object)
-            upright[rows] = collection.upright
-        return contents, upright
+    def _as_fed(self, drawn: _Drawn, pixels: np.ndarray) -> dict[str, np.ndarray]:
+        labeled, unlabeled = np.split(drawn.indices, [drawn.num_labeled])
+        fed = {"labeled": pixels[: drawn.num_labeled], "labels": self._train.labels[self._split.labeled[labeled]]}
+        if len(unlabeled):
+            fed["unlabeled"] = pixels[drawn.num_labeled :]
+            fed["unlabeled_index"] = unlabeled.astype(np.int32)
+        return fed
+
+    def _locate(self, indices: np.ndarray, num_labeled: int) -> list[_Place]:
+        """The pool is the training images, and then those of `data.unlabeled`."""
+        labeled, unlabeled = np.split(indices, [num_labeled])
+        unlabeled_rows = num_labeled + np.arange(len(unlabeled))
+        pool = self._split.pool
+        in_train = unlabeled < len(pool)
+        places = (
+            _Place(self._train, np.arange(num_labeled), self._split.labeled[labeled]),
+            _Place(self._train, unlabeled_rows[in_train], pool[unlabeled[in_train]]),
+            _Place(self._extra, unlabeled_rows[~in_train], unlabeled[~in_train] - len(pool)),
+        )
+        return [place for place in places if len(place.rows)]
+
+    def _read(self, drawn: _Drawn) -> Fetched:
+        contents = np.empty(len(drawn.indices), object)
+        upright = np.empty(len(drawn.indices), bool)
+        for place in self._locate(drawn.indices, drawn.num_labeled):
+            contents[place.rows] = np.array(place.collection.read(place.indices.tolist()), object)
+            upright[place.rows] = place.collection.upright
+        return Fetched(contents, upright, drawn.seeds)
 
     def _whole_image_from(self, index: int, labeled: bool) -> tuple[int, np.ndarray]:
         """This image or the next whole one. Dropping it instead would shift the position of every later image."""
-        damage = self._damage[0 if labeled else 1]
-        for candidate in (later % damage.total for later in itertools.count(index)):
-            ((collection, _, (within,)),) = self._locate(np.array([candidate]), int(labeled))
-            (content,) = collection.read([within])
+        damage = self._labeled_damage if labeled else self._pool_damage
+        for later in itertools.count(index):
+            candidate = later % damage.total
+            (place,) = self._locate(np.array([candidate]), num_labeled=int(labeled))
+            (content,) = place.collection.read(place.indices.tolist())
             try:
                 return candidate, np.asarray(images.decode(content))
             except images.DamagedImage as reason:
-                damage.add(collection.name(within), reason)
+                damage.add(place.collection.name(place.indices[0]), reason)
         raise AssertionError("DamageCount stops the search")

@@ -1,13 +1,17 @@
 """Shards as a collection of images, any of which can be read by its index."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from coaching_jax.data.collection import NO_LABEL, Encoded
 from coaching_jax.data.shards.index import Folder, Shard, load_index
+from coaching_jax.data.shards.ranges import Range, fetch
 from coaching_jax.errors import UserError
+
+_LONGEST_GAP = 2**16  # bytes between two images that are still fetched in one request
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,28 +26,33 @@ class Shards(Encoded):
 
     def read(self, indices: Sequence[int]) -> list[bytes]:
         rows = self.index[np.asarray(indices)]
-        shard, start = rows["shard"].tolist(), rows["offset"].tolist()
-        end = (rows["offset"] + rows["length"]).tolist()
-        follows = [i and shard[i] == shard[i - 1] and 0 <= start[i] - end[i - 1] < 2**16 for i in range(len(rows))]
-        firsts = [i for i, follower in enumerate(follows) if not follower]
-        runs = [range(first, stop) for first, stop in zip(firsts, [*firsts[1:], len(rows)], strict=True)]
-        blocks = self.folder.system.cat_ranges(
-            [self.folder.path(self.shards[shard[run[0]]].name) for run in runs],
-            [start[run[0]] for run in runs],
-            [end[run[-1]] for run in runs],
-        )
+        shards = rows["shard"].tolist()
+        starts = rows["offset"].tolist()
+        stops = (rows["offset"] + rows["length"]).tolist()
+        runs = _runs_of_neighbours(shards, starts, stops)
+        ranges = [Range(self.shards[shards[run[0]]].name, starts[run[0]], stops[run[-1]]) for run in runs]
+
         images = []
-        for run, block in zip(runs, blocks, strict=True):
-            if isinstance(block, Exception):
-                raise block
-            if len(block) != end[run[-1]] - start[run[0]]:
+        for run, part, block in zip(runs, ranges, fetch(self.folder, ranges), strict=True):
+            if len(block) != part.stop - part.start:
                 raise UserError(f"The shard of {self.name(indices[run[0]])} has been cut since it was indexed.")
-            images += [block[start[i] - start[run[0]] : end[i] - start[run[0]]] for i in run]
+            images += [block[starts[row] - part.start : stops[row] - part.start] for row in run]
         return images
 
     def name(self, index: int) -> str:
         row = self.index[index]
         return f"{self.folder.path(self.shards[row['shard']].name)} at byte {row['offset']}"
+
+
+def _runs_of_neighbours(shards: list[int], starts: list[int], stops: list[int]) -> list[range]:
+    """Divides the rows wherever an image does not closely follow the one before."""
+
+    def follows(row: int) -> bool:
+        gap = starts[row] - stops[row - 1]
+        return shards[row] == shards[row - 1] and 0 <= gap < _LONGEST_GAP
+
+    firsts = [row for row in range(len(shards)) if row == 0 or not follows(row)]
+    return [range(first, stop) for first, stop in itertools.pairwise([*firsts, len(shards)])]
 
 
 def open_shards(folder: Folder, shards: Sequence[Shard], classes: tuple[str, ...] = (), first_label: int = 0) -> Shards:
@@ -52,27 +61,29 @@ def open_shards(folder: Folder, shards: Sequence[Shard], classes: tuple[str, ...
         if not shard.size and shard.records != 0:
             raise UserError(f"The shard {folder.path(shard.name)} is empty.")
     index = load_index(folder, shards)
-    unlabeled = Shards(
-        origin=folder.url,
-        classes=(),
-        labels=np.broadcast_to(np.int32(NO_LABEL), len(index)),
-        folder=folder,
-        shards=shards,
-        index=index,
-    )
+    no_labels = np.broadcast_to(np.int32(NO_LABEL), len(index))
+    unlabeled = Shards(origin=folder.url, classes=(), labels=no_labels, folder=folder, shards=shards, index=index)
     if not classes:
         return unlabeled
-    labels = index["label"] - first_label
-    for stray in np.flatnonzero((labels < 0) | (labels >= len(classes)))[:1]:
-        found = "no label" if index["label"][stray] == NO_LABEL else f"the label {index['label'][stray]}"
-        raise UserError(
-            f"{unlabeled.name(stray)} has {found}, and these {len(classes)} classes run from {first_label} to "
-            f"{first_label + len(classes) - 1}. Shards that do not record their classes take data.num_classes."
-        )
+
+    _refuse_stray_label(unlabeled, first_label, len(classes))
+    labels = (index["label"] - first_label).astype(np.int32)
     if (index["number"] >= 0).all():  # TFDS shuffles as it writes; the ids give the original order back
         order = np.argsort(index["number"], kind="stable")
-        return dataclasses.replace(
-            unlabeled, classes=classes, labels=labels[order].astype(np.int32), index=index[order]
-        )
+        return dataclasses.replace(unlabeled, classes=classes, labels=labels[order], index=index[order])
     ends = np.cumsum(np.bincount(index["shard"], minlength=len(shards)))
-    return dataclasses.replace(unlabeled, classes=classes, labels=labels.astype(np.int32), shard_ends=ends)
+    return dataclasses.replace(unlabeled, classes=classes, labels=labels, shard_ends=ends)
+
+
+def _refuse_stray_label(shards: Shards, first_label: int, num_classes: int) -> None:
+    stored = shards.index["label"]
+    last_label = first_label + num_classes - 1
+    strays = np.flatnonzero((stored < first_label) | (stored > last_label))
+    if not len(strays):
+        return
+    stray = strays[0]
+    found = "no label" if stored[stray] == NO_LABEL else f"the label {stored[stray]}"
+    raise UserError(
+        f"{shards.name(stray)} has {found}, and these {num_classes} classes run from {first_label} to {last_label}. "
+        "Shards that do not record their classes take data.num_classes."
+    )

@@ -21,9 +21,9 @@ class Cropper:
         """For each batch in order: its uint8 images, and the rows that failed to decode."""
         raised: list[Exception] = []
 
-        def guarded() -> Iterator[EncodedBatch]:
+        def guarded() -> Iterator[tuple[np.ndarray, ...]]:
             try:
-                yield from batches()
+                yield from map(tuple, batches())
             except Exception as error:  # TensorFlow would wrap it in a traceback of its own
                 raised.append(error)
 
