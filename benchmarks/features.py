@@ -25,9 +25,9 @@ _theirs: Any = None
 def main() -> None:
     from coaching_jax.data.folders import list_images
     from coaching_jax.data.settings import Framing
-    from coaching_jax.experiment import prepare_process
-    from coaching_jax.training.inference import Inference
-    from coaching_jax.training.stored_model import load_model
+    from coaching_jax.experiment.preparing import prepare_process
+    from coaching_jax.inference.forward import Inference
+    from coaching_jax.training.opening import load_model
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path)
@@ -38,10 +38,10 @@ def main() -> None:
     prepare_process()
     model = dataclasses.replace(load_model(f"hf:{REPO}"), framing=Framing(224))
     pixels = list_images(arguments.photos).decoded(model.framing, np.arange(arguments.images)).pixels
-    inference, rates, values = Inference.of_features(model), {}, {}
+    inference, rates, values = Inference(model), {}, {}
     # A process of its own keeps our allocator setting from PyTorch.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        arms = {"ours": lambda: np.array([row for _, row in inference(enumerate(pixels))])}
+        arms = {"ours": lambda: np.array([row.features for _, row in inference.stream(enumerate(pixels))])}
         arms |= {f"torch_batch_{n}": lambda n=n: process.submit(in_torch, pixels, n).result() for n in (4, 32)}
         for _ in range(1 + arguments.rounds):  # the first warms up
             for name, arm in arms.items():

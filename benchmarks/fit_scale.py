@@ -4,6 +4,7 @@
 
 The images are tiny files. Their features are made up, in ten clusters, and put into a cache of this benchmark's own.
 The backbone, and all that follows the cache, are real. There are 250 labels and no test set, so a fit cross-validates.
+The command is timed with its start-up. `coaching_jax.fit` and `CoachingClassifier` are timed from their second call on.
 """
 
 import argparse
@@ -11,15 +12,20 @@ import dataclasses
 import json
 import os
 import tempfile
+import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from arm import hardware
 from strain import measure
 
+import coaching_jax
+from coaching_jax.data.copies import content_digest
 from coaching_jax.data.settings import Framing
-from coaching_jax.training.stored_model import load_model
-from coaching_jax.workflows.fit import features
+from coaching_jax.features.encoder import Encoder
+from coaching_jax.sklearn import CoachingClassifier
+from coaching_jax.training.opening import load_model
 from coaching_jax.workflows.fit.recipe import BACKBONE
 
 _LABELED, _CLASSES = 250, 10
@@ -30,28 +36,44 @@ def main() -> None:
     parser.add_argument("--images", nargs="+", type=int, default=[5000, 25_000, 100_000])
     arguments = parser.parse_args()
     print(json.dumps(hardware()))
-    for count in arguments.images:
-        with tempfile.TemporaryDirectory() as folder:
-            root = Path(folder)
-            make_images(root, count)
-            os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
-            os.environ["XDG_CACHE_HOME"] = folder
+    os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_CACHE_HOME"] = folder
+        for count in arguments.images:
+            root = Path(folder, str(count))
+            features, labels = make_images(root, count)
             inputs = [f"--labeled={root / 'labeled'}", f"--unlabeled={root / 'pool'}", "--config.dtype=float32"]
-            print(json.dumps({"images": count, **measure("fit", *inputs, f"--workdir={root / 'fit'}")}), flush=True)
+            for name in ("first", "refit", "refit", "refit"):  # the first may have to compile
+                with tempfile.TemporaryDirectory() as workdir:
+                    figures = measure("fit", *inputs, f"--workdir={workdir}")
+                print(json.dumps({"images": count, "command": name, **figures}), flush=True)
+            in_python = {
+                "fit": seconds(coaching_jax.fit, root / "labeled", root / "pool"),
+                "CoachingClassifier": seconds(CoachingClassifier().fit, features, labels),
+            }
+            print(json.dumps({"images": count, "second_call_seconds": in_python}), flush=True)
 
 
-def make_images(root: Path, count: int) -> None:
-    model, random = dataclasses.replace(load_model(BACKBONE), framing=Framing(224)), np.random.default_rng(0)
-    centres, rows = 0.25 * random.normal(size=(_CLASSES, model.width)), []
-    for index in range(count):
-        file = root / ("labeled" if index < _LABELED else "pool") / str(index % _CLASSES) / f"{index}.ppm"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content := b"P6 32 32 255\n" + random.bytes(3 * 32 * 32))
-        rows.append(
-            (features.content_digest(content), random.normal(centres[index % _CLASSES]).astype("<f4").tobytes())
-        )
-    with features.open_cache(root / "coaching_jax/features", model, "float32") as database:
-        features.store(database, rows)
+def seconds(function: Callable[..., object], *arguments: object) -> list[float]:
+    """Of three calls after the first."""
+    return [round(time, 2) for time in timeit.repeat(lambda: function(*arguments), repeat=4, number=1)[1:]]
+
+
+def make_images(root: Path, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gives their features, and their labels with -1 in the pool."""
+    encoder = Encoder(dataclasses.replace(load_model(BACKBONE), framing=Framing(224)), "float32")
+    random = np.random.default_rng(count)
+    classes = np.arange(count) % _CLASSES
+    centres = 0.25 * random.normal(size=(_CLASSES, encoder.model.width))
+    features = random.normal(centres[classes]).astype(np.float32)
+    with encoder.cache() as cache:
+        for index in range(count):
+            file = root / ("labeled" if index < _LABELED else "pool") / str(classes[index]) / f"{index}.ppm"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            content = b"P6 32 32 255\n" + random.bytes(3 * 32 * 32)
+            file.write_bytes(content)
+            cache.put(content_digest(content), features[index])
+    return features, np.where(np.arange(count) < _LABELED, classes, -1)
 
 
 if __name__ == "__main__":

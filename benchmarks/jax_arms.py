@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from arm import Arm
 
-from coaching_jax import experiment
-from coaching_jax.assembly import Assembly
-from coaching_jax.batch import Batch
-from coaching_jax.configuration import load_settings, override
+from coaching_jax.core.batch import Batch
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Source, Summary
+from coaching_jax.experiment import preparing
+from coaching_jax.experiment.assembly import Assembly
+from coaching_jax.experiment.configuration import load_settings, override
+from coaching_jax.experiment.settings import Settings
 from coaching_jax.methods.interface import State
-from coaching_jax.settings import Settings
-from coaching_jax.training import compiler
+from coaching_jax.support import compiler
 from coaching_jax.training.log_files import read_rows
 from coaching_jax.training.loop import Loop
 from coaching_jax.training.mesh import make_mesh, replicated, split_on
@@ -53,7 +53,7 @@ def prepare(name: str, settings: Settings) -> Callable[[], Arm]:
 
 @functools.cache
 def open_images(settings: Settings) -> Source:
-    source = experiment.open_data(settings)
+    source = preparing.open_data(settings)
     source.evaluation_sets = {}
     return source
 

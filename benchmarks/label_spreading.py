@@ -15,8 +15,8 @@ import numpy as np
 import optuna
 from sklearn.semi_supervised import LabelSpreading
 
-from coaching_jax.configuration import load_settings
-from coaching_jax.experiment import open_data
+from coaching_jax.experiment.configuration import load_settings
+from coaching_jax.experiment.preparing import open_data
 
 
 def main() -> None:

@@ -1,4 +1,7 @@
-"""Semi-supervised image classification by Coaching. These names are the Python interface; all else is private."""
+"""Semi-supervised image classification by Coaching.
+
+These names, `coaching_jax.extend` and `coaching_jax.sklearn` are the Python interface. All else is private.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,14 +10,17 @@ if TYPE_CHECKING:
     from coaching_jax.api import Classifier, fit, get_config, load, train
 
 __all__ = ["Classifier", "fit", "get_config", "load", "train"]
+_MODULES = ("extend", "sklearn")
 
 
 def __getattr__(name: str) -> Any:
     """Imports JAX only once a name is used, so that the command line starts quickly."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module("coaching_jax.api"), name)
+    if name in _MODULES:
+        return importlib.import_module(f"coaching_jax.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module("coaching_jax.api"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*__all__, *_MODULES]

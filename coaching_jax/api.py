@@ -1,36 +1,77 @@
-"""The Python interface. Everything that the package does not export from its top level is private."""
+"""The functions of the Python interface, and the classifier that they give."""
 
+import contextlib
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
-from coaching_jax import experiment
-from coaching_jax.configs.default import as_config
-from coaching_jax.configuration import config_of_record, load_settings, request_of_program, stored_settings
+from coaching_jax.data.arrays import Data
 from coaching_jax.data.images import as_input
-from coaching_jax.json_files import read_json
-from coaching_jax.paths import PathLike
-from coaching_jax.training.inference import Inference
-from coaching_jax.training.stored_model import StoredModel, load_model
+from coaching_jax.data.sources import GIVEN_IN_PYTHON
+from coaching_jax.experiment.configuration import load_settings, request_of_program, stored_settings
+from coaching_jax.experiment.editable import editable
+from coaching_jax.inference.forward import Inference
+from coaching_jax.inference.scores import probabilities
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.support import import_paths, process
+from coaching_jax.support.json_files import read_json
+from coaching_jax.support.paths import PathLike
+from coaching_jax.training.opening import load_model
+from coaching_jax.training.run_directory import RunDirectory
 
 
-def get_config(name: PathLike) -> ConfigDict:
-    """The config of `PRESET[:METHOD]`, `FILE.py` or `config.json`, to change and to pass to `train`."""
-    return as_config(load_settings(os.fspath(name)))
+def get_config(name: PathLike, *, trust_code: bool = False) -> ConfigDict:
+    """A config to change and to pass to `train`.
 
+    Args:
+        name: `PRESET[:METHOD]`, `FILE.py` or a JSON file, such as a run's config.json.
+        trust_code: whether to import the `module:Name`s in a file that a run or a study stored.
 
-def train(config: ConfigDict | Mapping[str, Any], workdir: PathLike) -> dict[str, Any]:
-    """Starts, resumes or finishes the run in `workdir`, and returns what its results.json holds.
+    Returns:
+        Every key with its value. It is locked, so a mistyped key raises AttributeError. Setting `method.name` puts
+        that method's keys in place of the last one's.
 
-    Raises ValueError for a mistake in the config or the data, and ArithmeticError if training diverges.
+    Raises:
+        ValueError: if there is no such preset, method or file, or a value is not allowed.
     """
-    request = request_of_program(config_of_record(ConfigDict(config).to_dict()), {})
-    return experiment.train(request.resuming(stored_settings(workdir)), workdir)
+    with _one_call(trust_code):
+        return editable(load_settings(os.fspath(name)))
+
+
+def train(
+    config: ConfigDict | Mapping[str, Any], workdir: PathLike, data: Data | None = None, *, trust_code: bool = False
+) -> dict[str, Any]:
+    """Starts, resumes or finishes the run in `workdir`.
+
+    Args:
+        config: as `get_config` gives it, or a nested dict with some of its keys. `student.arch`, `teacher.arch`,
+            `method.name` and `data.name` may be your own objects, or their import paths.
+        workdir: a local directory or a `gs://` path.
+        data: arrays in place of `data.name` and `data.path`: a pair of `images` and `labels`, or a dict of those and
+            perhaps `unlabeled`, `validation_images`, `validation_labels`, `test_images`, `test_labels` and `classes`.
+            Images have the shape (count, height, width[, channels]), and are uint8 or floats. Labels have the shape
+            (count,), with -1 for an unlabeled image. The other `data.` keys still apply. Give it again to resume.
+        trust_code: whether to import code that only a stored run or model names, such as that of `teacher.init`.
+
+    Returns:
+        What results.json holds: the `step` of the delivered student, and its `validation` and `test` scores.
+
+    Raises:
+        ValueError: for a mistake in the config or the data.
+        ArithmeticError: if training diverges.
+        KeyboardInterrupt: after a signal, once the state is saved.
+    """
+    with _one_call(trust_code):
+        from coaching_jax.experiment import running
+
+        in_place = {} if data is None else {"data.name": GIVEN_IN_PYTHON, "data.path": ""}
+        request = request_of_program(ConfigDict(config).to_dict(), in_place)
+        return running.train(request.resuming(stored_settings(workdir)), workdir, data=data)
 
 
 def fit(
@@ -40,35 +81,60 @@ def fit(
     test: PathLike | tuple[Sequence[Any], Sequence[Any]] | None = None,
     workdir: PathLike | None = None,
     config: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
 ) -> "Classifier":
-    """`coaching fit`. The verdict is in the classifier's `results`.
+    """`coaching fit`: a classifier from your own images. Each is a path, or uint8 of shape (height, width[, 1 or 3]).
 
-    `labeled` and `test` are class folders, a CSV file, or a pair of images and their labels. `unlabeled` is a folder
-    or images. An image is a path or a uint8 array. `config` holds keys to change, as in {"data.image_size": 168}.
-    Without a `workdir`, only the features are kept. Raises ValueError for a mistake, or OSError for a file.
+    Args:
+        labeled: class folders, a CSV file, or a pair of images and their labels.
+        unlabeled: a folder, or images.
+        test: as `labeled`. Without it, the verdict comes from cross-validation.
+        workdir: where the fit is kept. Without one, only the cached features are.
+        config: keys to change, as in {"data.image_size": 168}.
+        trust_code: whether to import code that only a stored model names, such as that of `student.init`.
+
+    Returns:
+        The classifier. The verdict is in its `results`.
+
+    Raises:
+        ValueError: for a mistake in the arguments or the labels.
+        OSError: for a file that cannot be read or written.
     """
-    from coaching_jax.workflows.fit import fitting
+    with _one_call(trust_code), tempfile.TemporaryDirectory() as temporary:
+        from coaching_jax.workflows.fit import fitting
 
-    with tempfile.TemporaryDirectory() as temporary:
         directory = temporary if workdir is None else workdir
         fitting.fit(labeled, unlabeled, test, directory, flatten_dict(dict(config or {}), sep="."))
         return load(directory)
 
 
-def load(model: PathLike) -> "Classifier":
-    """The model of a run directory, `RUN:teacher`, an exported safetensors file or `hf:REPO`."""
-    return Classifier(load_model(os.fspath(model)))
+def load(model: PathLike, *, trust_code: bool = False) -> "Classifier":
+    """Opens a stored model.
+
+    Args:
+        model: the directory of a run or a fit, `RUN:teacher`, an exported safetensors file, or `hf:REPO`.
+        trust_code: whether to import the model's network, if it names one by `module:Name`. Importing runs that code.
+
+    Raises:
+        ValueError: if it is no model, is damaged, or names code that is not trusted.
+    """
+    with _one_call(trust_code):
+        return Classifier(load_model(os.fspath(model)))
 
 
 class Classifier:
     """A trained model, as `fit` or `load` returns it.
 
-    Images are paths, or uint8 arrays of shape (height, width) or (height, width, 1 or 3), of any size.
+    An image is a path, or an array of shape (height, width[, channels]) of any size. Arrays are uint8, or floats for a
+    model that learned from floats.
     """
 
     def __init__(self, model: StoredModel) -> None:
-        self._classes, self._framing, self._inference = model.classes, model.framing, Inference.of_probabilities(model)
-        self._results = read_json(model.run.results) if model.run and model.run.results.exists() else {}
+        model.check_classifies()
+        self._model = model
+        self._inference = Inference(model)
+        results = None if model.directory is None else RunDirectory(model.directory).results
+        self._results = read_json(results) if results and results.exists() else {}
 
     @property
     def results(self) -> dict[str, Any]:
@@ -78,15 +144,36 @@ class Classifier:
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of the classes, in the order of `predict_proba`'s columns."""
-        return self._classes
+        return self._model.classes
 
     def predict(self, images: Iterable[PathLike | np.ndarray]) -> list[str]:
-        """The name of each image's most likely class."""
+        """The name of each image's most likely class. It takes and raises what `predict_proba` does."""
         return [self.classes[label] for label in self.predict_proba(images).argmax(axis=1)]
 
     def predict_proba(self, images: Iterable[PathLike | np.ndarray]) -> np.ndarray:
-        """One row of class probabilities for each image."""
-        is_one_array = isinstance(images, np.ndarray) and images.shape[2:] in ((), (1,), (3,)) and images.ndim > 1
-        each: Iterable[Any] = [images] if is_one_array or isinstance(images, str | os.PathLike) else images
-        rows = [row for _, row in self._inference((None, as_input(image, self._framing)) for image in each)]
-        return np.array(rows, np.float32).reshape(-1, len(self.classes))
+        """The probability of each class.
+
+        Args:
+            images: several images, or one.
+
+        Returns:
+            float32, of shape (images, classes).
+
+        Raises:
+            ValueError: for a damaged file, or an array of another type or shape.
+        """
+        each: Iterable[Any] = [images] if self._is_one(images) else images
+        framed = ((None, as_input(image, self._model.framing)) for image in each)
+        logits = [outputs.logits for _, outputs in self._inference.stream(framed)]
+        return probabilities(np.array(logits, np.float32).reshape(-1, len(self.classes)))
+
+    def _is_one(self, images: object) -> bool:
+        if isinstance(images, np.ndarray):
+            return images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, self._model.framing.channels))
+        return isinstance(images, str | os.PathLike)
+
+
+@contextlib.contextmanager
+def _one_call(trust_code: bool) -> Iterator[None]:
+    with import_paths.trusting(trust_code), process.sparing_the_log():
+        yield

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from coaching_jax.assembly import Assembly
-from coaching_jax.batch import RawBatch
+from coaching_jax.core.batch import RawBatch
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
+from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.step import Step
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from coaching_jax.cli.arguments import parse
-from coaching_jax.configuration import config_file, load_settings
+from coaching_jax.configs import config_file
+from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.workflows.compare.arms import files_in, read_arms
 from tests.making import COLOURS, tinted, write_classes
 from tests.running import run_here
@@ -29,7 +30,8 @@ def commands(block):
             yield shlex.split(command, comments=True)[1:], "".join(output.split()[:1])
 
 
-def test_every_command_parses_and_its_config_is_sound():
+def test_every_command_parses_and_its_config_is_sound(monkeypatch):
+    monkeypatch.chdir(ROOT / "examples")
     found = [words for page in PAGES for block in blocks(page, "sh") for words, _ in commands(block)]
     assert len(found) > 30
     for words in found:

@@ -1,6 +1,11 @@
-"""Whatever a parser of ours is given, it reads it or names the fault. Any other exception fails these tests."""
+"""A parser of ours reads good input rightly. Whatever else it is given, it reads it or names the fault.
+
+Each has a test of either kind. Only the second may pass over a UserError, and any other exception fails it.
+"""
 
 import contextlib
+import csv
+import gzip
 import io
 import json
 import shutil
@@ -14,15 +19,16 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from coaching_jax.cli.arguments import parse
-from coaching_jax.configuration import load_settings, override
 from coaching_jax.data import binary_formats, locate
 from coaching_jax.data.label_file import read_label_file
 from coaching_jax.data.settings import Framing
 from coaching_jax.data.shards import records
-from coaching_jax.errors import UserError
+from coaching_jax.data.table import Role
+from coaching_jax.experiment.configuration import load_settings, override
+from coaching_jax.experiment.settings import Settings
+from coaching_jax.inference.model_file import encode_model, read_model
 from coaching_jax.launch.slices import Slice
-from coaching_jax.settings import Settings
-from coaching_jax.training.model_file import encode_model, read_model
+from coaching_jax.support.errors import UserError
 from coaching_jax.workflows.compare.arms import read_arms
 from coaching_jax.workflows.tune.space import resolve
 from tests.making import write_classes
@@ -53,11 +59,41 @@ def folder(tmp_path_factory):
     return write_classes(tmp_path_factory.mktemp("fuzzed"), 1)
 
 
+@given(
+    labels=st.lists(st.sampled_from(["a", 'say "b"', "c, d; e", "é", "写真", "10"]), min_size=3, max_size=3),
+    delimiter=st.sampled_from(",;\t"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    line_end=st.sampled_from(["\n", "\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
+    columns=st.permutations(["path", "label", "note"]),
+)
+def test_good_label_files(labels, delimiter, quoting, line_end, encoding, columns, folder):
+    label_of = dict(zip(["red/000.jpg", "blue/000.jpg", "green/000.jpg"], labels, strict=True))
+    with (folder / "labels.csv").open("w", encoding=encoding, newline="") as file:
+        writer = csv.DictWriter(file, columns, delimiter=delimiter, quoting=quoting, lineterminator=line_end)
+        writer.writeheader()
+        writer.writerows({"path": path, "label": label} for path, label in label_of.items())
+    table = read_label_file(folder / "labels.csv")
+    assert {path: table.classes[label] for path, label in zip(table.paths, table.labels, strict=True)} == label_of
+
+
 @given(content=damaged(b'path,label,reviewed\r\nred/000.jpg,"a, b",yes\r\nblue/000.jpg,c,no\r\ngreen/000.jpg,c,y\r\n'))
 def test_label_files(content, folder):
     (folder / "labels.csv").write_bytes(content)
     with contextlib.suppress(UserError):
-        assert all((folder / path).is_file() for path in read_label_file(folder / "labels.csv").paths)
+        table = read_label_file(folder / "labels.csv")
+        assert all(Path(table.name(row)).is_file() for row in table.rows(Role.LABELED))
+
+
+@given(shape=st.tuples(*[st.integers(1, 4)] * 3), suffix=st.sampled_from(["", ".gz"]))
+def test_good_idx_files(shape, suffix, tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("idx"), np.random.default_rng(shape)
+    images, labels = random.integers(0, 256, shape, np.uint8), random.integers(0, 9, shape[0], np.uint8)
+    for name, array in (("train-images-idx3-ubyte", images), ("train-labels-idx1-ubyte", labels)):
+        content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+        (folder / (name + suffix)).write_bytes(gzip.compress(content) if suffix else content)
+    read = binary_formats.read_idx(folder, "train")
+    assert (read.pixels[..., 0].tolist(), read.labels.tolist()) == (images.tolist(), labels.tolist())
 
 
 @given(content=damaged(bytes([0, 0, 8, 3, *[0, 0, 0, 2] * 3, *range(8)])))
@@ -66,6 +102,21 @@ def test_idx_files(content, folder):
     (folder / "train-labels-idx1-ubyte").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 2, 0, 1]))
     with contextlib.suppress(UserError):
         assert binary_formats.read_idx(folder, "train").pixels.size == len(content) - 16
+
+
+@given(examples=st.lists(st.tuples(st.binary(min_size=1, max_size=600), st.integers(0, 999)), max_size=4))
+def test_good_tfrecords_and_tars(examples):
+    content = b"".join(records.classic_record(image, label, "name") for image, label in examples)
+    found = records.scan_tfrecord(io.BytesIO(content))
+    assert [(content[record.offset :][: record.length], record.label - 1) for record in found] == examples
+
+    with tarfile.open(fileobj=(whole := io.BytesIO()), mode="w") as archive:
+        for image, label in examples:
+            for member in (tarfile.TarInfo(f"é{label}.jpg"), tarfile.TarInfo(f"{label}.json")):
+                member.size = len(image)
+                archive.addfile(member, io.BytesIO(image))
+    found = records.scan_tar(io.BytesIO(whole.getvalue()))
+    assert [whole.getvalue()[record.offset :][: record.length] for record in found] == [e[0] for e in examples]
 
 
 @given(data=st.data())
@@ -100,9 +151,24 @@ def test_manifests(data, folder):
     fixture = Path(__file__).with_name("fixtures") / "shards_v1"
     shards = shutil.copytree(fixture, folder / "shards", dirs_exist_ok=True)
     compact = json.dumps(json.loads((fixture / "shards.json").read_text())).encode()
+    (shards / "shards.json").write_bytes(compact)
+    assert np.bincount(locate.open_parts(str(shards), 3)["train"].labels).tolist() == [2, 2, 2]
     (shards / "shards.json").write_bytes(data.draw(damaged(compact)))
     with contextlib.suppress(UserError):
         assert len(locate.open_parts(str(shards), 3)["train"]) == 6
+
+
+@given(
+    classes=st.lists(st.text(max_size=4), max_size=3).map(tuple),
+    framing=st.builds(
+        Framing, st.integers(4, 99), st.floats(0.1, 1), st.integers(1, 9), st.none() | st.just((-1.5, 7))
+    ),
+    weight=st.floats(width=32, allow_nan=False),
+)
+def test_good_model_files(classes, framing, weight, folder):
+    model = ("mlp4", classes, framing, {"params": {"bias": np.float32([weight])}})
+    (folder / "model").write_bytes(encode_model(*model))
+    assert read_model(folder / "model") == model
 
 
 @given(data=st.data())
@@ -111,6 +177,33 @@ def test_model_files_are_never_read_changed(data, folder):
     (folder / "model").write_bytes(data.draw(damaged(encode_model(*model))))
     with contextlib.suppress(UserError):
         assert read_model(folder / "model") == model
+
+
+@given(steps=st.integers(1, 2**31 - 1), lr=st.floats(0, 1e9), remat=st.booleans(), typed=st.booleans())
+def test_good_config_values(steps, lr, remat, typed):
+    values = {"steps": steps, "student.lr": lr, "remat": remat}
+    given = {key: str(value) for key, value in values.items()} if typed else values
+    assert override(DIGITS.to_dict(), given).to_flat_dict() == DIGITS.to_flat_dict() | values
+
+
+@given(factor=st.floats(1.1, 100), choices=st.lists(st.integers(1, 99), min_size=1, max_size=3))
+def test_good_search_spaces(factor, choices):
+    scaled = {"low": DIGITS.student.lr / factor, "high": DIGITS.student.lr * factor, "log": True}
+    space = resolve({"student.lr": {"factor": factor}, "batch_size": choices}, DIGITS)
+    assert space == {"student.lr": scaled, "batch_size": choices}
+
+
+@given(st.lists(st.tuples(st.sampled_from(["uda", "vat"]), st.integers(1, 9), st.booleans()), min_size=1, unique=True))
+def test_good_arms(wanted):
+    names = [f"{method}+steps={steps}e+2" + "+finetune" * tuned for method, steps, tuned in wanted]
+    arms = read_arms("digits", ", ".join(names), {})
+    assert [(arm.settings.method_name, arm.settings.steps / 100, arm.finetuned) for arm in arms] == wanted
+
+
+@given(top=st.integers(1, 10**6), chips=st.sampled_from([8, 16, 64, 256]))
+def test_good_numbers_and_slices(top, chips):
+    assert parse(["predict", "model", "image", f"--top={top}"]).top == top
+    assert Slice.parse(f"v5e-{chips}").chips == Slice.parse(f"v4-{2 * chips}").chips == chips
 
 
 @given(key=st.sampled_from(KEYS), value=JSON)

@@ -6,10 +6,13 @@ import shutil
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
+from coaching_jax.inference.model_file import encode_model
 from coaching_jax.models import Network, initial_weights, make_backbone
+from coaching_jax.training.opening import load_model
 from tests.running import rows, run_here
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -28,8 +31,9 @@ def test_a_run_of_version_1_evaluates_and_resumes(tmp_path):
     assert resumed.json()["test"]["loss"] == pytest.approx(results["test"]["loss"], rel=1e-4)
 
 
-def test_a_fit_of_version_1_predicts_and_reports(tmp_path):
-    shutil.unpack_archive(FIXTURES / "fit_v1.tar.xz", tmp_path, filter="data")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_fit_predicts_and_reports(version, tmp_path):
+    shutil.unpack_archive(FIXTURES / f"fit_v{version}.tar.xz", tmp_path, filter="data")
     fit = tmp_path / "fit"
     written = list(csv.DictReader((fit / "predictions.csv").read_text(encoding="utf-8-sig").splitlines()))[:12]
     predicted = list(csv.DictReader(run_here("predict", fit, tmp_path / "pool").stdout.splitlines()))
@@ -41,6 +45,34 @@ def test_a_fit_of_version_1_predicts_and_reports(tmp_path):
     assert run_here("data", "check", fit / "predictions.csv").json()["train"]["per_class"]["red"] == 3
     assert run_here("report", fit, f"--output={tmp_path / 'report.html'}").status == 0
     assert "Suspect labels" in (tmp_path / "report.html").read_text()
+    assert "Training loss" in (tmp_path / "report.html").read_text()
+
+
+def write_backbone_of(fit, file):
+    """The one that this fit was made with, which its model still holds."""
+    model = load_model(str(fit))
+    no_head = {"kernel": np.zeros((128, 0), np.float32), "bias": np.zeros(0, np.float32)}
+    params = {"backbone": model.weights["params"]["backbone"]["inner"], "head": no_head}
+    constants = {name: model.weights["constants"][name] for name in ("pixel_mean", "pixel_std")}
+    file.write_bytes(encode_model("dinov2_1_64", (), model.framing, {"params": params, "constants": constants}))
+
+
+def test_an_unfinished_fit_of_version_1_is_finished(fit, tmp_path):
+    shutil.unpack_archive(FIXTURES / "fit_v1.tar.xz", tmp_path, filter="data")
+    workdir = tmp_path / "fit"
+    run_here("predict", workdir / "coaching", tmp_path / "pool").assert_refused("without their backbone")
+    verdict = json.loads((workdir / "results.json").read_text())["verdict"]
+    write_backbone_of(workdir, tmp_path / "backbone")
+    for name in ("results.json", "model.safetensors", "predictions.csv", "finetune/results.json"):
+        (workdir / name).unlink()
+    result = fit(
+        tmp_path / "labeled",
+        workdir,
+        f"--unlabeled={tmp_path / 'pool'}",
+        f"--config.student.init={tmp_path / 'backbone'}",
+    )
+    assert result.stdout == verdict["text"] + "\n", result.stderr
+    assert run_here("evaluate", workdir, f"--test={tmp_path / 'pool'}").json()["top1"] == 1
 
 
 def test_a_study_and_a_comparison_of_version_1_go_on(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import re
 import typing
 from pathlib import Path
 
@@ -9,11 +10,18 @@ from flax.traverse_util import flatten_dict
 
 import coaching_jax
 from coaching_jax.cli.arguments import make_parser
-from coaching_jax.configs import PRESETS
-from coaching_jax.configuration import preset_methods
+from coaching_jax.configs import PRESETS, preset_methods
+from coaching_jax.experiment.settings import Settings
 from coaching_jax.methods import METHODS
-from coaching_jax.settings import Settings
 from tests.running import rows
+
+# Those members of `extend`'s classes that are promised.
+EXTEND_MEMBERS = {
+    "Batch": "views labels select unlabeled_index",
+    "Learner": "params num_classes forward predict update",
+    "Method": "teacher views init step",
+    "State": "step student teacher memory ramp",
+}
 
 
 def commands(parser):
@@ -46,16 +54,36 @@ def all_keys():
 
 def python():
     members = {name: getattr(coaching_jax, name) for name in coaching_jax.__all__}
-    members |= {
-        f"Classifier.{name}": member for name, member in vars(coaching_jax.Classifier).items() if name[0] != "_"
-    }
+    for module in ("extend", "sklearn"):
+        module_of = getattr(coaching_jax, module)
+        members |= {f"{module}.{name}": getattr(module_of, name) for name in module_of.__all__}
+    for name in ("Classifier", "sklearn.CoachingClassifier"):
+        members |= {f"{name}.{key}": member for key, member in vars(members[name]).items() if is_own(key)}
+    members["sklearn.CoachingClassifier.__init__"] = coaching_jax.sklearn.CoachingClassifier.__init__
+    for name, keys in EXTEND_MEMBERS.items():
+        for key in keys.split():
+            kind = members[f"extend.{name}"]
+            if key in kind.__dataclass_fields__:
+                yield f"python extend.{name}.{key}"
+            else:
+                members[f"extend.{name}.{key}"] = getattr(kind, key)
     for name, member in members.items():
-        assert member.__doc__
+        assert member.__doc__ or name.endswith("__init__"), name
         if not inspect.isfunction(member):
             yield f"python {name}"
             continue
         bare = [p.replace(annotation=p.empty) for p in inspect.signature(member).parameters.values()]
         yield f"python {name}{inspect.Signature(bare)}"
+
+
+def is_own(name):
+    return name[0] != "_" and not name.endswith("_request")  # scikit-learn adds those
+
+
+def test_the_reference_names_all_of_the_python_interface():
+    reference = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    names = {re.match(r"python ([\w.]+)", line)[1].rpartition(".")[2] for line in python()} - {"__init__"}
+    assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", reference)] == []
 
 
 def surface(run):
@@ -68,6 +96,15 @@ def surface(run):
     yield from (f"results.json {'.'.join(path[:2])}" for path in results)
 
 
+def is_extended(line, longer):
+    start = line.removesuffix(")") + ", "
+    added = longer.removeprefix(start).split(", ")
+    return longer.startswith(start) and all(argument == "*" or "=" in argument for argument in added)
+
+
 def test_nothing_is_lost_and_nothing_is_added_by_accident(trained):
     promised = Path(__file__).with_name("fixtures").joinpath("surface.txt").read_text().splitlines()
-    assert sorted(set(surface(trained))) == promised
+    found = set(surface(trained))
+    # A function that has gained optional arguments keeps its earlier line too.
+    outgrown = {line for line in promised if any(is_extended(line, longer) for longer in found)}
+    assert sorted(found | outgrown) == promised

@@ -12,7 +12,8 @@ Operation = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
 
 def auto_contrast(image: jax.Array, level: jax.Array, partner: jax.Array) -> jax.Array:
-    low, high = image.min(axis=(0, 1)), image.max(axis=(0, 1))
+    low = image.min(axis=(0, 1))
+    high = image.max(axis=(0, 1))
     stretched = (image - low).astype(jnp.int32) * 255 // jnp.maximum(high - low, 1).astype(jnp.int32)
     return jnp.where(high > low, stretched, image)
 
@@ -86,8 +87,8 @@ OPERATIONS: dict[str, Operation] = {
 
 
 def _gray(image: jax.Array) -> jax.Array:
-    if image.shape[-1] == 1:
-        return image
+    if image.shape[-1] != 3:
+        return image.mean(axis=-1, keepdims=True)
     weighted = image.astype(jnp.int32) * jnp.array([299, 587, 114])
     return ((weighted.sum(axis=-1, keepdims=True) + 500) // 1000).astype(image.dtype)
 

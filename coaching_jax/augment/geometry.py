@@ -87,8 +87,10 @@ def _resample(image: jax.Array, scale: jax.Array, offsets: jax.Array) -> jax.Arr
 
     Each column is rolled by the whole part of its offset. Then all columns read the same three rows, which is a matmul.
     """
-    side, (_, y, centre) = len(image), _grid(image)
-    rolls, first_rows = jnp.floor(offsets).astype(jnp.int32), jnp.floor(scale * y + centre).astype(jnp.int32)
+    side = len(image)
+    (_, y, centre) = _grid(image)
+    rolls = jnp.floor(offsets).astype(jnp.int32)
+    first_rows = jnp.floor(scale * y + centre).astype(jnp.int32)
     for bit in range((side - 1).bit_length()):
         image = jnp.where((rolls % side >> bit & 1)[:, None], _roll_up(image, 1 << bit), image)
     result = jnp.zeros(image.shape, jnp.float32)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from coaching_jax.augment import colour, geometry
-from coaching_jax.errors import unknown
+from coaching_jax.support.errors import unknown
 
 # Table 3.
 _SVHN = (

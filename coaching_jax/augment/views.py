@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from coaching_jax.augment import geometry
 from coaching_jax.augment.cutmix import cutmix
 from coaching_jax.augment.random_augment import RandomAugment, operation_names
-from coaching_jax.batch import Batch, RawBatch, View, is_labeled
-from coaching_jax.errors import UserError
-from coaching_jax.schema import Count, Fraction, NonNegative, ProperFraction
+from coaching_jax.core.batch import Batch, RawBatch, View, is_labeled
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.schema import Count, Fraction, NonNegative, ProperFraction
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,8 @@ def make_views(raw: RawBatch, views: Iterable[View], settings: AugmentSettings, 
         return jax.random.fold_in(key, zlib.crc32(name.encode()))
 
     uncut: dict[str, jax.Array] = {}
-    made, pasted = {}, {}
+    made = {}
+    pasted = {}
     for view in views:
         name = f"labeled_{settings.labeled}" if view == "labeled" else view.removeprefix("cut_")
         if name not in uncut:

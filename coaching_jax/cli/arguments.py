@@ -6,7 +6,7 @@ import importlib.metadata
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from coaching_jax.errors import UserError, unknown
+from coaching_jax.support.errors import UserError, unknown
 
 _OVERRIDE = "--config."
 _CONFIG = "PRESET[:METHOD], FILE.py or config.json"
@@ -32,10 +32,13 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def add(name: str, summary: str, overrides: bool = False) -> argparse.ArgumentParser:
+    def add(name: str, summary: str, overrides: bool = False, opens_runs: bool = True) -> argparse.ArgumentParser:
         epilog = "Any key of the config can be set with --config.KEY=VALUE." if overrides else None
         command = commands.add_parser(name, help=summary, description=summary, epilog=epilog)
-        command.set_defaults(takes_overrides=overrides)
+        command.set_defaults(takes_overrides=overrides, trust_code=False)
+        if opens_runs:
+            help = "import the module:Name that a stored run or model names, which runs that code"
+            command.add_argument("--trust-code", action="store_true", help=help)
         return command
 
     def add_workdir(command: argparse.ArgumentParser) -> None:
@@ -86,7 +89,9 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     data = evaluate.add_mutually_exclusive_group()
     data.add_argument("--split", choices=("validation", "test"), help="of the run's own data (default: test)")
     data.add_argument(
-        "--test", metavar="DIR|CSV", help="other images: class folders, shards, or a file of paths and labels"
+        "--test",
+        metavar="DIR|CSV",
+        help="other images: class folders, shards, an .npz file, or a file of paths and labels",
     )
     evaluate.add_argument("--image-size", metavar="N", help="pixels (default: the size that the run evaluated at)")
 
@@ -107,8 +112,8 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     config = add("config", "List the presets, or print one as JSON.", overrides=True)
     config.add_argument("config", nargs="?", metavar="PRESET[:METHOD]", help=_CONFIG)
 
-    _add_data(add("data", "Check a data set, or pack it into shards."))
-    _add_launch(add("launch", "Run a command on a Cloud TPU slice. The command follows `--`."))
+    _add_data(add("data", "Check a data set, or pack it into shards.", opens_runs=False))
+    _add_launch(add("launch", "Run a command on a Cloud TPU slice. The command follows `--`.", opens_runs=False))
     return parser
 
 
@@ -163,7 +168,9 @@ def parse(argv: Sequence[str], needs_workdir: bool = True) -> argparse.Namespace
 
     For `launch`, the words after `--` are in `wrapped`.
     """
-    words, others, overrides = list(argv), list[str](), {}
+    words = list(argv)
+    others = list[str]()
+    overrides = {}
     while words and not (others[:1] == ["launch"] and words[0] == "--"):
         word = words.pop(0)
         if not word.startswith(_OVERRIDE):
@@ -176,7 +183,8 @@ def parse(argv: Sequence[str], needs_workdir: bool = True) -> argparse.Namespace
     arguments = make_parser(needs_workdir).parse_args(others)
     if overrides and not arguments.takes_overrides:
         raise UserError(f"`coaching {arguments.command}` takes no --config.KEY=VALUE.")
-    arguments.overrides, arguments.wrapped = overrides, words[1:]
+    arguments.overrides = overrides
+    arguments.wrapped = words[1:]
     return arguments
 
 

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from coaching_jax.cli.ending import in_words
+from coaching_jax.configs import PRESETS, preset_methods
 
 
 def fit(arguments: argparse.Namespace) -> None:
@@ -18,13 +19,13 @@ def fit(arguments: argparse.Namespace) -> None:
 
 def train(arguments: argparse.Namespace) -> None:
     started = time.monotonic()
-    from coaching_jax.configuration import load_request, stored_settings
+    from coaching_jax.experiment.configuration import load_request, stored_settings
 
     request = load_request(arguments.config, arguments.overrides)
-    from coaching_jax import experiment
+    from coaching_jax.experiment import running
 
     settings = request.resuming(stored_settings(arguments.workdir))
-    _print_ending(experiment.train(settings, arguments.workdir), arguments.workdir, started)
+    _print_ending(running.train(settings, arguments.workdir), arguments.workdir, started)
 
 
 def finetune(arguments: argparse.Namespace) -> None:
@@ -35,7 +36,7 @@ def finetune(arguments: argparse.Namespace) -> None:
 
 
 def rounds(arguments: argparse.Namespace) -> None:
-    from coaching_jax.configuration import load_request
+    from coaching_jax.experiment.configuration import load_request
 
     request = load_request(arguments.config, arguments.overrides)
     from coaching_jax.workflows.rounds import table, train_rounds
@@ -53,7 +54,7 @@ def compare(arguments: argparse.Namespace) -> None:
 
 
 def tune(arguments: argparse.Namespace) -> None:
-    from coaching_jax.configuration import load_request
+    from coaching_jax.experiment.configuration import load_request
 
     request = load_request(arguments.config, arguments.overrides)
     from coaching_jax.workflows.tune.tuning import tune
@@ -63,7 +64,7 @@ def tune(arguments: argparse.Namespace) -> None:
 
 
 def benchmark(arguments: argparse.Namespace) -> None:
-    from coaching_jax.configuration import load_settings
+    from coaching_jax.experiment.configuration import load_settings
 
     settings = load_settings(arguments.config, arguments.overrides)
     from coaching_jax.workflows.benchmark.benchmarking import benchmark
@@ -96,10 +97,9 @@ def report(arguments: argparse.Namespace) -> None:
 
 
 def config(arguments: argparse.Namespace) -> None:
-    from coaching_jax.configs import PRESETS
-    from coaching_jax.configuration import load_settings, preset_methods
-
     if arguments.config:
+        from coaching_jax.experiment.configuration import load_settings
+
         _print_json(load_settings(arguments.config, arguments.overrides).to_dict())
     else:
         for preset in PRESETS:

@@ -10,20 +10,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from coaching_jax.cli.arguments import parse
-from coaching_jax.errors import UserError
+from coaching_jax.configs import config_file
 from coaching_jax.launch import gcloud, runner
 from coaching_jax.launch.plan import Plan
 from coaching_jax.launch.slices import Slice
 from coaching_jax.launch.supervisor import Job
+from coaching_jax.support import import_paths
+from coaching_jax.support.errors import UserError
 
 if TYPE_CHECKING:
-    from coaching_jax.settings import Settings
+    from coaching_jax.experiment.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 
 def launch(arguments: argparse.Namespace) -> None:
-    tpu, action = Slice.parse(arguments.tpu), arguments.action
+    tpu = Slice.parse(arguments.tpu)
+    action = arguments.action
     if (action in ("check", "up")) != bool(arguments.wrapped):
         example = "-- train --config=imagenet10 --workdir=gs://BUCKET/run"
         raise UserError(
@@ -78,12 +81,25 @@ def _job(tpu: Slice, words: list[str], dry_run: bool) -> Job:
         )
     for warning in dict.fromkeys(warning for settings in runs for warning in _local_inputs(settings)):
         logger.warning("%s", warning)
-    if file := _local_config_file(wrapped):
+    for settings in runs:
+        _refuse_own_code(settings)
+    file = _local_config_file(wrapped)
+    if file:
         # The workers get a copy in their home, where the command starts.
         there = wrapped.config.replace(file, Path(file).name, 1)
         renamed = {wrapped.config: there, f"--config={wrapped.config}": f"--config={there}"}
         return Job([renamed.get(word, word) for word in words], [str(Path(file).absolute())])
     return Job(words)
+
+
+def _refuse_own_code(settings: "Settings") -> None:
+    """A new slice would be paid for, only to fail at the import."""
+    for name in (settings.student.arch, settings.teacher.arch, settings.method_name, settings.data.name):
+        if import_paths.is_import_path(name) and not name.startswith("coaching_jax."):
+            raise UserError(
+                f"The workers get this package alone, and could not import {name}. Put its module into your checkout's "
+                "coaching_jax/ folder, and name it coaching_jax.MODULE:Name."
+            )
 
 
 def _local_inputs(settings: "Settings") -> Iterator[str]:
@@ -100,26 +116,26 @@ def _local_inputs(settings: "Settings") -> Iterator[str]:
 
 def _settings(tpu: Slice, wrapped: argparse.Namespace, dry_run: bool) -> "list[Settings]":
     """Of the command's run, or of each arm of a comparison."""
-    from coaching_jax.configuration import config_file, load_settings
+    from coaching_jax.experiment.configuration import load_settings
     from coaching_jax.training.mesh import check_divides
     from coaching_jax.workflows.compare.arms import files_in, read_arms
 
     files = [*files_in(getattr(wrapped, "methods", "")), *filter(None, [getattr(wrapped, "space", None)])]
-    if local := [file for file in files if "://" not in file]:
+    local = [file for file in files if "://" not in file]
+    if local:
         raise UserError(f"The workers get a copy of --config's file alone. Put {', '.join(local)} in a bucket.")
     if dry_run and (files or config_file(wrapped.config)):  # a dry run opens no path
         return []
-    if wrapped.command == "compare":
-        runs = [arm.settings for arm in read_arms(wrapped.config, wrapped.methods, wrapped.overrides)]
-    else:
-        runs = [load_settings(wrapped.config, wrapped.overrides)]
+    with import_paths.trusting(wrapped.trust_code):
+        if wrapped.command == "compare":
+            runs = [arm.settings for arm in read_arms(wrapped.config, wrapped.methods, wrapped.overrides)]
+        else:
+            runs = [load_settings(wrapped.config, wrapped.overrides)]
     for settings in runs:
         check_divides(settings.batch_sizes, tpu.chips)
     return runs
 
 
 def _local_config_file(wrapped: argparse.Namespace) -> str | None:
-    from coaching_jax.configuration import config_file
-
     file = config_file(getattr(wrapped, "config", None) or "")
     return file if file and "://" not in file else None

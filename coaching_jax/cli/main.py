@@ -7,19 +7,28 @@ from collections.abc import Sequence
 
 from coaching_jax.cli import commands
 from coaching_jax.cli.arguments import parse
-from coaching_jax.errors import Diverged, Interrupted, UserError, is_mistake
+from coaching_jax.cli.paths import refuse_mistyped
+from coaching_jax.support import import_paths, process
+from coaching_jax.support.errors import Diverged, Interrupted, UserError, is_mistake
 
-FAILED, MISTAKE, DIVERGED, SIGNALLED = 1, 2, 3, 128
+FAILED = 1
+MISTAKE = 2
+DIVERGED = 3
+SIGNALLED = 128
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    logger, handler = logging.getLogger("coaching_jax"), _AboveTheBar()
+    process.take_over()
+    logger = logging.getLogger("coaching_jax")
+    handler = _AboveTheBar()
     logger.setLevel(logging.INFO)
     logger.propagate = False  # libraries give the root logger handlers of their own
     logger.addHandler(handler)
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        getattr(commands, arguments.command)(arguments)
+        refuse_mistyped(arguments)
+        with import_paths.trusting(arguments.trust_code), process.sparing_the_log():
+            getattr(commands, arguments.command)(arguments)
         return 0
     except BrokenPipeError:  # as after `| head`
         return FAILED

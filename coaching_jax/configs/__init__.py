@@ -1,5 +1,10 @@
 """The presets. Each file lists its METHODS, and has `get_config(method)`."""
 
+import importlib
+from types import ModuleType
+
+from coaching_jax.support.errors import unknown
+
 PRESETS = (
     "digits",
     "digits_feedback",
@@ -13,3 +18,21 @@ PRESETS = (
     "imagenet_openimages",
 )
 PAPERS_PRESETS = ("cifar10", "cifar10_mpl", "svhn", "imagenet10", "imagenet_openimages")  # their values never change
+
+
+def preset_module(preset: str) -> ModuleType:
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    return importlib.import_module(f"coaching_jax.configs.{preset}")
+
+
+def preset_methods(preset: str) -> tuple[str, ...]:
+    return preset_module(preset).METHODS
+
+
+def config_file(source: str) -> str | None:
+    """The file that `source` names, or None for a preset."""
+    for name in (source, source.rpartition(":")[0]):
+        if name.endswith((".py", ".json")):
+            return name
+    return None

@@ -18,7 +18,8 @@ def get_config(method: str = "coaching") -> ConfigDict:
     if method == "coaching":  # Table 6
         config.steps = 500_000
         default.set_both(config, warmup_steps=1000, dropout=0.1)
-        config.student.lr, config.teacher.lr = 0.8, 0.5
+        config.student.lr = 0.8
+        config.teacher.lr = 0.5
         config.method.update(uda_weight=16.0, uda_temperature=0.75)
     elif method == "uda":  # Table 5
         config.steps = 500_000

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from coaching_jax.data.collection import Arrays, numbered
-from coaching_jax.errors import UserError
+from coaching_jax.support.errors import UserError
 
 _CIFAR_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 _CIFAR_RECORD = 1 + 3 * 32 * 32
@@ -26,7 +26,8 @@ def read_idx(folder: Path, part: str) -> Arrays | None:
         return None
     if not image_file or not label_file:
         raise UserError(f"{folder / prefix}-{'labels-idx1' if image_file else 'images-idx3'}-ubyte[.gz] is missing.")
-    pixels, labels = _idx_array(image_file, axes=3), _idx_array(label_file, axes=1)
+    pixels = _idx_array(image_file, axes=3)
+    labels = _idx_array(label_file, axes=1)
     return _arrays(image_file, pixels[..., None], labels, numbered(int(labels.max()) + 1))
 
 
@@ -54,7 +55,8 @@ def read_svhn(folder: Path, part: str) -> Arrays | None:
 
     with _reading(file):
         content = scipy.io.loadmat(file)
-        pixels, labels = content["X"].transpose(3, 0, 1, 2), content["y"].ravel()
+        pixels = content["X"].transpose(3, 0, 1, 2)
+        labels = content["y"].ravel()
     return _arrays(file, pixels, np.where(labels == 10, 0, labels), numbered(10))  # SVHN labels the digit 0 as 10
 
 
@@ -77,7 +79,8 @@ def _idx_array(file: Path, axes: int) -> np.ndarray:
 def _arrays(origin: Path, pixels: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> Arrays:
     if len(pixels) != len(labels):
         raise UserError(f"{origin} has {len(pixels):,} images for {len(labels):,} labels.")
-    if len(outside := labels[(labels < 0) | (labels >= len(classes))]):
+    outside = labels[(labels < 0) | (labels >= len(classes))]
+    if len(outside):
         raise UserError(f"{origin} has the label {outside[0]}, outside its {len(classes)} classes.")
     pixels = np.ascontiguousarray(pixels, np.uint8)
     return Arrays(origin=str(origin), classes=classes, labels=labels.astype(np.int32), pixels=pixels)

@@ -15,17 +15,19 @@ import numpy as np
 from PIL import Image
 
 from coaching_jax.data import images
-from coaching_jax.data.settings import Framing
-from coaching_jax.errors import UserError
-from coaching_jax.progress import with_progress
+from coaching_jax.data.settings import Framing, Levels
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.progress import with_progress
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 NO_LABEL = -1
+_AT_A_TIME = 512  # bounds the images that wait in memory
 # A few damaged images are part of any large collection. More than both of these means that something else is wrong.
-DAMAGED_SHARE, DAMAGED_COUNT = 0.05, 10
+DAMAGED_SHARE = 0.05
+DAMAGED_COUNT = 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,7 @@ class Collection(abc.ABC):
     labels: np.ndarray  # indices into `classes`, or NO_LABEL
     skipped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # files, by reason
     shard_ends: np.ndarray | None = None  # for images in the order of their shards: where each shard ends
+    levels: Levels | None = None  # of training images that are floats
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -53,10 +56,17 @@ class Collection(abc.ABC):
     ) -> "Decoded":
         """All images, or those at `indices`, in memory. Damaged ones are named, counted and left out."""
 
+    def framed(self, framing: Framing, indices: np.ndarray, damage: "DamageCount") -> Iterator[tuple[int, np.ndarray]]:
+        """The index and the pixels of each whole image, a few at a time."""
+        for start in range(0, len(indices), _AT_A_TIME):
+            some = self.decoded(framing, indices[start : start + _AT_A_TIME], damage)
+            yield from zip(some.kept.tolist(), some.pixels, strict=True)
+
     def with_classes(self, classes: tuple[str, ...]) -> Self:
         """The same examples, with labels that index `classes`."""
         index = {name: label for label, name in enumerate(classes)}
-        if strangers := [name for name in self.classes if name not in index]:
+        strangers = [name for name in self.classes if name not in index]
+        if strangers:
             raise UserError(f"{self.origin} has classes that training did not: {', '.join(map(repr, strangers[:5]))}.")
         relabel = np.array([*(index[name] for name in self.classes), NO_LABEL], np.int32)
         return dataclasses.replace(self, classes=classes, labels=relabel[self.labels])
@@ -64,7 +74,7 @@ class Collection(abc.ABC):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arrays(Collection):
-    pixels: np.ndarray  # uint8, (count, height, width, channels)
+    pixels: np.ndarray  # uint8 or float32, of shape (count, height, width, channels)
 
     @property
     def channels(self) -> int:
@@ -74,13 +84,27 @@ class Arrays(Collection):
         self, framing: Framing, indices: np.ndarray | None = None, damage: "DamageCount | None" = None
     ) -> "Decoded":
         chosen = slice(None) if indices is None else indices
-        pixels, kept = images.frame_arrays(self.pixels[chosen], framing), np.arange(len(self))[chosen]
-        return Decoded(origin=self.origin, classes=self.classes, labels=self.labels[chosen], pixels=pixels, kept=kept)
+        return Decoded(
+            origin=self.origin,
+            classes=self.classes,
+            labels=self.labels[chosen],
+            levels=self.levels,
+            pixels=images.frame_arrays(self._on_pixel_scale(self.pixels[chosen], framing), framing),
+            kept=np.arange(len(self))[chosen],
+        )
+
+    def _on_pixel_scale(self, values: np.ndarray, framing: Framing) -> np.ndarray:
+        return images.on_pixel_scale(values, framing)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Decoded(Arrays):
+    """Its white is 255, in floats too."""
+
     kept: np.ndarray  # where each image stood in the collection that it came from
+
+    def _on_pixel_scale(self, values: np.ndarray, framing: Framing) -> np.ndarray:
+        return values
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -113,8 +137,8 @@ class Encoded(Collection):
 
         def results() -> Iterator[T | images.DamagedImage]:
             with ThreadPoolExecutor(os.cpu_count()) as threads:
-                for start in range(0, len(indices), 512):  # bounds the results that wait in memory
-                    block = indices[start : start + 512].tolist()
+                for start in range(0, len(indices), _AT_A_TIME):
+                    block = indices[start : start + _AT_A_TIME].tolist()
                     chunks = (block[first : first + 16] for first in range(0, len(block), 16))
                     yield from itertools.chain.from_iterable(threads.map(use_all, chunks))
 
@@ -179,3 +203,12 @@ def class_names(names: Sequence[str]) -> tuple[str, ...]:
     """ImageNet's classes are named by their index, wherever they come from."""
     is_imagenet = len(names) == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in names)
     return numbered(1000) if is_imagenet else tuple(names)
+
+
+def number_classes(names: Sequence[str | None]) -> tuple[tuple[str, ...], np.ndarray]:
+    """The classes, and each name's place among them. They are sorted, and numbers among them by their value."""
+    named = {name for name in names if name is not None}
+    classes = sorted(named, key=lambda name: (int(name) if name.isdecimal() else float("inf"), name))
+    label_of = {name: label for label, name in enumerate(classes)}
+    labels = [NO_LABEL if name is None else label_of[name] for name in names]
+    return class_names(classes), np.array(labels, np.int32)

@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from coaching_jax.data.settings import Framing
-from coaching_jax.errors import UserError
-from coaching_jax.paths import PathLike
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import PathLike
 
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".pjp", ".mpo", ".png", ".apng", ".gif", ".webp", ".avif"}
@@ -19,8 +18,6 @@ SUFFIXES = frozenset(
 )
 UNREAD_SUFFIXES = frozenset({".svg", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".psd", ".dcm"})
 MAX_PIXELS = 89_478_485  # Pillow's own limit
-
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # we name such an image ourselves
 
 
 class DamagedImage(Exception):
@@ -71,23 +68,37 @@ def decode(content: bytes) -> Image.Image:
 
 def frame(image: Image.Image, framing: Framing) -> np.ndarray:
     """uint8 pixels of shape (size, size, channels)."""
-    side = min(image.size) * framing.crop
-    left, top = (image.width - side) / 2, (image.height - side) / 2
-    image = image.convert("L" if framing.channels == 1 else "RGB")
-    # As public backbones were trained. On images enlarged sevenfold, bilinear would cost DINOv2 3 to 9 points.
-    resized = image.resize((framing.size,) * 2, Image.Resampling.BICUBIC, (left, top, left + side, top + side))
-    return np.atleast_3d(np.asarray(resized))
+    if framing.channels not in (1, 3):
+        raise UserError(f"This network takes {framing.channels} channels, which no image file has. Give it arrays.")
+    return np.atleast_3d(_central_square(image.convert("L" if framing.channels == 1 else "RGB"), framing))
 
 
 def frame_arrays(images: np.ndarray, framing: Framing) -> np.ndarray:
-    """`frame` for a stack of uint8 images, of shape (count, height, width, 1 or 3)."""
+    """`frame` for a stack of shape (count, height, width, channels), of uint8 or of floats whose white is 255."""
     shape = (framing.size, framing.size, framing.channels)
     if images.shape[1:] == shape and framing.crop == 1:
         return images
-    framed = np.empty((len(images), *shape), np.uint8)
+    channels = images.shape[-1]
+    is_picture = images.dtype == np.uint8 and {channels, framing.channels} <= {1, 3}
+    if not is_picture and channels != framing.channels:
+        raise UserError(f"The network takes images with {framing.channels} channels, and these have {channels}.")
+    framed = np.empty((len(images), *shape), images.dtype)
     for index, image in enumerate(images):
-        framed[index] = frame(Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image), framing)
+        if is_picture:
+            framed[index] = frame(Image.fromarray(image[..., 0] if channels == 1 else image), framing)
+        else:
+            for channel in range(channels):
+                framed[index, ..., channel] = _central_square(Image.fromarray(image[..., channel]), framing)
     return framed
+
+
+def on_pixel_scale(images: np.ndarray, framing: Framing) -> np.ndarray:
+    """uint8 always runs from black to white. Other numbers have a meaning only for a network that learned from such."""
+    if images.dtype == np.uint8:
+        return images
+    if framing.levels is None:
+        raise UserError(f"This network learned from uint8 images, so it cannot tell what is white in {images.dtype}.")
+    return framing.to_pixels(images.astype(np.float32))
 
 
 def as_input(image: PathLike | np.ndarray, framing: Framing) -> np.ndarray:
@@ -97,12 +108,26 @@ def as_input(image: PathLike | np.ndarray, framing: Framing) -> np.ndarray:
             return frame(decode(Path(image).read_bytes()), framing)
         except DamagedImage as reason:
             raise UserError(f"{image} is damaged: {reason}.") from reason
-    return frame_arrays(checked_array(image)[None], framing)[0]
+    array = np.asarray(image)
+    if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "buif" or not np.isfinite(array).all():
+        raise UserError(
+            f"An image is finite numbers of shape (height, width[, channels]), not {array.dtype}{array.shape}."
+        )
+    return frame_arrays(on_pixel_scale(np.atleast_3d(array)[None], framing), framing)[0]
 
 
 def checked_array(image: Any) -> np.ndarray:
-    """With an axis for the channels."""
+    """A picture such as a file could hold, with an axis for the channels."""
     array = np.asarray(image)
     if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,)) or not array.size:
         raise UserError(f"An image must be uint8, of shape (height, width[, 1 or 3]), not {array.dtype}{array.shape}.")
     return np.atleast_3d(array)
+
+
+def _central_square(image: Image.Image, framing: Framing) -> np.ndarray:
+    side = min(image.size) * framing.crop
+    left = (image.width - side) / 2
+    top = (image.height - side) / 2
+    box = (left, top, left + side, top + side)
+    # As public backbones were trained. On images enlarged sevenfold, bilinear would cost DINOv2 3 to 9 points.
+    return np.asarray(image.resize((framing.size, framing.size), Image.Resampling.BICUBIC, box))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coaching_jax.batch import RawBatch
+from coaching_jax.core.batch import RawBatch
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.evaluation_set import EvaluationSet, evaluation_sets
 from coaching_jax.data.sampling import Sampler
@@ -26,8 +26,8 @@ class ResidentSource:
 
     @classmethod
     def of(cls, train: Collection, others: Mapping[str, Collection], settings: DataSettings) -> "ResidentSource":
-        framing = Framing(settings.image_size, 1, train.channels)
-        evaluation = settings.evaluation_framing(train.channels)
+        framing = Framing(settings.image_size, 1, train.channels, train.levels)
+        evaluation = settings.evaluation_framing(train.channels, train.levels)
         decoded = train.decoded(framing)
         extra = {name: part.decoded(framing if name == "unlabeled" else evaluation) for name, part in others.items()}
         parts = split(decoded, settings)  # after decoding, so that no damaged image takes a label's place
@@ -38,7 +38,8 @@ class ResidentSource:
         sets = evaluation_sets(decoded, parts, extra, evaluation)
         originals = evaluation_sets(train, parts.within(decoded.kept), {}, evaluation)  # at their own size
         sets |= {name: examples.in_memory() for name, examples in originals.items()}
-        labeled, labels = np.searchsorted(parts.pool, parts.labeled), decoded.labels[parts.labeled]
+        labeled = np.searchsorted(parts.pool, parts.labeled)
+        labels = decoded.labels[parts.labeled]
         return cls(Summary.of(decoded, parts, extra), resident, labeled, labels, np.arange(len(resident)), sets)
 
     def sample(self) -> np.ndarray:

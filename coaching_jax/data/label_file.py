@@ -1,24 +1,17 @@
 """A CSV of paths and labels, as people and spreadsheets save it."""
 
-import collections
 import csv
-import dataclasses
 import io
 import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-from coaching_jax.data.folders import Files, labeled_files
 from coaching_jax.data.spreadsheet import from_text
-from coaching_jax.errors import UserError
+from coaching_jax.data.table import ImageTable
+from coaching_jax.support.errors import UserError
 
 _DELIMITERS = ",;\t"
 _REVIEWED = dict.fromkeys(("yes", "y", "x", "true", "1"), True) | dict.fromkeys(("no", "n", "", "false", "0"), False)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelFile(Files):
-    unreviewed: list[str]  # paths whose label is only a prediction. They are not among `paths`
 
 
 class _Row(NamedTuple):
@@ -30,15 +23,19 @@ class _Row(NamedTuple):
     suggested: str = ""
 
 
-def read_label_file(file: Path) -> LabelFile:
-    """The header names the columns `path` and `label`. Paths are relative to the file, with either kind of slash."""
+def read_label_file(file: Path) -> ImageTable:
+    """The header names the columns `path` and `label`. Paths are relative to the file, with either kind of slash.
+
+    A row whose label is only a prediction that nobody has reviewed is unlabeled.
+    """
     labels: dict[str, str] = {}
     spellings: dict[str, str] = {}
     unreviewed: set[str] = set()
     rows = _rows(file)
     offered = {from_text(row.suggested) for _, row in rows}  # the classes of an earlier fit, such as "A" and "a"
     for line, row in rows:
-        where, label = f"{file}, line {line}", unicodedata.normalize("NFC", from_text(row.label))
+        where = f"{file}, line {line}"
+        label = unicodedata.normalize("NFC", from_text(row.label))
         if not row.path:
             raise UserError(f"{where}: the path is missing.")
         path = _as_on_disk(file.parent, row.path)
@@ -58,10 +55,8 @@ def read_label_file(file: Path) -> LabelFile:
             raise UserError(f"{where}: {path} is labeled both {labels[path]!r} and {label!r}.")
     if not labels:
         raise UserError(f"{file} has a header and no {'reviewed ' * bool(unreviewed)}rows.")
-    paths, others = sorted(labels), sorted(unreviewed - labels.keys())  # so that the order of rows changes nothing
-    files = labeled_files(file.parent, str(file), paths, [labels[path] for path in paths])
-    skipped = +collections.Counter({"not reviewed": len(others)})
-    return LabelFile(**{**vars(files), "skipped": skipped}, unreviewed=others)
+    paths = sorted(labels) + sorted(unreviewed - labels.keys())  # so that the order of rows changes nothing
+    return ImageTable.of_paths(str(file), paths, [labels.get(path) for path in paths], root=file.parent)
 
 
 def _as_on_disk(folder: Path, written: str) -> str:
@@ -72,7 +67,8 @@ def _as_on_disk(folder: Path, written: str) -> str:
 
 
 def _is_reviewed(row: _Row, where: str) -> bool:
-    if (reviewed := _REVIEWED.get(row.reviewed.lower())) is None:
+    reviewed = _REVIEWED.get(row.reviewed.lower())
+    if reviewed is None:
         raise UserError(f"{where}: 'reviewed' must be yes or no, not {row.reviewed!r}.")
     if not reviewed and row.label and row.suggested and from_text(row.label) != from_text(row.suggested):
         raise UserError(

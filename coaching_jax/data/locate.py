@@ -1,18 +1,21 @@
 """Finds a data set from the `data.` keys, and tells its format from the files that are there."""
 
+import collections
+import dataclasses
 import logging
 import re
 from pathlib import Path
 
-from coaching_jax.data import binary_formats, folders
+from coaching_jax.data import arrays, binary_formats, folders
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.digits import read_digits
 from coaching_jax.data.label_file import read_label_file
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.data.shards import layouts, tfds
 from coaching_jax.data.shards.index import Folder
-from coaching_jax.errors import UserError
-from coaching_jax.paths import absolute, is_remote
+from coaching_jax.data.table import ImageTable, Role
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import absolute, is_remote
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +36,7 @@ def open_train(settings: DataSettings) -> Collection:
             f"No training data in {settings.path or settings.name}. It should hold train/CLASS folders, IDX files, "
             "CIFAR-10's binary version (the python version is not read), SVHN's train_32x32.mat, or shards."
         )
-    if isinstance(train, folders.Files):
+    if isinstance(train, ImageTable):
         used = {
             train.root,
             train.root.parent / "test",
@@ -52,20 +55,25 @@ def open_test(settings: DataSettings) -> Collection | None:
 
 def open_labeled(location: str, num_classes: int) -> Collection:
     """Images to evaluate on: class folders, a label file, or a data set's test part (else its only part)."""
-    if (plain := _open_without_parts(location)) is not None:
-        return plain
+    if arrays.is_npz(location):
+        return _first_part(location, "test", "train")
+    plain = _open_without_parts(location)
+    if plain is not None:
+        return _reviewed(plain)
     folder = _folder(location)
     for part in ("test", "train"):
-        if (collection := _open_in(folder, part, num_classes)) is not None:
+        collection = _open_in(folder, part, num_classes)
+        if collection is not None:
             return collection
     return folders.list_class_folders(_local(folder))
 
 
-def open_labeled_files(path: Path) -> folders.Files:
-    """Class folders or a label file, and nothing else."""
+def open_labeled_files(path: Path) -> ImageTable:
+    """Class folders or a label file, and nothing else. The file's unreviewed rows are there too, unlabeled."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    if (plain := _open_without_parts(str(path))) is not None:
+    plain = _open_without_parts(str(path))
+    if plain is not None:
         return plain
     if (path / "train").is_dir():
         raise UserError(
@@ -75,12 +83,16 @@ def open_labeled_files(path: Path) -> folders.Files:
 
 
 def open_unlabeled(location: str) -> Collection:
+    if arrays.is_npz(location):
+        return _first_part(location, "unlabeled", "train")
     folder = _folder(location)
-    if (shards := _open_shards(folder, "train", 0)) is not None:
+    shards = _open_shards(folder, "train", 0)
+    if shards is not None:
         return shards
     if not is_remote(folder.url) and folders.has_images(Path(folder.url)):  # a tar beside them is just their archive
         return folders.list_images(Path(folder.url))
-    if (shards := layouts.open_img2dataset(folder)) is not None:
+    shards = layouts.open_img2dataset(folder)
+    if shards is not None:
         return shards
     return folders.list_images(_local(folder))
 
@@ -89,8 +101,11 @@ def open_parts(location: str, num_classes: int) -> dict[str, Collection]:
     """All that is at `location`: "train", and "test" if there is one. With no classes, it is read as unlabeled."""
     if not num_classes:
         return {"train": open_unlabeled(location)}
-    if (plain := _open_without_parts(location)) is not None:
-        return {"train": plain}
+    if arrays.is_npz(location):
+        return {"train": _first_part(location, "train"), **arrays.read_npz(location)}
+    plain = _open_without_parts(location)
+    if plain is not None:
+        return {"train": _reviewed(plain)}
     train = _open_in(_folder(location), "train", num_classes)
     if train is None:
         return {"train": open_labeled(location, num_classes)}
@@ -98,7 +113,20 @@ def open_parts(location: str, num_classes: int) -> dict[str, Collection]:
     return {"train": train} | ({} if test is None else {"test": test.with_classes(train.classes)})
 
 
-def _open_without_parts(location: str) -> folders.Files | None:
+def _first_part(file: str, *wanted: str) -> Collection:
+    parts = arrays.read_npz(file)
+    for name in wanted:
+        if name in parts:
+            return parts[name]
+    raise UserError(f"{file} has no {' or '.join(wanted)} images with the arrays that they need.")
+
+
+def _reviewed(table: ImageTable) -> ImageTable:
+    unreviewed = collections.Counter({"not reviewed": len(table.rows(Role.UNLABELED))})
+    return dataclasses.replace(table.take(table.rows(Role.LABELED)), skipped=table.skipped + unreviewed)
+
+
+def _open_without_parts(location: str) -> ImageTable | None:
     """A label file, or class folders among which "train" or "test" is simply the name of a class."""
     if is_remote(location) or location.startswith(TFDS_PREFIX):
         return None
@@ -128,12 +156,14 @@ def _open_part(settings: DataSettings, part: str) -> Collection | None:
 
 
 def _open_in(folder: Folder, part: str, num_classes: int) -> Collection | None:
-    if (shards := _open_shards(folder, part, num_classes)) is not None or is_remote(folder.url):
+    shards = _open_shards(folder, part, num_classes)
+    if shards is not None or is_remote(folder.url):
         return shards
     root = Path(folder.url)
     for read in (binary_formats.read_idx, binary_formats.read_cifar, binary_formats.read_svhn):
-        if (arrays := read(root, part)) is not None:
-            return arrays
+        found = read(root, part)
+        if found is not None:
+            return found
     return folders.list_class_folders(root / part) if (root / part).is_dir() else None
 
 

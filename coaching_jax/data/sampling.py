@@ -76,7 +76,9 @@ def _permute(values: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
     mask = (np.uint64(1) << half_bits) - np.uint64(1)
     values, pending = values.copy(), np.arange(len(values))
     while len(pending):
-        left, right, key = values[pending] >> half_bits, values[pending] & mask, keys[pending]
+        left = values[pending] >> half_bits
+        right = values[pending] & mask
+        key = keys[pending]
         for _ in range(_ROUNDS):
             key = _mix(key)
             left, right = right, left ^ (_mix(key + right) & mask)

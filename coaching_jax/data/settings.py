@@ -1,12 +1,12 @@
 """The `data.` keys. docs/config.md describes each."""
 
 import dataclasses
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
-from coaching_jax.schema import Count, Percentage, PositiveCount, PositiveFraction, Range
+from coaching_jax.support.schema import Count, ImageSize, OptionalImageSize, Percentage, PositiveCount, PositiveFraction
 
-ImageSize = Annotated[int, Range(4, 2048, "a whole number of pixels from 4 to 2048")]
-OptionalImageSize = Annotated[int, Range(0, 0, "0")] | ImageSize
+Levels = tuple[float, float]  # the values of black and of white
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,10 +16,26 @@ class Framing:
     size: int
     crop: float = 1.0
     channels: int = 3
+    levels: Levels | None = None  # for a network that learned from floats
+
+    @classmethod
+    def of_stored(cls, size: int, crop: float, channels: int, levels: Sequence[float] | None = None) -> Self:
+        return cls(size, crop, channels, None if levels is None else (levels[0], levels[1]))
+
+    def to_pixels(self, values: Any) -> Any:
+        """From the user's floats to the scale of pixels, on which white is 255. Nothing is rounded or clipped."""
+        if self.levels is None:
+            return values
+        black, white = self.levels
+        return (values - black) * (255 / (white - black))
 
     def in_words(self) -> str:
+        kind = {1: "gray", 3: "RGB"}.get(self.channels, f"with {self.channels} channels")
+        values = f"8-bit {kind}"
+        if self.levels:
+            values = f"float32 {kind}, where {self.levels[0]:g} is black and {self.levels[1]:g} white"
         return (
-            f"Turn the image upright and make it 8-bit {'gray' if self.channels == 1 else 'RGB'}. Take its central "
+            f"Turn the image upright and make it {values}. Take its central "
             f"square, whose side is {self.crop:g} times the shorter side, and resize that to {self.size}x{self.size} "
             "with Pillow's BICUBIC filter, which antialiases. The model does all normalisation."
         )
@@ -41,5 +57,5 @@ class DataSettings:
     split: Literal["ordered", "stratified"] = "stratified"
     split_seed: Count = 0
 
-    def evaluation_framing(self, channels: int) -> Framing:
-        return Framing(self.eval_size or self.image_size, self.eval_crop, channels)
+    def evaluation_framing(self, channels: int, levels: Levels | None = None) -> Framing:
+        return Framing(self.eval_size or self.image_size, self.eval_crop, channels, levels)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from coaching_jax.batch import RawBatch
+from coaching_jax.core.batch import RawBatch
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.evaluation_set import EvaluationSet
 from coaching_jax.data.sampling import Sampler
@@ -28,6 +28,7 @@ class Summary:
     skipped: dict[str, int]
     labeled_per_class: list[int]
     fingerprint: str  # of the training labels and their split
+    levels: list[float] | None = None  # of black and of white, where the images are floats
 
     @classmethod
     def of(cls, train: Collection, split: Split, others: Mapping[str, Collection]) -> "Summary":
@@ -45,6 +46,7 @@ class Summary:
             skipped=dict(sum((part.skipped for part in (train, *others.values())), collections.Counter[str]())),
             labeled_per_class=np.bincount(train.labels[split.labeled], minlength=len(train.classes)).tolist(),
             fingerprint=fingerprint.hexdigest()[:16],
+            levels=None if train.levels is None else list(train.levels),
         )
 
 

@@ -1,42 +1,95 @@
 """Opens a run's data, and decides whether it lives on the device or is streamed to it."""
 
-from coaching_jax.data import locate
+import logging
+
+from coaching_jax.data import arrays, locate
 from coaching_jax.data.collection import Collection, Encoded
 from coaching_jax.data.in_memory import ResidentSource
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.data.source import Source
 from coaching_jax.data.splits import split
 from coaching_jax.data.streamed import StreamedSource
-from coaching_jax.errors import UserError
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.import_paths import is_import_path
+
+logger = logging.getLogger(__name__)
 
 MAX_BYTES_ON_DEVICE = 2**31 - 1
+GIVEN_IN_PYTHON = "arrays"  # the `data.name` of a run whose images were passed to `train`
 
 
-def open_source(settings: DataSettings, inception: bool = False) -> Source:
-    return source_of(*open_collections(settings), settings, inception)
+def open_source(settings: DataSettings, inception: bool = False, given: arrays.Data | None = None) -> Source:
+    train, others = open_collections(settings, given)
+    return source_of(train, others, settings, inception)
 
 
-def open_collections(settings: DataSettings) -> tuple[Collection, dict[str, Collection]]:
+def open_collections(
+    settings: DataSettings, given: arrays.Data | None = None
+) -> tuple[Collection, dict[str, Collection]]:
     """The training images, and those of "unlabeled", "validation" and "test" that exist."""
-    train = locate.open_train(settings)
-    split(train, settings)  # refuses a split that cannot be made before any time goes into the other parts
-    others: dict[str, Collection] = {}
+    parts = _parts_in_arrays(settings, given)
+    train = locate.open_train(settings) if parts is None else parts["train"]
+    chosen = split(train, settings)  # refuses a split that cannot be made before any time goes into the other parts
+    others = {name: part for name, part in (parts or {}).items() if name in ("unlabeled", "validation")}
+    if "unlabeled" in others and len(chosen.labeled) < len(chosen.pool):
+        unused = len(chosen.pool) - len(chosen.labeled)
+        logger.warning(
+            "data.num_labeled=%s leaves %d of the labels unused. `all` uses them.", settings.num_labeled, unused
+        )
+
+    for name in others:
+        if getattr(settings, name):
+            raise UserError(f"{train.origin} has {name} images, and data.{name} is set too. Give them in one place.")
     if settings.unlabeled:
         others["unlabeled"] = locate.open_unlabeled(settings.unlabeled)
     if settings.validation:
-        others["validation"] = locate.open_labeled(settings.validation, settings.num_classes).with_classes(
-            train.classes
-        )
-    if (test := locate.open_test(settings)) is not None:
-        others["test"] = test.with_classes(train.classes)
+        others["validation"] = locate.open_labeled(settings.validation, settings.num_classes)
+    test = _test_of(settings, parts)
+    if test is not None:
+        others["test"] = test
+    for name in others.keys() & {"validation", "test"}:
+        others[name] = others[name].with_classes(train.classes)
     return train, others
 
 
+def open_test(settings: DataSettings) -> Collection | None:
+    return _test_of(settings, None if settings.test else _parts_in_arrays(settings, None))
+
+
 def source_of(train: Collection, others: dict[str, Collection], settings: DataSettings, inception: bool) -> Source:
-    size = (len(train) + len(others.get("unlabeled", ()))) * settings.image_size**2 * train.channels
+    count = len(train) + len(others.get("unlabeled", ()))
+    bytes_a_value = 1 if train.levels is None else 4
+    size = count * settings.image_size**2 * train.channels * bytes_a_value
     if not inception and size <= MAX_BYTES_ON_DEVICE:
         return ResidentSource.of(train, others, settings)
-    if isinstance(train, Encoded):
-        return StreamedSource(train, split(train, settings), others, settings, inception)
-    need = "augment.crop=inception" if inception else f"{size / 2**30:.1f} GiB of pixels (the device holds 2 at most)"
-    raise UserError(f"{train.origin} cannot be streamed, as {need} would need. Only folders and shards can.")
+    for collection in (train, others.get("unlabeled", train)):
+        if not isinstance(collection, Encoded):
+            pixels = f"{size / 2**30:.1f} GiB of pixels (the device holds 2 at most)"
+            need = "augment.crop=inception" if inception else pixels
+            raise UserError(f"{collection.origin} cannot be streamed, as {need} would need. Only files and shards can.")
+    assert isinstance(train, Encoded)
+    return StreamedSource(train, split(train, settings), others, settings, inception)
+
+
+def _parts_in_arrays(settings: DataSettings, given: arrays.Data | None) -> dict[str, Collection] | None:
+    """None for a data set in any other form."""
+    if given is not None:
+        parts = arrays.as_parts(given, "data")
+    elif is_import_path(settings.name):
+        parts = arrays.call_source(settings.name, settings.path)
+    elif arrays.is_npz(settings.path):
+        parts = arrays.read_npz(settings.path)
+    elif settings.name == GIVEN_IN_PYTHON and not settings.path:
+        raise UserError(
+            "This run's images were given in Python, and it keeps no copy. Pass them to coaching_jax.train as `data`, "
+            "or save them with numpy.savez and set data.path."
+        )
+    else:
+        return None
+    if "train" not in parts:
+        raise UserError("The data has no labeled image: it needs `images`, and `labels` that are not all -1.")
+    return parts
+
+
+def _test_of(settings: DataSettings, parts: dict[str, Collection] | None) -> Collection | None:
+    return locate.open_test(settings) if settings.test or parts is None else parts.get("test")

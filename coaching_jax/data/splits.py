@@ -7,7 +7,7 @@ import numpy as np
 
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.settings import DataSettings
-from coaching_jax.errors import UserError
+from coaching_jax.support.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +63,8 @@ def _count(amount: int | str, sizes: np.ndarray) -> int:
 
 def _refuse_unlabeled_class(train: Collection, labeled: np.ndarray) -> None:
     counts = np.bincount(train.labels[labeled], minlength=len(train.classes))
-    if missing := [train.classes[label] for label in np.flatnonzero(counts == 0)]:
+    missing = [train.classes[label] for label in np.flatnonzero(counts == 0)]
+    if missing:
         absent = len(np.unique(train.labels)) < len(counts)
         advice = "Check data.num_classes." if absent else "Raise data.num_labeled, or set data.split=stratified."
         raise UserError(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coaching_jax.batch import RawBatch
+from coaching_jax.core.batch import RawBatch
 from coaching_jax.data import images
 from coaching_jax.data.collection import Collection, DamageCount, Encoded
 from coaching_jax.data.evaluation_set import evaluation_sets

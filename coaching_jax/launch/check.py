@@ -12,14 +12,14 @@ import jax.numpy as jnp
 from jax.experimental import topologies
 from jax.sharding import Mesh
 
-from coaching_jax.assembly import Assembly
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
 from coaching_jax.data.streamed import StreamedSource
-from coaching_jax.errors import UserError
+from coaching_jax.experiment.assembly import Assembly
+from coaching_jax.experiment.settings import Settings
 from coaching_jax.launch.slices import Slice
-from coaching_jax.settings import Settings
-from coaching_jax.training import compiler
+from coaching_jax.support import compiler
+from coaching_jax.support.errors import UserError
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.step import Step
 
@@ -48,7 +48,8 @@ def check(settings: Settings, tpu: Slice) -> dict[str, Any]:
 
 
 def measure(compiled: Any) -> dict[str, Any]:
-    memory, text = compiled.memory_analysis(), compiled.as_text()
+    memory = compiled.memory_analysis()
+    text = compiled.as_text()
     needed = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     needed += memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
     counts = collections.Counter(re.findall(rf" ({'|'.join(_COLLECTIVES)})(?:-start)?\(", text))
@@ -73,12 +74,14 @@ def lower_step(settings: Settings, mesh: Mesh) -> jax.stages.Lowered:
 
     image = (settings.data.image_size, settings.data.image_size, 3)
     fed = {"labeled": rows(settings.batch_size, *image), "labels": rows(settings.batch_size)}
-    if count := settings.unlabeled_per_step:
+    count = settings.unlabeled_per_step
+    if count:
         fed |= {"unlabeled": rows(count, *image), "unlabeled_index": rows(count)}
     state = Assembly(settings, data, mesh).state_shapes()
     layout = (mesh, settings.steps_per_call, settings.sharding)
     step = Step(settings.method, state, settings.augment, StreamedSource.assemble, *layout)
-    key, steps = jax.ShapeDtypeStruct((2,), jnp.uint32), jax.ShapeDtypeStruct((), jnp.int32)
+    key = jax.ShapeDtypeStruct((2,), jnp.uint32)
+    steps = jax.ShapeDtypeStruct((), jnp.int32)
     return step.lower(state, key, None, fed, steps)
 
 

@@ -7,8 +7,8 @@ import shlex
 import subprocess
 from typing import Any
 
-from coaching_jax.errors import UserError
 from coaching_jax.launch.plan import PROGRESS_MARK, STATE_MARK, Command, Plan
+from coaching_jax.support.errors import UserError
 
 TIMEOUT_SECONDS = 900
 ABSENT = "ABSENT"

@@ -9,9 +9,9 @@ import sys
 import uuid
 from collections.abc import Sequence
 
-from coaching_jax.errors import UserError
 from coaching_jax.launch.slices import Slice
 from coaching_jax.launch.wheel import pinned_requirements, wheel_name
+from coaching_jax.support.errors import UserError
 
 Command = list[str]
 
@@ -65,7 +65,8 @@ class Plan:
 
     def install(self) -> Command:
         """The images' own Python is too old for JAX, so each worker installs this machine's."""
-        python, wheel = "{}.{}".format(*sys.version_info), shlex.quote(f"../{wheel_name()}[tpu]")
+        python = "{}.{}".format(*sys.version_info)
+        wheel = shlex.quote(f"../{wheel_name()}[tpu]")
         steps = [
             f"mkdir -p {HOME}",
             f"cd {HOME}",
@@ -116,7 +117,8 @@ class Plan:
         """Those of these fields that are set, as gcloud and we both spell them."""
         flags = []
         for field in fields:
-            flag, value = "--" + field.replace("_", "-"), getattr(self, field)
+            flag = "--" + field.replace("_", "-")
+            value = getattr(self, field)
             if value:
                 flags.append(flag if value is True else f"{flag}={value}")
         return flags

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from coaching_jax.errors import UserError, unknown
+from coaching_jax.support.errors import UserError, unknown
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,8 @@ class Slice:
         if kind not in GENERATIONS:
             raise unknown("kind of TPU", kind, GENERATIONS)
         sizes = {str(option): option for option in cls(kind, 0).larger()}
-        if (found := sizes.get(f"{kind}-{name.partition('-')[2]}")) is None:
+        found = sizes.get(f"{kind}-{name.partition('-')[2]}")
+        if found is None:
             raise unknown("TPU slice", name, sizes)
         return found
 

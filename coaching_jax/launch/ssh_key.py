@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from coaching_jax.errors import UserError
+from coaching_jax.support.errors import UserError
 
 _NO_AGENT = 2  # ssh-add's status
 

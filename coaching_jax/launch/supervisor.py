@@ -6,10 +6,10 @@ import re
 import time
 from collections.abc import Sequence
 
-from coaching_jax.errors import UserError
 from coaching_jax.launch import gcloud
 from coaching_jax.launch.gcloud import ABSENT, GcloudFailed
 from coaching_jax.launch.plan import Plan, running_state
+from coaching_jax.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 

@@ -22,7 +22,8 @@ def pinned_requirements() -> list[str]:
 
 
 def build_wheel(directory: Path) -> Path:
-    installed, package = importlib.metadata.distribution(_DISTRIBUTION), Path(coaching_jax.__file__).parent
+    installed = importlib.metadata.distribution(_DISTRIBUTION)
+    package = Path(coaching_jax.__file__).parent
     info = f"coaching_jax-{installed.version}.dist-info"
     sources = sorted([*package.rglob("*.py"), *package.rglob("*.html")])
     files = {file.relative_to(package.parent).as_posix(): file.read_bytes() for file in sources}

@@ -6,20 +6,20 @@ from typing import Literal, NamedTuple
 
 import jax
 
-from coaching_jax.batch import Batch, StudentView, View, taught
-from coaching_jax.errors import UserError
-from coaching_jax.feedback import Estimator, History, Lesson, estimate, no_feedback
-from coaching_jax.learner import Learner, Logits, Metrics, Tree
-from coaching_jax.losses import accuracy, cross_entropy, entropy, hard_labels
+from coaching_jax.core.batch import Batch, StudentView, View, taught
+from coaching_jax.core.feedback import Estimator, History, Lesson, estimate, no_feedback
+from coaching_jax.core.learner import Learner, Logits, Metrics, Tree
+from coaching_jax.core.losses import accuracy, cross_entropy, entropy, hard_labels
+from coaching_jax.core.optimizers import NetworkSettings
+from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency
 from coaching_jax.methods.freematch import FreeMatchLoss
 from coaching_jax.methods.interface import Method, State, is_on, supervised_loss
 from coaching_jax.methods.sharpening import Sharpening
 from coaching_jax.methods.uda import UDALoss
 from coaching_jax.methods.vat import VATLoss
-from coaching_jax.optimizers import NetworkSettings
-from coaching_jax.schema import Count, Fraction, NonNegative, Positive, PositiveCount, ProperFraction
-from coaching_jax.search_space import optimizer_of, scaled
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.schema import Count, Fraction, NonNegative, Positive, PositiveCount, ProperFraction
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +56,9 @@ class Coaching(Method):
     entropy_weight: NonNegative = 0.2
 
     def step(self, state: State, batch: Batch, key: jax.Array, examined: bool = True) -> tuple[State, Metrics]:
-        teacher, student, memory = state.teacher, state.student, dict(state.memory)
+        teacher = state.teacher
+        student = state.student
+        memory = dict(state.memory)
         assert teacher is not None
         teacher_key, label_key, student_key, reward_key = jax.random.split(key, 4)
         if self.follow_decay:
@@ -194,6 +196,8 @@ class Coaching(Method):
                 "With method.follow_decay the teacher is an average of the student, so teacher.arch "
                 f"({teacher.arch}) must be student.arch ({student.arch})."
             )
+        if self.follow_decay and student.image_size != teacher.image_size:
+            raise UserError("With method.follow_decay, teacher.image_size must be student.image_size.")
         if self.feedback == "dot" and student.optimizer == "muon":
             raise UserError(
                 "method.feedback=dot takes the update as linear in the gradient, and Muon's does not even grow with "

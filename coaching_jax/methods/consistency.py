@@ -5,9 +5,9 @@ from typing import Literal
 
 import jax
 
-from coaching_jax.batch import Batch, View
-from coaching_jax.learner import Learner, Logits, Metrics, Tree
-from coaching_jax.losses import hard_labels
+from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.learner import Learner, Logits, Metrics, Tree
+from coaching_jax.core.losses import hard_labels
 from coaching_jax.methods.interface import State, supervised_loss, train_student
 
 Targets = Literal["student", "average"]  # whose weights read the weak view

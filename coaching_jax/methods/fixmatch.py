@@ -7,13 +7,13 @@ import dataclasses
 
 import jax
 
-from coaching_jax.batch import Batch, View
-from coaching_jax.learner import Metrics, Tree
-from coaching_jax.losses import cross_entropy, hard_labels
+from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.learner import Metrics, Tree
+from coaching_jax.core.losses import cross_entropy, hard_labels
+from coaching_jax.core.search_space import between, optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
 from coaching_jax.methods.interface import Method, State
-from coaching_jax.schema import Count, Fraction, NonNegative
-from coaching_jax.search_space import between, optimizer_of, scaled
+from coaching_jax.support.schema import Count, Fraction, NonNegative
 
 
 @dataclasses.dataclass(frozen=True)

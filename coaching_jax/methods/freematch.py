@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from coaching_jax.batch import Batch, View
-from coaching_jax.learner import Learner, Metrics, Tree
-from coaching_jax.losses import cross_entropy, hard_labels
+from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.learner import Learner, Metrics, Tree
+from coaching_jax.core.losses import cross_entropy, hard_labels
+from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
 from coaching_jax.methods.interface import Method, State
-from coaching_jax.schema import Count, Fraction, NonNegative
-from coaching_jax.search_space import optimizer_of, scaled
+from coaching_jax.support.schema import Count, Fraction, NonNegative
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,8 @@ class FreeMatchLoss(Consistency):
 
     def loss(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> jax.Array:
         # Self-adaptive thresholding: a class that is predicted less needs less confidence.
-        mean, labels = statistics["mean_prediction"], hard_labels(weak)
+        mean = statistics["mean_prediction"]
+        labels = hard_labels(weak)
         thresholds = jnp.minimum(statistics["confidence"], self.max_threshold) * mean / mean.max()
         confident = jax.nn.softmax(weak).max(axis=-1) >= jnp.sum(labels * thresholds, axis=-1)
 

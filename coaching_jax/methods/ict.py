@@ -8,13 +8,13 @@ import dataclasses
 
 import jax
 
-from coaching_jax.batch import Batch, StudentView, View
-from coaching_jax.learner import Logits, Metrics
-from coaching_jax.losses import cross_entropy, hard_labels, squared_error
+from coaching_jax.core.batch import Batch, StudentView, View
+from coaching_jax.core.learner import Logits, Metrics
+from coaching_jax.core.losses import cross_entropy, hard_labels, squared_error
+from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.interface import Method, State, train_student
 from coaching_jax.methods.mixup import mix_up
-from coaching_jax.schema import Count, NonNegative, Positive
-from coaching_jax.search_space import optimizer_of, scaled
+from coaching_jax.support.schema import Count, NonNegative, Positive
 
 
 @dataclasses.dataclass(frozen=True)

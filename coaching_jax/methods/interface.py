@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from coaching_jax.batch import Batch, View
-from coaching_jax.learner import Learner, Logits, Metrics, Tree
-from coaching_jax.losses import accuracy, unconfident_cross_entropy
-from coaching_jax.optimizers import NetworkSettings, capped
-from coaching_jax.search_space import SearchSpace, optimizer_of
+from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.learner import Learner, Logits, Metrics, Tree
+from coaching_jax.core.losses import accuracy, unconfident_cross_entropy
+from coaching_jax.core.optimizers import NetworkSettings, capped
+from coaching_jax.core.search_space import SearchSpace, optimizer_of
 
 
 class State(struct.PyTreeNode):
@@ -57,7 +57,11 @@ class Method(abc.ABC):
 
     @abc.abstractmethod
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
-        """One pure update. The caller advances `state.step`."""
+        """One pure update, which is traced by `jax.jit`. The caller advances `state.step`.
+
+        Returns:
+            The next state, with the same shapes and types, and scalars to log by their names.
+        """
 
     def check(self, student: NetworkSettings, teacher: NetworkSettings) -> None:  # noqa: B027
         """Raises UserError if it cannot train such networks."""
@@ -89,6 +93,14 @@ def is_on(weight: float | jax.Array) -> bool:
 
 
 def supervised_loss(learner: Learner, logits: Logits, batch: Batch, mask_above: float = 1.0) -> jax.Array:
+    """The cross-entropy on the view "labeled", with the learner's label smoothing and any CutMix.
+
+    Args:
+        learner: the network that gave the logits.
+        logits: by view, each of shape (batch, classes).
+        batch: the batch that they are of.
+        mask_above: leaves out the examples whose label has a higher probability than this.
+    """
     targets = batch.mixed("labeled", batch.one_hot_labels(logits["labeled"]))
     return unconfident_cross_entropy(logits["labeled"], targets, learner.settings.label_smoothing, mask_above)
 
@@ -96,7 +108,18 @@ def supervised_loss(learner: Learner, logits: Logits, batch: Batch, mask_above: 
 def train_student(
     state: State, batch: Batch, views: tuple[View, ...], key: jax.Array, loss: Callable[[Logits], jax.Array]
 ) -> tuple[State, Metrics, Logits]:
-    """The whole step of a method that is only a loss on the student's logits."""
+    """The whole step of a method that is only a loss on the student's logits.
+
+    Args:
+        state: as `Method.step` got it.
+        batch: likewise.
+        views: those that the student sees, in one pass.
+        key: for dropout.
+        loss: from the logits of each view, of shape (batch, classes), to a scalar.
+
+    Returns:
+        The state with the student updated, the metrics, and the logits from before the update.
+    """
     forward = state.student.forward(batch.select(*views), key)
     value, gradient = forward.gradient(loss)
     metrics = {"student_loss": value}

@@ -11,17 +11,18 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from coaching_jax.batch import Batch, View
-from coaching_jax.learner import Learner, Metrics, Tree
-from coaching_jax.losses import accuracy, cross_entropy, hard_labels
+from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.learner import Learner, Metrics, Tree
+from coaching_jax.core.losses import accuracy, cross_entropy, hard_labels
+from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.interface import Method, State, supervised_loss
 from coaching_jax.methods.per_example import empty_table, read_rows, write_rows
 from coaching_jax.methods.vat import VATLoss
-from coaching_jax.schema import Count, NonNegative, ProperFraction
-from coaching_jax.search_space import optimizer_of, scaled
+from coaching_jax.support.schema import Count, NonNegative, ProperFraction
 
 _ADAM = optax.scale_by_adam()
-_SCALE_DECAY, _MIN_SCALE = 0.99, 1e-3
+_SCALE_DECAY = 0.99
+_MIN_SCALE = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +52,11 @@ class LGA(Method):
         }
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
-        student, memory, vat = state.student, state.memory, VATLoss(self.vat_radius)
-        rows, ramp = read_rows(memory["labels"], batch.places), state.gaussian_ramp(self.consistency_warmup_steps)
+        student = state.student
+        memory = state.memory
+        vat = VATLoss(self.vat_radius)
+        rows = read_rows(memory["labels"], batch.places)
+        ramp = state.gaussian_ramp(self.consistency_warmup_steps)
         labeled, imputed = (student.forward(batch.select(view), key) for view in self.views)
         adversarial = student.forward(vat.perturb(student, batch, key).select("strong"), key)
         labeled_loss, labeled_gradient = labeled.gradient(lambda logits: supervised_loss(student, logits, batch))

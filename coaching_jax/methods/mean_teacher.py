@@ -8,12 +8,12 @@ import dataclasses
 
 import jax
 
-from coaching_jax.batch import Batch, StudentView, View, independent
-from coaching_jax.learner import Logits, Metrics
-from coaching_jax.losses import hard_labels, squared_error
+from coaching_jax.core.batch import Batch, StudentView, View, independent
+from coaching_jax.core.learner import Logits, Metrics
+from coaching_jax.core.losses import hard_labels, squared_error
+from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
-from coaching_jax.schema import Count, NonNegative
-from coaching_jax.search_space import optimizer_of, scaled
+from coaching_jax.support.schema import Count, NonNegative
 
 
 @dataclasses.dataclass(frozen=True)

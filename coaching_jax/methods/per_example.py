@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from coaching_jax.errors import UserError
-from coaching_jax.learner import Tree
+from coaching_jax.core.learner import Tree
+from coaching_jax.support.errors import UserError
 
 MAX_NUMBERS = 10**8  # in one table
 

@@ -8,12 +8,12 @@ import dataclasses
 import jax
 import optax
 
-from coaching_jax.batch import Batch, StudentView, View, taught
-from coaching_jax.learner import Logits, Metrics
-from coaching_jax.losses import cross_entropy, entropy, hard_labels
+from coaching_jax.core.batch import Batch, StudentView, View, taught
+from coaching_jax.core.learner import Logits, Metrics
+from coaching_jax.core.losses import cross_entropy, entropy, hard_labels
+from coaching_jax.core.search_space import between, optimizer_of
 from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
-from coaching_jax.schema import Fraction
-from coaching_jax.search_space import between, optimizer_of
+from coaching_jax.support.schema import Fraction
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaching_jax.batch import Batch, StudentView, View, taught
-from coaching_jax.learner import Learner, Logits, Metrics, Tree
-from coaching_jax.losses import cross_entropy
+from coaching_jax.core.batch import Batch, StudentView, View, taught
+from coaching_jax.core.learner import Learner, Logits, Metrics, Tree
+from coaching_jax.core.losses import cross_entropy
+from coaching_jax.core.search_space import between, optimizer_of, scaled
 from coaching_jax.methods.interface import Curating, State, is_on, supervised_loss, train_student
 from coaching_jax.methods.per_example import check_size
-from coaching_jax.schema import NonNegative, PositiveCount, ProperFraction
-from coaching_jax.search_space import between, optimizer_of, scaled
+from coaching_jax.support.schema import NonNegative, PositiveCount, ProperFraction
 
 _NOBODY = np.iinfo(np.int32).max  # fills the row of a class that found too few images
 
@@ -42,7 +42,8 @@ class SelfTraining(Curating):
         return ("labeled", taught(self.student_view))
 
     def init(self, student: Learner, num_unlabeled: int) -> Tree:
-        check_size(count := min(self.images_per_class, num_unlabeled), student.num_classes, "chosen images")
+        count = min(self.images_per_class, num_unlabeled)
+        check_size(count, student.num_classes, "chosen images")
         return {"chosen": jnp.full((student.num_classes, count), _NOBODY, jnp.int32)}  # each row is sorted
 
     def curate(self, memory: Tree, predictions: Iterable[tuple[np.ndarray, np.ndarray]]) -> Tree:
@@ -51,7 +52,8 @@ class SelfTraining(Curating):
             top = np.argsort(-beliefs, axis=1, kind="stable")[:, : self.classes_per_image].astype(np.int32)
             candidates.append((places.repeat(top.shape[1]), top.ravel(), np.take_along_axis(beliefs, top, 1).ravel()))
         places, classes, scores = map(np.concatenate, zip(*candidates, strict=True))
-        chosen, ranked = np.array(memory["chosen"]), np.lexsort((-scores, classes))
+        chosen = np.array(memory["chosen"])
+        ranked = np.lexsort((-scores, classes))
         ends = np.bincount(classes, minlength=len(chosen)).cumsum()
         for row, best in zip(chosen, np.split(places[ranked], ends[:-1]), strict=True):
             row[: len(best)] = np.sort(best[: len(row)])

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from coaching_jax.learner import Tree
+from coaching_jax.core.learner import Tree
 
 _SHARES_DECAY = 0.95
 

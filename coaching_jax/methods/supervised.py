@@ -4,10 +4,10 @@ import dataclasses
 
 import jax
 
-from coaching_jax.batch import Batch, View
-from coaching_jax.learner import Logits, Metrics
+from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.learner import Logits, Metrics
+from coaching_jax.core.search_space import between, optimizer_of
 from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
-from coaching_jax.search_space import between, optimizer_of
 
 
 @dataclasses.dataclass(frozen=True)

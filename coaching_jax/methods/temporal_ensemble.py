@@ -9,13 +9,13 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from coaching_jax.batch import Batch, StudentView, View
-from coaching_jax.learner import Learner, Logits, Metrics, Tree
-from coaching_jax.losses import squared_error
+from coaching_jax.core.batch import Batch, StudentView, View
+from coaching_jax.core.learner import Learner, Logits, Metrics, Tree
+from coaching_jax.core.losses import squared_error
+from coaching_jax.core.search_space import between, optimizer_of, scaled
 from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
 from coaching_jax.methods.per_example import empty_table, read_rows, write_rows
-from coaching_jax.schema import Count, NonNegative, ProperFraction
-from coaching_jax.search_space import between, optimizer_of, scaled
+from coaching_jax.support.schema import Count, NonNegative, ProperFraction
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,8 @@ class TemporalEnsemble(Method):
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         ensemble = read_rows(state.memory, batch.places)["ensemble"]
         total = ensemble.sum(axis=-1, keepdims=True)  # after t visits this is 1 - decay^t, their start-up correction
-        targets, seen = ensemble / jnp.where(total > 0, total, 1), total[:, 0] > 0
+        targets = ensemble / jnp.where(total > 0, total, 1)
+        seen = total[:, 0] > 0
 
         def loss(logits: Logits) -> jax.Array:
             weight = self.consistency_weight * state.gaussian_ramp(self.consistency_warmup_steps)

@@ -9,15 +9,16 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from coaching_jax.batch import Batch, View
-from coaching_jax.learner import Learner, Metrics, Tree
-from coaching_jax.losses import cross_entropy
+from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.learner import Learner, Metrics, Tree
+from coaching_jax.core.losses import cross_entropy
+from coaching_jax.core.search_space import between, optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
 from coaching_jax.methods.interface import Method, State
-from coaching_jax.schema import Count, Fraction, NonNegative, Positive
-from coaching_jax.search_space import between, optimizer_of, scaled
+from coaching_jax.support.schema import Count, Fraction, NonNegative, Positive
 
-_ALIGNMENT_DECAY, _ALIGNMENT_STRENGTH = 0.99, 2
+_ALIGNMENT_DECAY = 0.99
+_ALIGNMENT_STRENGTH = 2
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,13 +9,13 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from coaching_jax.batch import Batch, View
-from coaching_jax.learner import Learner, Metrics, Tree
-from coaching_jax.losses import cross_entropy, entropy
+from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.learner import Learner, Metrics, Tree
+from coaching_jax.core.losses import cross_entropy, entropy
+from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, train_consistent_student
 from coaching_jax.methods.interface import Method, State
-from coaching_jax.schema import Count, NonNegative
-from coaching_jax.search_space import optimizer_of, scaled
+from coaching_jax.support.schema import Count, NonNegative
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +42,9 @@ class VATLoss(Consistency):
 
 def _unit_images(images: jax.Array) -> jax.Array:
     # A confident network's direction is so small that its square would underflow.
-    images /= jnp.maximum(abs(images).max(axis=(1, 2, 3), keepdims=True), 1e-30)
-    return images / jnp.sqrt(jnp.maximum(jnp.sum(images**2, axis=(1, 2, 3), keepdims=True), 1))
+    each = tuple(range(1, images.ndim))
+    images /= jnp.maximum(abs(images).max(axis=each, keepdims=True), 1e-30)
+    return images / jnp.sqrt(jnp.maximum(jnp.sum(images**2, axis=each, keepdims=True), 1))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,15 +6,17 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from coaching_jax.errors import unknown
 from coaching_jax.models.dinov2 import DINOv2
 from coaching_jax.models.network import Backbone, Network, initial_weights
+from coaching_jax.models.own import own_backbone
 from coaching_jax.models.pooling_resnet import PoolingResNet
 from coaching_jax.models.projection import NoBackbone, Projected
 from coaching_jax.models.quicknet import QuickNet
 from coaching_jax.models.resnet import ResNet
 from coaching_jax.models.small import MLP, ConvNet
 from coaching_jax.models.wide_resnet import WideResNet
+from coaching_jax.support.errors import unknown
+from coaching_jax.support.import_paths import is_import_path
 
 _MIRRORED = "_mirrored"
 _NUMBER = r"([1-9]\d*)"
@@ -33,14 +35,23 @@ _FAMILIES: dict[str, tuple[str, Callable[..., Backbone]]] = {
 
 
 def make_backbone(arch: str, dtype: Any = jnp.float32, remat: bool = False) -> Backbone:
-    if match := re.fullmatch(rf"(.+)_pca{_NUMBER}", arch):
-        return Projected(make_backbone(match[1], dtype, remat), int(match[2]), dtype=dtype)
+    projected = re.fullmatch(rf"(.+)_pca{_NUMBER}", arch)
+    if projected:
+        return Projected(make_backbone(projected[1], dtype, remat), int(projected[2]), dtype=dtype)
     if arch.endswith(_MIRRORED):
         return make_backbone(arch.removesuffix(_MIRRORED), dtype, remat).clone(mirrored=True)
+    if is_import_path(arch):
+        return own_backbone(arch, dtype, remat)
     for pattern, backbone in _FAMILIES.values():
-        if match := re.fullmatch(pattern, arch):
+        match = re.fullmatch(pattern, arch)
+        if match:
             return backbone(*map(int, match.groups()), dtype=dtype, remat=remat)
     raise unknown("architecture", arch, _FAMILIES)
 
 
-__all__ = ["Network", "initial_weights", "make_backbone"]
+def without_suffixes(arch: str) -> str:
+    """The name that `make_backbone` looks up or imports in the end."""
+    return re.sub(rf"(?<=.)(_pca{_NUMBER}|{_MIRRORED})+\Z", "", arch)
+
+
+__all__ = ["Network", "initial_weights", "make_backbone", "without_suffixes"]

@@ -21,7 +21,8 @@ class _Folded(nn.BatchNorm):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
-        axes, channels = tuple(range(x.ndim - 1)), x.shape[-1:]
+        axes = tuple(range(x.ndim - 1))
+        channels = x.shape[-1:]
         mean = x.mean(axes)
         variance = jnp.maximum(jnp.square(x).mean(axes) - jnp.square(mean), 0)
         self.put_variable("batch_stats", "mean", mean)

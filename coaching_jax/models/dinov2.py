@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
-from coaching_jax.errors import UserError
 from coaching_jax.models.network import Backbone, top_left, unit_length
+from coaching_jax.support.errors import UserError
 
-PATCH, HEAD_SIZE = 14, 64
+PATCH = 14
+HEAD_SIZE = 64
 STORED_GRID = 37  # patches a side at 518 pixels, the size that the position embeddings are for
 
 
@@ -48,12 +49,14 @@ class DINOv2(Backbone):
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         count, side, _, channels = images.shape
-        if not (grid := side // PATCH) or self.width % HEAD_SIZE:
+        grid = side // PATCH
+        if not grid or self.width % HEAD_SIZE:
             raise UserError(f"DINOv2 needs {PATCH} pixels a side or more, and a width that {HEAD_SIZE} divides.")
         patches = top_left(images, grid * PATCH).reshape(count, grid, PATCH, grid, PATCH * channels)
         x = nn.Dense(self.width, dtype=self.dtype, name="patches")(patches.swapaxes(2, 3).reshape(count, grid**2, -1))
 
-        init, resize = nn.initializers.normal(0.02), _bicubic(STORED_GRID, grid)
+        init = nn.initializers.normal(0.02)
+        resize = _bicubic(STORED_GRID, grid)
         positions = self.param("positions", init, (STORED_GRID, STORED_GRID, self.width))
         x += jnp.einsum("yv,xu,vuc->yxc", resize, resize, positions).reshape(grid**2, self.width)
         token = jnp.broadcast_to(self.param("class_token", init, (self.width,)), (count, 1, self.width))
@@ -61,7 +64,8 @@ class DINOv2(Backbone):
         for index in range(self.depth):
             x = self.block(_Block)(self.dtype, name=f"block{index}")(x, train)
         x = nn.LayerNorm(name="norm")(x)
-        token, patches = jax.lax.slice_in_dim(x, 0, 1, axis=1), jax.lax.slice_in_dim(x, 1, None, axis=1)
+        token = jax.lax.slice_in_dim(x, 0, 1, axis=1)
+        patches = jax.lax.slice_in_dim(x, 1, None, axis=1)
         return jnp.concatenate([unit_length(token.squeeze(1)), unit_length(patches.mean(axis=1))], axis=-1)
 
 
@@ -69,6 +73,7 @@ def _bicubic(old: int, new: int) -> np.ndarray:
     """PyTorch's resampling as a matrix. `jax.image.resize` has another kernel, and would give other features."""
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)
-    t, a = abs(taps - centres[:, None]), -0.75
+    t = abs(taps - centres[:, None])
+    a = -0.75
     weights = np.where(t <= 1, ((a + 2) * t - (a + 3)) * t**2 + 1, a * (((t - 5) * t + 8) * t - 4))
     return np.einsum("nt,nto->no", weights, np.eye(old)[taps.clip(0, old - 1).astype(int)]).astype(np.float32)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
-from coaching_jax.errors import UserError
-from coaching_jax.json_files import read_json
 from coaching_jax.models import dinov2
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_json
 
 # The defaults of `fit` and of the presets, as they were tested.
 REVISIONS = {
@@ -22,11 +22,17 @@ REVISIONS = {
 _TRANSFORMERS_ARCHS = {("basic", 2, 2, 2, 2): "resnet18", ("bottleneck", 3, 4, 6, 3): "resnet50"}
 _RESNET_WIDTHS = {"resnet18": 512, "resnet50": 2048}
 # The ends of PyTorch's names, for BatchNorm.
-_NORM = {"weight": "params/{}/scale", "bias": "params/{}/bias", "running_mean": "batch_stats/{}/mean"}
-_NORM["running_var"] = "batch_stats/{}/var"
+_NORM = {
+    "weight": "params/{}/scale",
+    "bias": "params/{}/bias",
+    "running_mean": "batch_stats/{}/mean",
+    "running_var": "batch_stats/{}/var",
+}
 _DINOV2_LAYERS = {
     **{name: f"attention.attention.{name}" for name in ("query", "key", "value")},
-    **{"output": "attention.output.dense", "expand": "mlp.fc1", "contract": "mlp.fc2"},
+    "output": "attention.output.dense",
+    "expand": "mlp.fc1",
+    "contract": "mlp.fc2",
 }
 
 
@@ -51,14 +57,18 @@ def load_public_model(repo: str) -> PublicModel:
 
 
 def _resnet(repo: str, config: dict[str, Any]) -> PublicModel:
+    arch = config.get("architecture", "")  # timm's
     if config.get("model_type") == "resnet" and not config.get("downsample_in_bottleneck"):
         arch = _TRANSFORMERS_ARCHS.get((config["layer_type"], *config["depths"]), "")
         inputs = read_json(_file(repo, "preprocessor_config.json"))
         size = inputs["size"] if isinstance(inputs["size"], int) else inputs["size"]["shortest_edge"]
-        mean, std = inputs["image_mean"], inputs["image_std"]
-    elif (arch := config.get("architecture", "")) in _TRANSFORMERS_ARCHS.values():
+        mean = inputs["image_mean"]
+        std = inputs["image_std"]
+    elif arch in _TRANSFORMERS_ARCHS.values():
         inputs = config["pretrained_cfg"]
-        size, mean, std = inputs["input_size"][-1], inputs["mean"], inputs["std"]
+        size = inputs["input_size"][-1]
+        mean = inputs["mean"]
+        std = inputs["std"]
     if arch not in _TRANSFORMERS_ARCHS.values():
         raise UserError(f"hf:{repo} is not a ResNet-18, a ResNet-50 or a DINOv2, and only those can be read.")
     arrays: dict[str, np.ndarray] = {}
@@ -77,13 +87,16 @@ def _resnet(repo: str, config: dict[str, Any]) -> PublicModel:
 
 
 def _dinov2(repo: str, config: dict[str, Any]) -> PublicModel:
-    depth, width = config["num_hidden_layers"], config["hidden_size"]
+    depth = config["num_hidden_layers"]
+    width = config["hidden_size"]
     expected = {"patch_size": dinov2.PATCH, "image_size": dinov2.PATCH * dinov2.STORED_GRID, "use_swiglu_ffn": False}
     for key, value in {**expected, "num_attention_heads": width // dinov2.HEAD_SIZE}.items():
         if config[key] != value:
             raise UserError(f"hf:{repo} has {key}={config[key]}, and only {value} can be read.")
-    inputs, theirs = read_json(_file(repo, "preprocessor_config.json")), _tensors(repo)
-    positions, patches = theirs["embeddings.position_embeddings"][0], "embeddings.patch_embeddings.projection"
+    inputs = read_json(_file(repo, "preprocessor_config.json"))
+    theirs = _tensors(repo)
+    positions = theirs["embeddings.position_embeddings"][0]
+    patches = "embeddings.patch_embeddings.projection"
     ours = {
         "class_token": theirs["embeddings.cls_token"].ravel() + positions[0],
         "positions": positions[1:].reshape(dinov2.STORED_GRID, dinov2.STORED_GRID, width),
@@ -93,7 +106,8 @@ def _dinov2(repo: str, config: dict[str, Any]) -> PublicModel:
         "norm/bias": theirs["layernorm.bias"],
     }
     for index in range(depth):
-        block, layer = f"block{index}", f"encoder.layer.{index}"
+        block = f"block{index}"
+        layer = f"encoder.layer.{index}"
         for name, module in _DINOV2_LAYERS.items():
             ours[f"{block}/{name}/kernel"] = theirs[f"{layer}.{module}.weight"].T
             ours[f"{block}/{name}/bias"] = theirs[f"{layer}.{module}.bias"]
@@ -132,14 +146,22 @@ def _our_module(theirs: str, repo: str) -> str:
         return "head"
     if theirs in ("conv1", "bn1") or theirs.startswith("resnet.embedder."):
         return "backbone/stem_norm" if is_norm else "backbone/stem"
-    if match := re.fullmatch(r"resnet\.encoder\.stages\.(\d)\.layers\.(\d+)\.(?:layer\.(\d)|shortcut)\.\w+", theirs):
-        stage, layer = int(match[1]), match[3] and int(match[3]) + 1  # transformers counts both from 0
-    elif match := re.fullmatch(r"layer(\d)\.(\d+)\.(?:(?:conv|bn)(\d)|downsample\.\d)", theirs):
-        stage, layer = int(match[1]) - 1, match[3]
+    of_transformers = re.fullmatch(
+        r"resnet\.encoder\.stages\.(\d)\.layers\.(\d+)\.(?:layer\.(\d)|shortcut)\.\w+", theirs
+    )
+    of_timm = re.fullmatch(r"layer(\d)\.(\d+)\.(?:(?:conv|bn)(\d)|downsample\.\d)", theirs)
+    if of_transformers:
+        stage, block, layer = of_transformers.groups()
+        layer = layer and int(layer) + 1  # we count layers from 1, as timm does
+    elif of_timm:
+        stage, block, layer = of_timm.groups()
+        stage = int(stage) - 1  # and stages from 0, as transformers does
     else:
         raise UserError(f"hf:{repo} has a layer that a plain ResNet does not: {theirs}.")
-    part = f"{'norm' if is_norm else 'conv'}{layer}" if layer else "shortcut_norm" if is_norm else "shortcut"
-    return f"backbone/stage{stage}_block{match[2]}/{part}"
+    place = f"backbone/stage{stage}_block{block}"
+    if not layer:
+        return f"{place}/shortcut_norm" if is_norm else f"{place}/shortcut"
+    return f"{place}/norm{layer}" if is_norm else f"{place}/conv{layer}"
 
 
 def _file(repo: str, name: str) -> Path:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,35 +38,55 @@ class Backbone(nn.Module):
         return nn.remat(module, static_argnums=(2,)) if self.remat else module
 
 
+class Outputs(NamedTuple):
+    features: Any  # what the head reads
+    logits: Any
+
+
 class Network(nn.Module):
     backbone: Backbone
     num_classes: int
     dropout: float = 0.0
     fixed_statistics: bool = False  # the backbone runs as in evaluation, in training too
+    image_size: int = 0  # every image is first brought to this size, unless it is 0
+
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        """Logits, in at least float32, for images with values from 0 to 1."""
+        return self.features_and_logits(images, train).logits
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool, head: bool = True) -> jax.Array:
-        """Logits, in at least float32, for images with values from 0 to 1."""
+    def features_and_logits(self, images: jax.Array, train: bool) -> Outputs:
         mean = self.variable("constants", "pixel_mean", jnp.zeros, images.shape[-1:]).value
         std = self.variable("constants", "pixel_std", jnp.ones, images.shape[-1:]).value
-        standardised = ((images - mean) / std).astype(self.backbone.dtype)
+        standardised = ((self._resized(images) - mean) / std).astype(self.backbone.dtype)
         with full_precision(self.backbone.dtype):
             features = self.backbone(standardised, train and not self.fixed_statistics)
             if self.backbone.mirrored and not train:
                 features = (features + self.backbone(jnp.flip(standardised, axis=2), False)) / 2
-        if not head:
-            return features.astype(jnp.float32)
-        features = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(features)
-        return nn.Dense(self.num_classes, self.backbone.head_bias, precision="highest", name="head")(features)
+        if not self.num_classes:  # a backbone alone
+            return Outputs(features, features[:, :0])
+        dropped = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(features)
+        head = nn.Dense(self.num_classes, self.backbone.head_bias, precision="highest", name="head")
+        return Outputs(features, head(dropped))
+
+    @nn.nowrap
+    def _resized(self, images: jax.Array) -> jax.Array:
+        """With the filter that frames a stored model's images."""
+        if self.image_size in (0, images.shape[1]):
+            return images
+        shape = (images.shape[0], self.image_size, self.image_size, images.shape[3])
+        return jax.image.resize(images, shape, "bicubic")
 
     @nn.nowrap
     def fitted_constants(self, sample: np.ndarray) -> dict[str, Any]:
-        """Its "constants", measured on some uint8 training images."""
+        """Its "constants", measured on some training images, whose white is 255."""
+        sample = np.asarray(self._resized(jnp.asarray(sample, jnp.float32))) if self.image_size else sample
         pixels = sample.reshape(-1, sample.shape[-1]) / 255
         mean = np.float32(pixels.mean(axis=0))
         std = np.float32(np.maximum(pixels.std(axis=0), 1 / 255))
         constants: dict[str, Any] = {"pixel_mean": mean, "pixel_std": std}
-        if of_backbone := self.backbone.fitted_constants((sample / np.float32(255) - mean) / std):
+        of_backbone = self.backbone.fitted_constants((sample / np.float32(255) - mean) / std)
+        if of_backbone:
             constants["backbone"] = of_backbone
         return constants
 
@@ -76,14 +96,15 @@ class Network(nn.Module):
         return jnp.asarray(self.apply(weights, images, train=False))
 
     @nn.nowrap
-    def probabilities(self, weights: Any, pixels: jax.Array) -> jax.Array:
-        """From uint8 images. This is what `predict` and every export compute."""
-        return jax.nn.softmax(self.predict(weights, pixels / 255))
+    def outputs(self, weights: Any, pixels: jax.Array) -> Outputs:
+        """From framed images, whose white is 255. Every evaluation, prediction and export computes this."""
+        images = pixels.astype(jnp.float32) / 255
+        outputs: Any = self.apply(weights, images, train=False, method=Network.features_and_logits)
+        return Outputs(outputs.features.astype(jnp.float32), outputs.logits)
 
     @nn.nowrap
-    def features(self, weights: Any, pixels: jax.Array) -> jax.Array:
-        """What the head reads, from uint8 images."""
-        return jnp.asarray(self.apply(weights, pixels / 255, train=False, head=False))
+    def probabilities(self, weights: Any, pixels: jax.Array) -> jax.Array:
+        return jax.nn.softmax(self.outputs(weights, pixels).logits)
 
 
 @functools.partial(jax.jit, static_argnames=("network", "image_size", "channels"))

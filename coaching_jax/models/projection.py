@@ -29,7 +29,7 @@ class Projected(Backbone):
 
 
 class NoBackbone(Backbone):
-    """For inputs that are features already, as the channels of one pixel."""
+    """For inputs that are features already. Of an image, it gives each channel's mean."""
 
     head_bias = False  # a bias lets self-training drift toward the larger classes
 

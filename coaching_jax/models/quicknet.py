@@ -12,7 +12,8 @@ from coaching_jax.models import winograd
 from coaching_jax.models.batch_norm import batch_norm
 from coaching_jax.models.network import Backbone, max_pool
 
-_PATCH, _STRIDE = 4, 2
+_PATCH = 4
+_STRIDE = 2
 _AXES = 24  # of the patches, which the stem keeps at most
 # Each layer's channels, in widths, and whether it pools.
 _LAYERS = ((1, True), (2, False), (2, False), (2, True), (2, False), (2, False))

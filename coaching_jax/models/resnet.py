@@ -51,6 +51,7 @@ class ResNet(Backbone):
         for stage, blocks in enumerate(_BLOCKS_PER_STAGE[self.depth]):
             rate = rate_in_stage(self.dropblock, stages_after=3 - stage)
             for index in range(blocks):
-                stride, name = 2 if stage and not index else 1, f"stage{stage}_block{index}"
+                stride = 2 if stage and not index else 1
+                name = f"stage{stage}_block{index}"
                 x = self.block(_Block)(64 * 2**stage, stride, self.depth >= 50, self.dtype, rate, name=name)(x, train)
         return x.mean(axis=(1, 2))

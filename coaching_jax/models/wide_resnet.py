@@ -5,10 +5,10 @@ from typing import Any
 import jax
 from flax import linen as nn
 
-from coaching_jax.errors import UserError
 from coaching_jax.models.batch_norm import batch_norm
 from coaching_jax.models.dropblock import drop_blocks, rate_in_stage
 from coaching_jax.models.network import Backbone, conv
+from coaching_jax.support.errors import UserError
 
 _LEAK = 0.1
 
@@ -47,6 +47,7 @@ class WideResNet(Backbone):
         for stage in range(3):
             rate = rate_in_stage(self.dropblock, stages_after=2 - stage)
             for index in range((self.depth - 4) // 6):
-                features, stride = 16 * 2**stage * self.width, 2 if stage and not index else 1
+                features = 16 * 2**stage * self.width
+                stride = 2 if stage and not index else 1
                 x = self.block(_Block)(features, stride, self.dtype, rate, name=f"stage{stage}_block{index}")(x, train)
         return nn.leaky_relu(batch_norm(train, self.dtype, "norm")(x), _LEAK).mean(axis=(1, 2))

@@ -6,7 +6,6 @@ A checkpoint is a tree of NumPy arrays under fixed names. It records no devices,
 import contextlib
 import dataclasses
 import errno
-import hashlib
 import itertools
 import logging
 import os
@@ -20,16 +19,13 @@ import orbax.checkpoint as ocp
 from etils import epath
 from flax import traverse_util
 
-from coaching_jax.errors import UserError
-from coaching_jax.learner import Tree
-from coaching_jax.paths import is_remote
+from coaching_jax.core.learner import Tree
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import is_remote
+from coaching_jax.support.trees import by_name, checksum
 from coaching_jax.training.sharding import gather
 
 logger = logging.getLogger(__name__)
-# Orbax warns at every save that it has no OCDBT to merge (see _handler), and logs a traceback for each error it raises.
-logging.getLogger("absl").addFilter(
-    lambda record: "Skipping merge of OCDBT" not in str(record.msg) and record.levelno < logging.ERROR
-)
 
 _STORAGE_FAILURES = {
     "No space left": errno.ENOSPC,
@@ -63,7 +59,7 @@ class CheckpointWriter:
         self._manager = _Manager(directory, options=options, item_handlers=_handler())
 
     def save(self, step: int, tree: Any) -> None:
-        arrays = _by_name(gather(tree))
+        arrays = by_name(gather(tree))
         stored = traverse_util.unflatten_dict({**arrays, "checksum": checksum(arrays)}, sep="/")
         with self._reporting_failure():
             self._manager.wait_until_finished()
@@ -110,20 +106,9 @@ def set_aside(directory: epath.Path, steps: list[int]) -> None:
         shelf.mkdir(exist_ok=True)
         # A bucket has no empty folders.
         (shelf / "README").write_text("These failed their checksum, and can be deleted.\n")
-        free = next(path for copy in itertools.count(1) if not (path := shelf / f"{step}.{copy}").exists())
+        places = (shelf / f"{step}.{copy}" for copy in itertools.count(1))
+        free = next(place for place in places if not place.exists())
         (directory / str(step)).rename(free)
-
-
-def fill(template: Any, stored: Tree, origin: str) -> Any:
-    """`template`'s structure with the arrays of `stored`. Orbax would cast types and accept other shapes in silence."""
-    wanted, found = _by_name(template), _by_name(stored)
-    for name in sorted(wanted.keys() | found.keys()):
-        needs, has = (
-            f"{a.dtype}{list(a.shape)}" if (a := side.get(name)) is not None else "nothing" for side in (wanted, found)
-        )
-        if needs != has:
-            raise UserError(f"{origin} does not fit this network and image size: {name} needs {needs} and has {has}.")
-    return jax.tree.unflatten(jax.tree.structure(template), [found[name] for name in wanted])
 
 
 def _check_room(directory: epath.Path, needed: int) -> None:
@@ -157,24 +142,10 @@ def _steps(directory: epath.Path) -> Iterator[int]:
 def _read(path: epath.Path) -> Tree:
     with ocp.Checkpointer(_handler()) as reader:
         tree = reader.restore(path / "default")
-    if not np.array_equal(tree.pop("checksum"), checksum(_by_name(tree))):
+    if not np.array_equal(tree.pop("checksum"), checksum(by_name(tree))):
         raise ValueError("its checksum does not match")
     return tree
 
 
 def _handler() -> ocp.PyTreeCheckpointHandler:
     return ocp.PyTreeCheckpointHandler(use_ocdbt=False)  # with OCDBT, a path with brackets saves and cannot restore
-
-
-def _by_name(tree: Any) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
-def checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
-    digest = hashlib.sha256()
-    for name in sorted(arrays):
-        digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())
-        digest.update(np.ascontiguousarray(arrays[name]).data)
-    return np.frombuffer(digest.digest(), np.uint8)

@@ -51,6 +51,8 @@ def _map(method: Method, state: State, change: Callable[[float], Any]) -> tuple[
 
 
 def _map_fields(settings: T, change: Callable[[float], Any]) -> T:
+    if not type(settings).__module__.startswith("coaching_jax."):  # the user's own method may branch on any field
+        return settings
     changes = {}
     for field in dataclasses.fields(settings):  # type: ignore[arg-type]
         value = getattr(settings, field.name)

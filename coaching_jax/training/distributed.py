@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from coaching_jax.errors import UserError
-from coaching_jax.training import compiler
+from coaching_jax.support import compiler
+from coaching_jax.support.errors import UserError
 
 
 def join_job() -> None:
@@ -33,14 +33,16 @@ def together() -> Iterator[None]:
     except (UserError, OSError):
         multihost_utils.process_allgather(np.array(True))
         raise
-    if (refused := np.flatnonzero(multihost_utils.process_allgather(np.array(False)))).size:
+    refused = np.flatnonzero(multihost_utils.process_allgather(np.array(False)))
+    if refused.size:
         raise OSError(f"Process {refused[0]} could not go on. Its log says why.")
 
 
 def _join_by_address() -> None:
     try:
         address = os.environ["COACHING_COORDINATOR"]
-        count, number = int(os.environ["COACHING_NUM_PROCESSES"]), int(os.environ["COACHING_PROCESS_ID"])
+        count = int(os.environ["COACHING_NUM_PROCESSES"])
+        number = int(os.environ["COACHING_PROCESS_ID"])
     except (KeyError, ValueError) as error:
         raise UserError(
             f"Set COACHING_COORDINATOR=HOST:PORT, COACHING_NUM_PROCESSES and COACHING_PROCESS_ID ({error})."

@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from coaching_jax.core.learner import Tree
 from coaching_jax.data.evaluation_set import EvaluationSet
-from coaching_jax.learner import Tree
+from coaching_jax.inference.scores import Score, as_score
 from coaching_jax.models import Network
-from coaching_jax.training import compiler
+from coaching_jax.support import compiler
 from coaching_jax.training.mesh import replicated, split_on, to_devices
-
-Score = dict[str, Any]
 
 
 def batch_size_per_device(image_size: int) -> int:
@@ -33,22 +32,10 @@ def evaluate(network: Network, weights: Tree, examples: EvaluationSet, mesh: Mes
     return as_score(totals, classes)
 
 
-def as_score(totals: np.ndarray, classes: tuple[str, ...]) -> Score:
-    """From four rows with a column for each class: its examples, those right at top 1 and at top 5, and their loss."""
-    seen, top1, top5, loss = totals
-    return {
-        "top1": float(top1.sum() / seen.sum()),
-        "top5": float(top5.sum() / seen.sum()),
-        "loss": float(loss.sum() / seen.sum()),
-        "examples": int(seen.sum()),
-        "recall": {name: float(right / all) for name, right, all in zip(classes, top1, seen, strict=True) if all},
-    }
-
-
 @functools.lru_cache(maxsize=8)
 def _compile_counts(network: Network, mesh: Mesh) -> Any:
     def count(weights: Tree, images: jax.Array, labels: jax.Array) -> jax.Array:
-        logits = network.predict(weights, images.astype(jnp.float32) / 255)
+        logits = network.outputs(weights, images).logits
         truth = jax.nn.one_hot(labels, logits.shape[-1])  # all zeros for padding
         hits = jax.lax.top_k(logits, min(5, logits.shape[-1]))[1] == labels[:, None]
         measures = (1, hits[:, :1], hits.any(axis=-1, keepdims=True), -jax.nn.log_softmax(logits))

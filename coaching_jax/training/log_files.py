@@ -7,8 +7,8 @@ from typing import Any
 
 from etils import epath
 
-from coaching_jax.errors import UserError
-from coaching_jax.paths import is_remote, write_whole
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import is_remote, write_whole
 
 Row = dict[str, Any]
 
@@ -26,7 +26,8 @@ class GrowingFile:
 
     def __init__(self, path: epath.Path, content: bytes = b"") -> None:
         write_whole(path, content)
-        self._path, self._remote_content = path, bytearray(content) if is_remote(path) else None
+        self._path = path
+        self._remote_content = bytearray(content) if is_remote(path) else None
 
     def write(self, content: bytes) -> None:
         if self._remote_content is not None:
@@ -70,7 +71,8 @@ class EventFile(GrowingFile):
 
     def add(self, row: Row) -> None:
         scalars = {name: value for name, value in row.items() if name not in ("step", "class_shares")}
-        if shares := row.get("class_shares"):
+        shares = row.get("class_shares")
+        if shares:
             scalars["largest_class_share"] = max(shares)
             if len(shares) <= self._MAX_CLASS_CURVES:
                 scalars |= {f"class_shares/{name}": share for name, share in zip(self._classes, shares, strict=True)}

@@ -9,7 +9,7 @@ import time
 import jax
 from tqdm import tqdm
 
-from coaching_jax.paths import write_whole
+from coaching_jax.support.paths import write_whole
 from coaching_jax.training.log_files import EventFile, MetricsFile, Row
 from coaching_jax.training.run_directory import RunDirectory
 
@@ -30,8 +30,11 @@ class Logs:
             if importlib.util.find_spec("tensorboard"):
                 self._files.append(EventFile(run.path, first_step, classes))
         self._name = str(run.path)
-        self._steps, self._classes = steps, classes
-        self._last_line, self._collapsed, self._compiled = time.monotonic(), False, False
+        self._steps = steps
+        self._classes = classes
+        self._last_line = time.monotonic()
+        self._collapsed = False
+        self._compiled = False
         self._shown: dict[str, str] = {}
         disable = None if self._files else True  # None: a bar in a terminal, and plain lines in a file
         self._bar = tqdm(total=steps, initial=first_step, unit="step", dynamic_ncols=True, disable=disable)
@@ -58,7 +61,8 @@ class Logs:
             return
         if self._compiled:
             self._write_progress(row)
-        now, step = time.monotonic(), row["step"]
+        now = time.monotonic()
+        step = row["step"]
         due = now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._steps
         if self._bar.disable and due:
             self._last_line = now
@@ -69,7 +73,8 @@ class Logs:
 
     def _write_progress(self, row: Row) -> None:
         """For `coaching launch status`. The log in a bucket is only as new as the last evaluation or save."""
-        if file := os.environ.get("COACHING_PROGRESS"):
+        file = os.environ.get("COACHING_PROGRESS")
+        if file:
             rate = row["steps_per_second"]
             progress = {"run": self._name, "step": row["step"], "steps": self._steps, "steps_per_second": rate}
             progress["seconds_left"] = (self._steps - row["step"]) / rate
@@ -77,7 +82,8 @@ class Logs:
 
     def _warn_of_collapse(self, row: Row) -> None:
         shares = row.get("class_shares", [0])
-        was_collapsed, self._collapsed = self._collapsed, max(shares) >= _COLLAPSED_SHARE
+        was_collapsed = self._collapsed
+        self._collapsed = max(shares) >= _COLLAPSED_SHARE
         if self._collapsed and not was_collapsed:
             logger.warning(
                 "The pseudo labels have collapsed: at step %d, %.0f%% of them are %r. Unless the images are that "

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from coaching_jax.errors import Diverged, Interrupted
-from coaching_jax.learner import Tree
+from coaching_jax.core.learner import Tree
 from coaching_jax.methods.interface import State
+from coaching_jax.support.errors import Diverged, Interrupted
 from coaching_jax.training.checkpoints import CheckpointWriter
 from coaching_jax.training.evaluation import evaluate
 from coaching_jax.training.interrupts import Interrupts
@@ -92,7 +92,8 @@ class Loop:
                 if stop_signal:
                     raise Interrupted(step, stop_signal)
                 window = Window(step)
-        if stop_signal := interrupts.poll():  # it came during the last save, and must still stop a series of runs
+        stop_signal = interrupts.poll()
+        if stop_signal:  # it came during the last save, and must still stop a series of runs
             raise Interrupted(step, stop_signal)
         return delivered
 
@@ -115,7 +116,9 @@ class _Profiler:
     """Traces `length` steps for TensorBoard's profiler, after the first call has compiled the step."""
 
     def __init__(self, run: RunDirectory, first_step: int, length: int) -> None:
-        self._directory, self._first_step, self._length = str(run.path), first_step, length
+        self._directory = str(run.path)
+        self._first_step = first_step
+        self._length = length
         self._last_step: int | None = None
 
     def at(self, step: int, state: State) -> None:
@@ -130,4 +133,5 @@ class _Profiler:
     def close(self) -> None:
         if self._last_step is not None:
             jax.profiler.stop_trace()
-        self._last_step, self._length = None, 0
+        self._last_step = None
+        self._length = 0

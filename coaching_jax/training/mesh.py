@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from coaching_jax.errors import UserError
+from coaching_jax.support.errors import UserError
 
 
 def make_mesh(devices: Sequence[Any] | None = None) -> Mesh:

@@ -11,9 +11,9 @@ import filelock
 import jax
 from etils import epath
 
-from coaching_jax.errors import UserError
-from coaching_jax.json_files import read_stored, write_json
-from coaching_jax.paths import PathLike, absolute, is_remote
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_stored, write_json
+from coaching_jax.support.paths import PathLike, absolute, is_remote
 from coaching_jax.training.distributed import together
 
 FORMAT_VERSION = 1

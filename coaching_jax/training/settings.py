@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Annotated, Literal
 
-from coaching_jax.schema import Count, PositiveCount, Range
+from coaching_jax.support.schema import Count, PositiveCount, Range
 from coaching_jax.training.sharding import Sharding
 
 

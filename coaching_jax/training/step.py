@@ -12,10 +12,11 @@ from clu import metrics as clu_metrics
 from jax.sharding import Mesh, NamedSharding
 
 from coaching_jax.augment.views import AugmentSettings, make_views
-from coaching_jax.batch import RawBatch
+from coaching_jax.core.batch import RawBatch
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.models.network import full_precision
-from coaching_jax.training import compiler, dials
+from coaching_jax.support import compiler
+from coaching_jax.training import dials
 from coaching_jax.training.mesh import replicated, split_on, to_devices
 from coaching_jax.training.sharding import Sharding, state_shardings
 

@@ -15,8 +15,8 @@ from jax.sharding import Mesh
 from coaching_jax.augment.views import AugmentSettings
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.source import Source
-from coaching_jax.errors import Diverged
 from coaching_jax.methods.interface import Method, State
+from coaching_jax.support.errors import Diverged
 from coaching_jax.training.mesh import replicated, to_devices
 from coaching_jax.training.settings import LoopSettings
 from coaching_jax.training.stages import Stages

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from coaching_jax.core.learner import Learner, Tree
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.source import Source
-from coaching_jax.learner import Learner, Tree
-from coaching_jax.progress import with_progress
+from coaching_jax.support.progress import with_progress
 from coaching_jax.training.mesh import replicated, split_on, to_devices
 
 
@@ -23,8 +23,10 @@ def survey(learner: Learner, source: Source, sampler: Sampler, mesh: Mesh) -> It
         assert raw.unlabeled is not None
         return raw.unlabeled_index, learner.network.probabilities(learner.weights(), raw.unlabeled)
 
-    compiled, resident = jax.jit(predict, out_shardings=replicated(mesh)), to_devices(source.resident, replicated(mesh))
-    size, pool = sampler.unlabeled_batch_size, source.summary.labeled + source.summary.unlabeled
+    compiled = jax.jit(predict, out_shardings=replicated(mesh))
+    resident = to_devices(source.resident, replicated(mesh))
+    size = sampler.unlabeled_batch_size
+    pool = source.summary.labeled + source.summary.unlabeled
     with contextlib.closing(source.feed(dataclasses.replace(sampler, in_order=True), 0)) as feed:
         for first in with_progress(range(pool), pool, "Ranking the pool"):
             if first % size == 0:

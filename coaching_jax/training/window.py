@@ -17,7 +17,8 @@ class Window:
     def __init__(self, first_step: int) -> None:
         self.first_step = first_step
         self.averages: Averages = {}
-        self._started, self._waited = time.perf_counter(), 0.0
+        self._started = time.perf_counter()
+        self._waited = 0.0
 
     @contextlib.contextmanager
     def waiting_for_data(self) -> Iterator[None]:

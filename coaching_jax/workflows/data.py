@@ -10,10 +10,10 @@ from etils import epath
 
 from coaching_jax.data import locate
 from coaching_jax.data.collection import Arrays, Collection, DamageCount, Encoded
-from coaching_jax.data.folders import Files
 from coaching_jax.data.shards.writer import write_shards
-from coaching_jax.errors import UserError
-from coaching_jax.paths import absolute
+from coaching_jax.data.table import ImageTable
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import absolute
 
 _MAX_LISTED = 100
 
@@ -21,7 +21,7 @@ _MAX_LISTED = 100
 def shard(location: str, output: str, num_shards: int | None, unlabeled: bool) -> dict[str, Any]:
     parts = {}
     for part, collection in locate.open_parts(location, 0 if unlabeled else 1000).items():
-        if not isinstance(collection, Files):
+        if not isinstance(collection, ImageTable):
             raise UserError(f"{location} is not folders of image files. Training reads it as it is.")
         parts[part] = collection
     target = epath.Path(absolute(output))
@@ -35,15 +35,18 @@ def shard(location: str, output: str, num_shards: int | None, unlabeled: bool) -
 
 def check(location: str, num_classes: int, unlabeled: bool, test: str | None = None) -> dict[str, Any]:
     """Decodes every image. Two images are duplicates if their pixels are the same."""
-    report, first_seen = {}, dict[bytes, tuple[str, int]]()
+    report = {}
+    first_seen = dict[bytes, tuple[str, int]]()
     parts = locate.open_parts(location, 0 if unlabeled else num_classes)
     parts |= {"test": locate.open_labeled(test, num_classes)} if test else {}
     for part, collection in parts.items():
         damage = DamageCount(collection.origin, len(collection), stops=False)
-        whole, twins = np.zeros(len(collection), bool), collections.defaultdict[str, list[tuple[int, int]]](list)
+        whole = np.zeros(len(collection), bool)
+        twins = collections.defaultdict[str, list[tuple[int, int]]](list)
         for index, digest in _digests(collection, damage):
             whole[index] = True
-            if (first := first_seen.setdefault(digest, (part, index))) != (part, index):
+            first = first_seen.setdefault(digest, (part, index))
+            if first != (part, index):
                 twins[first[0]].append((index, first[1]))
         report[part] = {
             "images": int(whole.sum()),

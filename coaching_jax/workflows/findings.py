@@ -3,115 +3,96 @@
 import base64
 import collections
 import dataclasses
+import functools
 import io
 from typing import Any
 
 import numpy as np
-import scipy.special
 from PIL import Image
 
-from coaching_jax.data.collection import Collection
-from coaching_jax.data.settings import Framing
-from coaching_jax.training.stored_model import StoredModel
+from coaching_jax.data.collection import NO_LABEL, Collection
+from coaching_jax.data.settings import Framing, Levels
+from coaching_jax.features import review
+from coaching_jax.inference.scores import probabilities
 
-FILE, FORMAT_VERSION = "findings.json", 1  # a fit stores its findings, since its images may be arrays
-_SHOWN, _THUMBNAIL = 24, 96
-_DOUBTED_SHARE = 0.1
-_GUESSED, _TOP_CLASSES = 6, 5
-_MAX_COMPARED, _BLOCK = 5000, 2048
+FILE = "findings.json"  # a fit stores its findings, since its images may be arrays
+FORMAT_VERSION = 1
+SHOWN = 24
+_THUMBNAIL = 96
+_GUESSED = 6
+_TOP_CLASSES = 5
 
 
 @dataclasses.dataclass(frozen=True)
-class Examples:
+class Judged:
+    """Some images of a collection, and a model's logits for them."""
+
     collection: Collection
     indices: np.ndarray
-    labels: np.ndarray
-    features: np.ndarray
-    logits: np.ndarray | None = None  # where they are not the model's own
+    logits: np.ndarray
+    levels: Levels | None = None  # the model's, for images that are floats
+
+    @functools.cached_property
+    def beliefs(self) -> np.ndarray:
+        return probabilities(self.logits)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.collection.labels[self.indices]
 
 
 def findings(
-    model: StoredModel, scored_on: str, scored: Examples, labeled: Examples, unlabeled: Examples
+    classes: tuple[str, ...],
+    *,
+    scored_on: str,
+    scored: Judged,
+    labeled: Judged,
+    guessed_by: str,
+    guessed: Judged,
+    unfamiliar: Judged,
 ) -> dict[str, Any]:
-    def logits(examples: Examples, chosen: Any = slice(None)) -> np.ndarray:
-        return model.logits(examples.features[chosen]) if examples.logits is None else examples.logits[chosen]
-
-    def pictures(examples: Examples, ranked: np.ndarray) -> list[dict[str, Any]]:
-        chosen = ranked[:_SHOWN]
-        beliefs = probabilities(logits(examples, chosen))
-        return [_picture(examples, *pair) for pair in zip(chosen, beliefs, strict=True)]
-
-    beliefs = probabilities(logits(scored))
-    wrong = np.flatnonzero(beliefs.argmax(axis=1) != scored.labels)
-    pairs = collections.Counter(zip(scored.labels.tolist(), beliefs.argmax(axis=1).tolist(), strict=True))
-    familiarity = _familiarity(unlabeled.features, labeled.features)
+    """What findings.json holds. `guessed` are unlabeled images, and `unfamiliar` the strangest of them, in order."""
+    pairs = collections.Counter(zip(scored.labels.tolist(), scored.beliefs.argmax(axis=1).tolist(), strict=True))
+    mistakes = review.mistakes(scored.beliefs, scored.labels)
+    suspects = review.doubted(labeled.beliefs, labeled.labels)
     return {
         "format_version": FORMAT_VERSION,
-        "classes": model.classes,
+        "classes": classes,
         "scored_on": scored_on,
         "confusion": [[truth, guess, count] for (truth, guess), count in sorted(pairs.items())],
-        "mistakes": pictures(scored, wrong[np.argsort(-beliefs[wrong].max(axis=1))]),
-        "suspects": pictures(labeled, doubted(logits(labeled), labeled.labels)),
-        "guessed_by": "model" if unlabeled.logits is None else "teacher",
-        "guesses": guesses(unlabeled, logits(unlabeled, slice(_MAX_COMPARED))),
-        "unfamiliar": pictures(dataclasses.replace(unlabeled, logits=None), np.argsort(familiarity)),
+        "mistakes": [_picture(scored, place, scored.labels[place]) for place in mistakes[:SHOWN]],
+        "suspects": [_picture(labeled, place, labeled.labels[place]) for place in suspects[:SHOWN]],
+        "guessed_by": guessed_by,
+        "guesses": [_guess(guessed, place) for place in review.across_entropy(guessed.beliefs, _GUESSED)],
+        "unfamiliar": [_picture(unfamiliar, place) for place in range(len(unfamiliar.indices))],
     }
 
 
-def guesses(unlabeled: Examples, logits: np.ndarray) -> list[dict[str, Any]]:
-    """The paper's Figure 2: images evenly spaced from the lowest entropy to the highest, with their top classes."""
-    beliefs = probabilities(logits)
-    entropies = scipy.special.entr(beliefs).sum(axis=1)
-    ranks = np.linspace(0, len(beliefs) - 1, min(_GUESSED, len(beliefs))).round().astype(int)
-
-    def guess(place: int) -> dict[str, Any]:
-        top = [[int(label), float(beliefs[place, label])] for label in np.argsort(-beliefs[place])[:_TOP_CLASSES]]
-        return _picture(unlabeled, place, beliefs[place]) | {"entropy": float(entropies[place]), "top": top}
-
-    return [guess(place) for place in np.argsort(entropies)[ranks]]
+def _guess(images: Judged, place: int) -> dict[str, Any]:
+    """As in the paper's Figure 2: an image with its entropy and its top classes."""
+    belief = images.beliefs[place]
+    top = [[int(label), float(belief[label])] for label in np.argsort(-belief)[:_TOP_CLASSES]]
+    return _picture(images, place) | {"entropy": float(review.entropy(belief)), "top": top}
 
 
-def doubted(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The labels that the model believes least, worst first: a tenth of them, and all that it contradicts."""
-    order = np.argsort(probabilities(logits)[np.arange(len(labels)), labels], kind="stable")
-    contradicted = logits.argmax(axis=1) != labels
-    return order[contradicted[order] | (np.arange(len(order)) < _DOUBTED_SHARE * len(order))]
-
-
-def probabilities(logits: np.ndarray) -> np.ndarray:
-    return scipy.special.softmax(logits, axis=1)
-
-
-def top_class(model: StoredModel, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """And its probability. In blocks, since there may be many images and many classes."""
-    blocks = (probabilities(model.logits(block)) for block in _blocks(features))
-    guesses, confidences = zip(*((block.argmax(axis=1), block.max(axis=1)) for block in blocks), strict=True)
-    return np.concatenate(guesses), np.concatenate(confidences)
-
-
-def _familiarity(features: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """The cosine to the nearest labeled image. Confidence would not do: a model is as sure of classes it never saw."""
-
-    def directions(rows: np.ndarray) -> np.ndarray:
-        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
-
-    known = directions(known[:: 1 + len(known) // _MAX_COMPARED])
-    return np.concatenate([(directions(block) @ known.T).max(axis=1) for block in _blocks(features)])
-
-
-def _blocks(rows: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(rows, 1 + len(rows) // _BLOCK)
-
-
-def _picture(examples: Examples, place: int, belief: np.ndarray) -> dict[str, Any]:
-    index, content = examples.indices[place], io.BytesIO()
-    Image.fromarray(examples.collection.decoded(Framing(_THUMBNAIL), np.array([index])).pixels[0]).save(
-        content, "JPEG", quality=85
-    )
+def _picture(images: Judged, place: int, label: int = NO_LABEL) -> dict[str, Any]:
+    index = images.indices[place]
+    belief = images.beliefs[place]
     return {
-        "name": examples.collection.name(index),
-        "label": int(examples.labels[place]),
+        "name": images.collection.name(index),
+        "label": int(label),
         "predicted": int(belief.argmax()),
         "confidence": float(belief.max()),
-        "jpeg": base64.b64encode(content.getvalue()).decode(),
+        "jpeg": base64.b64encode(_thumbnail(images, index)).decode(),
     }
+
+
+def _thumbnail(images: Judged, index: int) -> bytes:
+    """An image that has not three channels is shown as their mean."""
+    framing = Framing(_THUMBNAIL, channels=images.collection.channels, levels=images.levels)
+    (pixels,) = images.collection.decoded(framing, np.array([index])).pixels
+    if framing.channels != 3:
+        pixels = pixels.mean(axis=-1)
+    content = io.BytesIO()
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(content, "JPEG", quality=85)
+    return content.getvalue()

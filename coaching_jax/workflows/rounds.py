@@ -3,11 +3,11 @@
 import logging
 from typing import Any
 
-from coaching_jax import experiment
-from coaching_jax.configuration import override, stored_settings
-from coaching_jax.errors import UserError
-from coaching_jax.paths import PathLike
-from coaching_jax.request import Request
+from coaching_jax.experiment import preparing, running
+from coaching_jax.experiment.configuration import override, stored_settings
+from coaching_jax.experiment.request import Request
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import PathLike
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.workflows.finetune import finetune
 
@@ -19,8 +19,9 @@ def train_rounds(request: Request, rounds: int, workdir: PathLike) -> list[dict[
     settings = request.resuming(stored_settings(RunDirectory.at(workdir).path / "round_1"))
     if settings.method.teacher == "none":
         raise UserError(f"Rounds need a method with a teacher, and {settings.method_name} has none.")
-    experiment.prepare_process(workdir)
-    root, results = RunDirectory.at(workdir), []
+    preparing.prepare_process(workdir)
+    root = RunDirectory.at(workdir)
+    results = []
     if root.exists():
         raise UserError(f"{root.path} holds a single run. Give the rounds a directory of their own.")
     with root.locked():
@@ -29,7 +30,7 @@ def train_rounds(request: Request, rounds: int, workdir: PathLike) -> list[dict[
             logger.info("Round %d of %d.", number, rounds)
             run = RunDirectory(root.path / f"round_{number}")
             movable = ("teacher.init",) if number > 1 else ()
-            result = experiment.train(override(settings.to_dict(), changes), run.path, movable=movable)
+            result = running.train(override(settings.to_dict(), changes), run.path, movable=movable)
             delivered = run.path
             if settings.finetune.between_rounds:
                 delivered = run.path / "finetune"
@@ -39,6 +40,7 @@ def train_rounds(request: Request, rounds: int, workdir: PathLike) -> list[dict[
                 "seed": settings.seed + number,
                 "teacher.init": str(delivered),
                 "teacher.arch": settings.student.arch,
+                "teacher.image_size": settings.student.image_size,
             }
     return results
 

@@ -25,13 +25,14 @@ ROUNDS = [
 ]
 _ENDING = """
 import json, sys
+from coaching_jax.support import trees
 from coaching_jax.training import checkpoints
 from coaching_jax.training.log_files import read_rows
 from coaching_jax.training.run_directory import RunDirectory
 
 for number in (1, 2):
     run = RunDirectory.at(f"{sys.argv[1]}/round_{number}")
-    state = checkpoints.checksum(checkpoints._by_name(checkpoints.read_newest(run.checkpoints).tree))
+    state = trees.checksum(trees.by_name(checkpoints.read_newest(run.checkpoints).tree))
     losses = [(row["step"], row.get("student_loss")) for row in read_rows(run.metrics)]
     print(json.dumps([state.tolist(), json.loads(run.results.read_text()), losses]))
 """

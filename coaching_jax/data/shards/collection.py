@@ -9,7 +9,7 @@ import numpy as np
 from coaching_jax.data.collection import NO_LABEL, Encoded
 from coaching_jax.data.shards.index import Folder, Shard, load_index
 from coaching_jax.data.shards.ranges import Range, fetch
-from coaching_jax.errors import UserError
+from coaching_jax.support.errors import UserError
 
 _LONGEST_GAP = 2**16  # bytes between two images that are still fetched in one request
 

@@ -17,8 +17,8 @@ import numpy as np
 from tqdm import tqdm
 
 from coaching_jax.data.shards.records import BrokenShard, example_type, scan_tar, scan_tfrecord
-from coaching_jax.errors import UserError
-from coaching_jax.paths import cache_directory, is_remote, write_whole
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import cache_directory, is_remote, write_whole
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import numpy as np
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.shards.collection import Shards, open_shards
 from coaching_jax.data.shards.index import Folder, Shard
-from coaching_jax.errors import UserError
-from coaching_jax.json_files import read_stored
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_stored
 
 MANIFEST = "shards.json"
 MANIFEST_VERSION = 1
@@ -25,7 +25,7 @@ def open_classic(folder: Folder, part: str, num_classes: int) -> Shards | None:
     """ImageNet's classic shards, and those of `coaching data shard`. With no classes, they are read as unlabeled."""
     if MANIFEST in folder.files:
         return _open_with_manifest(folder, part, labeled=num_classes > 0)
-    totals = {int(m[1]) for name in folder.files if (m := re.fullmatch(rf"{CLASSIC_PREFIX[part]}-\d+-of-(\d+)", name))}
+    totals = set(_numbers_in_names(folder, rf"{CLASSIC_PREFIX[part]}-\d+-of-(\d+)"))
     if not totals:
         return None
     if len(totals) > 1:
@@ -42,10 +42,11 @@ def open_img2dataset(folder: Folder) -> Shards | None:
     names = sorted(name for name in folder.files if re.fullmatch(r"[^.].*\.(tar|tfrecords?)", name))
     if not names:
         return None
-    stems, suffix = [name.rpartition(".")[0] for name in names], names[0].rpartition(".")[2]
+    stems = [name.rpartition(".")[0] for name in names]
+    suffix = names[0].rpartition(".")[2]
     if all(stem.isdecimal() for stem in stems):
         numbers = [int(stem) for stem in stems]
-        numbers += [int(m[1]) for name in folder.files if (m := re.fullmatch(r"(\d+)_stats\.json", name))]
+        numbers += _numbers_in_names(folder, r"(\d+)_stats\.json")
         stems = [f"{number:0{len(stems[0])}d}" for number in range(min(numbers), max(numbers) + 1)]
         names = [f"{stem}.{suffix}" for stem in stems]
     # img2dataset writes each shard's count beside it.
@@ -61,6 +62,11 @@ def find(folder: Folder, name: str, records: int | None = None) -> Shard:
     return dataclasses.replace(folder.files[name], records=records)
 
 
+def _numbers_in_names(folder: Folder, pattern: str) -> list[int]:
+    matches = (re.fullmatch(pattern, name) for name in folder.files)
+    return [int(match[1]) for match in matches if match]
+
+
 def _open_with_manifest(folder: Folder, part: str, labeled: bool) -> Shards | None:
     manifest = read_stored(folder.path(MANIFEST), MANIFEST_VERSION)
     if not manifest["complete"]:
@@ -71,7 +77,8 @@ def _open_with_manifest(folder: Folder, part: str, labeled: bool) -> Shards | No
         return None
     shards = []
     for entry in manifest["parts"][part]:
-        shards.append(shard := find(folder, entry["name"], entry["records"]))
+        shard = find(folder, entry["name"], entry["records"])
+        shards.append(shard)
         if shard.size != entry["bytes"]:
             state = "cut or changed" if shard.size else "empty"
             raise UserError(

@@ -73,7 +73,8 @@ def scan_tar(file: IO[bytes]) -> Iterator[Record]:
     except tarfile.TarError as error:
         raise BrokenShard(f"is cut or damaged, or is no uncompressed tar ({error})") from error
     # tarfile stops in silence at a cut between members, and at a damaged header.
-    if len(rest := file.read()) < tarfile.BLOCKSIZE or rest.strip(b"\0"):
+    rest = file.read()
+    if len(rest) < tarfile.BLOCKSIZE or rest.strip(b"\0"):
         raise BrokenShard("is cut or damaged: its last readable member is not followed by the mark that ends a tar")
 
 

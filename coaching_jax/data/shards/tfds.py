@@ -10,8 +10,8 @@ from coaching_jax.data.collection import class_names
 from coaching_jax.data.shards.collection import Shards, open_shards
 from coaching_jax.data.shards.index import Folder
 from coaching_jax.data.shards.layouts import find
-from coaching_jax.errors import UserError, is_mistake
-from coaching_jax.paths import cache_directory
+from coaching_jax.support.errors import UserError, is_mistake
+from coaching_jax.support.paths import cache_directory
 
 logger = logging.getLogger(__name__)
 

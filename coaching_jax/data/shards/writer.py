@@ -15,13 +15,13 @@ from PIL import ExifTags, Image
 from tqdm import tqdm
 
 from coaching_jax.data.collection import DamageCount
-from coaching_jax.data.folders import Files
 from coaching_jax.data.shards.layouts import MANIFEST, MANIFEST_VERSION, classic_name
 from coaching_jax.data.shards.records import classic_record, example_type, scan_tfrecord
 from coaching_jax.data.splits import proportional_order
-from coaching_jax.errors import UserError
-from coaching_jax.json_files import read_json, write_json
-from coaching_jax.paths import write_whole
+from coaching_jax.data.table import ImageTable
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_json, write_json
+from coaching_jax.support.paths import write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ IMAGES_PER_SHARD = 1252  # ImageNet's training images make 1,024 shards of this 
 MAX_SHORTER_SIDE = 1024  # larger photos are scaled down: training would spend its time decoding them
 
 
-def write_shards(parts: Mapping[str, Files], output: epath.Path, num_shards: int | None) -> dict[str, Any]:
+def write_shards(parts: Mapping[str, ImageTable], output: epath.Path, num_shards: int | None) -> dict[str, Any]:
     """`parts` holds "train" and perhaps "test". Run again, it carries on from the shards that are there."""
     train = parts["train"]
     if num_shards and num_shards > len(train):
@@ -68,10 +68,11 @@ def _claim(output: epath.Path, manifest: dict[str, Any]) -> None:
     write_json(output / MANIFEST, manifest)
 
 
-def _write_part(files: Files, output: epath.Path, part: str, total: int) -> list[dict[str, Any]]:
+def _write_part(files: ImageTable, output: epath.Path, part: str, total: int) -> list[dict[str, Any]]:
     # Shuffled so that the first and the last shards, which an ordered split takes, have every class in proportion.
     order = proportional_order(files.labels + 1, np.random.RandomState(0))
-    damage, entries = DamageCount(files.origin, len(files)), []
+    damage = DamageCount(files.origin, len(files))
+    entries = []
     for number, indices in enumerate(tqdm(np.array_split(order, total), desc=part, unit="shard", disable=None)):
         path = output / classic_name(part, number, total)
         if path.exists():
@@ -87,7 +88,8 @@ def _write_part(files: Files, output: epath.Path, part: str, total: int) -> list
 
 def _plain_jpeg(image: Image.Image, content: bytes) -> bytes:
     """The file itself if any decoder reads it as we do, or else the decoded image as a new JPEG."""
-    stored, scale = Image.open(io.BytesIO(content)), MAX_SHORTER_SIDE / min(image.size)
+    stored = Image.open(io.BytesIO(content))
+    scale = MAX_SHORTER_SIDE / min(image.size)
     upright = stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
     if stored.format == "JPEG" and stored.mode in ("RGB", "L") and upright and scale >= 1:
         return content

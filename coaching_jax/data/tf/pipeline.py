@@ -15,7 +15,8 @@ _JPEG = b"\xff\xd8\xff"
 
 class Cropper:
     def __init__(self, size: int, inception: bool) -> None:
-        self._size, self._inception = size, inception
+        self._size = size
+        self._inception = inception
 
     def stream(self, batches: Callable[[], Iterator[EncodedBatch]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each batch in order: its uint8 images, and the rows that failed to decode."""
@@ -88,7 +89,8 @@ class Cropper:
         return tf.concat([corner[:2], extent[:2]], axis=0)
 
     def _resize(self, crop: tf.Tensor) -> tf.Tensor:
-        size, side = (self._size, self._size), tf.reduce_min(tf.shape(crop)[:2])
+        size = (self._size, self._size)
+        side = tf.reduce_min(tf.shape(crop)[:2])
         # Plain bilinear sampling is fast. Only past a factor of two does it skip pixels, or show their grid.
         resized = tf.case(
             [

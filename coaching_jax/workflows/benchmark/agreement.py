@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from coaching_jax.assembly import Assembly
-from coaching_jax.configuration import override
-from coaching_jax.settings import Settings
+from coaching_jax.experiment.assembly import Assembly
+from coaching_jax.experiment.configuration import override
+from coaching_jax.experiment.settings import Settings
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.workflows.benchmark.made_up import made_up_source
 

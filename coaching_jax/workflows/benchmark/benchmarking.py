@@ -11,16 +11,16 @@ import jax
 from etils import epath
 from jax.sharding import Mesh
 
-from coaching_jax import experiment
-from coaching_jax.assembly import Assembly
 from coaching_jax.data.evaluation_set import LABELED_TO_EVALUATE
 from coaching_jax.data.source import Source
-from coaching_jax.errors import UserError
-from coaching_jax.json_files import write_json
+from coaching_jax.experiment import preparing
+from coaching_jax.experiment.assembly import Assembly
+from coaching_jax.experiment.settings import Settings
 from coaching_jax.methods.interface import Curating, State
 from coaching_jax.methods.supervised import Supervised
-from coaching_jax.paths import absolute
-from coaching_jax.settings import Settings
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import write_json
+from coaching_jax.support.paths import absolute
 from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
 from coaching_jax.workflows.benchmark import timing
 from coaching_jax.workflows.benchmark.agreement import compare_with_cpu
@@ -50,7 +50,7 @@ def benchmark(settings: Settings, output: str | None = None) -> dict[str, Any]:
     target = None if output is None else epath.Path(absolute(output))
     if target and target.exists():
         raise UserError(f"{target} exists already. Remove it, or choose another --output.")
-    experiment.prepare_process()
+    preparing.prepare_process()
     mesh = make_mesh()
     check_divides(settings.batch_sizes, mesh.size)
     if target:
@@ -58,7 +58,7 @@ def benchmark(settings: Settings, output: str | None = None) -> dict[str, Any]:
 
     is_real = bool(settings.data.path) or settings.data.name == "digits"
     started = time.perf_counter()
-    source = experiment.open_data(settings) if is_real else made_up_source(settings.data)
+    source = preparing.open_data(settings) if is_real else made_up_source(settings.data)
     run_seconds = time.perf_counter() - started
     totals = _time_run(settings, source, mesh)
     run_seconds += totals.seconds
@@ -110,7 +110,8 @@ def _time_run(settings: Settings, source: Source, mesh: Mesh) -> _Totals:
 
 
 def _evaluation_seconds(assembly: Assembly, state: State) -> float:
-    settings, data = assembly.settings, assembly.data
+    settings = assembly.settings
+    data = assembly.data
     each_time = data.validation + min(data.labeled, LABELED_TO_EVALUATE)
     images = dict.fromkeys(settings.networks, each_time * math.ceil(settings.steps / settings.eval_every))
     images["student"] += data.validation + data.test
@@ -136,7 +137,8 @@ def _check(settings: Settings, device: Any) -> dict[str, Any]:
 
 def _peak_memory(device: Any) -> int:
     """Of one accelerator, or else of this process."""
-    if statistics := device.memory_stats():
+    statistics = device.memory_stats()
+    if statistics:
         return statistics["peak_bytes_in_use"]
     import resource  # Windows lacks it
 

@@ -11,11 +11,11 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
-from coaching_jax.batch import Batch, View
+from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.learner import Learner, Metrics
 from coaching_jax.data.collection import Arrays
 from coaching_jax.data.evaluation_set import EvaluationSet
 from coaching_jax.data.settings import Framing
-from coaching_jax.learner import Learner, Metrics
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.training.evaluation import batch_size_per_device, evaluate
 from coaching_jax.training.stages import Stages

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from etils import epath
 
-from coaching_jax import experiment
-from coaching_jax.errors import Diverged, UserError
-from coaching_jax.json_files import write_json
-from coaching_jax.paths import PathLike
+from coaching_jax.experiment import preparing, running
+from coaching_jax.support.errors import Diverged, UserError
+from coaching_jax.support.json_files import write_json
+from coaching_jax.support.paths import PathLike
 from coaching_jax.training.distributed import together
 from coaching_jax.training.log_files import read_rows
 from coaching_jax.training.mesh import check_divides
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 def compare(arms: list[Arm], seeds: int, workdir: PathLike) -> dict[str, Any]:
     """Seed by seed, so that an unfinished comparison is paired too."""
-    experiment.prepare_process(workdir)
+    preparing.prepare_process(workdir)
     root = RunDirectory.at(workdir)
     _check(arms, root)
     runs: dict[str, list[summary.Run]] = {arm.name: [] for arm in arms}
@@ -47,17 +47,20 @@ def _check(arms: list[Arm], root: RunDirectory) -> None:
     summary.read(root.path)  # refuses a file of that name that is not ours to replace
     for arm in arms:
         check_divides(arm.settings.batch_sizes, jax.device_count())
-        if (data := arm.settings.data).test == "none" and not data.validation and not data.num_validation:
+        data = arm.settings.data
+        if data.test == "none" and not data.validation and not data.num_validation:
             raise UserError(f"{arm.name} has neither test nor validation images to be scored on.")
 
 
 def _run(arm: Arm, number: int, root: epath.Path) -> summary.Run:
     settings = arm.settings.reseeded(number)
     trained = root / arm.folder / f"seed_{settings.seed}"
-    parts = [trained / "teacher", trained, *[trained / "finetune"] * arm.finetuned]
+    parts = [trained / "teacher", trained]
+    if arm.finetuned:
+        parts.append(trained / "finetune")
     run = {"seed": settings.seed, "directory": str(parts[-1].relative_to(root))}
     try:
-        results = experiment.train(settings, trained)
+        results = running.train(settings, trained)
         results = finetune(trained, parts[-1], {}) if arm.finetuned else results
     except Diverged:
         logger.warning(

@@ -5,19 +5,22 @@ from typing import Any
 
 from etils import epath
 
-from coaching_jax.errors import UserError
-from coaching_jax.json_files import read_stored
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_stored
 from coaching_jax.workflows.compare.arms import Arm
 
-FILE, FORMAT_VERSION = "comparison.json", 1
+FILE = "comparison.json"
+FORMAT_VERSION = 1
 Run = dict[str, Any]
 Estimate = dict[str, Any]
 
 
 def read(directory: epath.Path) -> dict[str, Any] | None:
-    if not (file := directory / FILE).exists():
+    file = directory / FILE
+    if not file.exists():
         return None
-    if "arms" not in (comparison := read_stored(file, FORMAT_VERSION)):
+    comparison = read_stored(file, FORMAT_VERSION)
+    if "arms" not in comparison:
         raise UserError(f"{file} was not written by `coaching compare`.")
     return comparison
 
@@ -46,7 +49,8 @@ def summarise(arms: list[Arm], runs: dict[str, list[Run]]) -> dict[str, Any]:
 
 
 def paired_gain(runs: list[Run], others: list[Run], measure: str) -> Estimate | None:
-    ours, theirs = _by_seed(runs, measure), _by_seed(others, measure)
+    ours = _by_seed(runs, measure)
+    theirs = _by_seed(others, measure)
     return _estimate([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
 
 
@@ -70,7 +74,7 @@ def table(comparison: dict[str, Any]) -> str:
     rows = [["arm", "seeds", "validation", "test", "minus the first", "minus its control", "seconds"]]
     for arm in comparison["arms"]:
         diverged = sum(run["diverged"] for run in arm["runs"])
-        seeds = f"{len(arm['runs']) - diverged}" + f" (+{diverged} diverged)" * bool(diverged)
+        seeds = f"{len(arm['runs']) - diverged}" + (f" (+{diverged} diverged)" if diverged else "")
         scores = [in_points(arm[split]) for split in ("validation", "test")]
         gains = [in_points(arm[other], "+") for other in ("minus_first", "minus_control")]
         rows.append([arm["name"], seeds, *scores, *gains, f"{arm['seconds']['mean']:.0f}" if arm["seconds"] else "-"])

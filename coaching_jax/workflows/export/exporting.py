@@ -8,9 +8,9 @@ from typing import Any
 
 from etils import epath
 
-from coaching_jax.errors import UserError
-from coaching_jax.paths import absolute, is_remote
-from coaching_jax.training.stored_model import load_model
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import absolute, is_remote
+from coaching_jax.training.opening import load_model
 
 
 def export(model_name: str, format: str, output: str) -> dict[str, Any]:

@@ -13,13 +13,26 @@ import numpy as np
 import onnx
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from coaching_jax.training.model_file import FORMAT_VERSION
-from coaching_jax.training.stored_model import StoredModel
+from coaching_jax.inference.model_file import FORMAT_VERSION
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.support.errors import UserError
 
 _OPSET = 17
+_ADVICE = "Export it with --format=savedmodel."
 _SAME = {
-    **{"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "max": "Max", "exp": "Exp", "erf": "Erf"},
-    **{"ge": "GreaterOrEqual", "stop_gradient": "Identity", "logistic": "Sigmoid", "neg": "Neg"},
+    "add": "Add",
+    "sub": "Sub",
+    "mul": "Mul",
+    "div": "Div",
+    "neg": "Neg",
+    "max": "Max",
+    "min": "Min",
+    "ge": "GreaterOrEqual",
+    "exp": "Exp",
+    "erf": "Erf",
+    "tanh": "Tanh",
+    "logistic": "Sigmoid",
+    "stop_gradient": "Identity",
 }
 Value = str | np.ndarray  # a node's output, or a constant
 
@@ -27,11 +40,22 @@ Value = str | np.ndarray  # a node's output, or a constant
 def encode_onnx(model: StoredModel) -> bytes:
     network, weights = model.network()
     image = (model.framing.size, model.framing.size, model.framing.channels)
-    images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *image), np.uint8)
-    graph, traced = _Graph(), jax.make_jaxpr(network.probabilities)(weights, images)
+    images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *image), model.input_type())
+
+    def probabilities(weights: Any, images: jax.Array) -> jax.Array:
+        return network.probabilities(weights, model.framing.to_pixels(images))
+
+    try:
+        traced = jax.make_jaxpr(probabilities)(weights, images)
+    except TypeError as error:
+        raise UserError(
+            f"{model.arch} needs a batch of a fixed length, as `len(x)` does: {error}. {_ADVICE}"
+        ) from error
+    graph = _Graph()
     (result,) = graph.call(traced, [*map(np.asarray, jax.tree.leaves(weights)), "images"])
     graph.nodes.append(onnx.helper.make_node("Identity", [str(result)], ["probabilities"]))
-    inputs = [onnx.helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, ["batch", *image])]
+    input_type = onnx.helper.np_dtype_to_tensor_dtype(images.dtype)
+    inputs = [onnx.helper.make_tensor_value_info("images", input_type, ["batch", *image])]
     outputs = [
         onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, ["batch", len(model.classes)])
     ]
@@ -61,8 +85,10 @@ class _Graph:
             return [np.asarray(v.val, v.aval.dtype) if hasattr(v, "val") else known[v] for v in variables]
 
         for equation in jaxpr.eqns:
-            inputs, shapes = read(equation.invars), [variable.aval.shape for variable in equation.outvars]  # type: ignore[attr-defined]
-            if inner := equation.params.get("jaxpr") or equation.params.get("call_jaxpr"):
+            inputs = read(equation.invars)
+            shapes = [variable.aval.shape for variable in equation.outvars]  # type: ignore[attr-defined]
+            inner = equation.params.get("jaxpr") or equation.params.get("call_jaxpr")
+            if inner:
                 outputs = self.call(inner, inputs)
             elif any(isinstance(value, str) for value in inputs) or any(map(jax.export.is_symbolic_dim, shapes[0])):
                 outputs = [self._translate(equation, inputs, shapes[0])]
@@ -72,8 +98,11 @@ class _Graph:
         return read(jaxpr.outvars)
 
     def _translate(self, equation: JaxprEqn, inputs: list[Value], shape: tuple[Any, ...]) -> str:
-        x, params, node = inputs[0], equation.params, self._node
-        match name := equation.primitive.name:
+        x = inputs[0]
+        params = equation.params
+        node = self._node
+        name = equation.primitive.name
+        match name:
             case _ if name in _SAME:
                 return node(_SAME[name], *inputs)
             case "convert_element_type":
@@ -82,7 +111,7 @@ class _Graph:
                 return node("Reciprocal", node("Sqrt", x))
             case "square" | "integer_pow" if params.get("y", 2) == 2:
                 return node("Mul", x, x)
-            case "select_n":
+            case "select_n" if len(inputs) == 3:
                 return node("Where", x, inputs[2], inputs[1])
             case "reshape" | "squeeze":
                 return node("Reshape", x, self._shape(shape))
@@ -103,17 +132,27 @@ class _Graph:
                 return node("ReduceSum", x, np.array(params["axes"]), keepdims=0)
             case "reduce_max":
                 return node("ReduceMax", x, axes=params["axes"], keepdims=0)
-            case "dot_general" if _is_matmul(params["dimension_numbers"], equation.invars[0].aval.ndim):  # type: ignore[attr-defined]
+            case "dot_general" if _is_matmul(equation):
                 return node("MatMul", *inputs)
-            case "conv_general_dilated":
-                kernel, pads = np.transpose(inputs[1], (3, 2, 0, 1)), np.ravel(params["padding"], "F").tolist()
-                return self._channels_first("Conv", x, kernel, strides=params["window_strides"], pads=pads)
-            case "reduce_window_max":
-                size, strides, pads = (params[key][1:3] for key in ("window_dimensions", "window_strides", "padding"))
+            case "conv_general_dilated" if _is_plain_convolution(params):
                 return self._channels_first(
-                    "MaxPool", x, kernel_shape=size, strides=strides, pads=np.ravel(pads, "F").tolist()
+                    "Conv",
+                    x,
+                    np.transpose(inputs[1], (3, 2, 0, 1)),
+                    strides=params["window_strides"],
+                    pads=np.ravel(params["padding"], "F").tolist(),
+                    dilations=params["rhs_dilation"],
+                    group=params["feature_group_count"],
                 )
-        raise NotImplementedError(f"No ONNX operation is known for {equation}.")
+            case "reduce_window_max" if _is_plain_pool(params):
+                return self._channels_first(
+                    "MaxPool",
+                    x,
+                    kernel_shape=params["window_dimensions"][1:3],
+                    strides=params["window_strides"][1:3],
+                    pads=np.ravel(params["padding"][1:3], "F").tolist(),
+                )
+        raise UserError(f"The network uses `{name}` in a way that is not translated to ONNX. {_ADVICE}")
 
     def _channels_first(self, operation: str, images: Value, *others: Value, **attributes: Any) -> str:
         result = self._node(operation, self._node("Transpose", images, perm=(0, 3, 1, 2)), *others, **attributes)
@@ -121,7 +160,10 @@ class _Graph:
 
     def _shape(self, sizes: Sequence[Any]) -> Value:
         """Only the first size may be the batch's."""
-        if not jax.export.is_symbolic_dim(sizes[0]):
+        unknown = [(axis, str(size)) for axis, size in enumerate(sizes) if jax.export.is_symbolic_dim(size)]
+        if unknown not in ([], [(0, "batch")]):
+            raise UserError(f"The network moves or merges the batch's axis, which is not translated to ONNX. {_ADVICE}")
+        if not unknown:
             return np.array(sizes, np.int64)
         return self._node("Concat", self._node("Shape", "images", end=1), np.array(sizes[1:], np.int64), axis=0)
 
@@ -135,6 +177,24 @@ class _Graph:
         return self.constants[-1].name
 
 
-def _is_matmul(dimensions: Any, rank: int) -> bool:
-    contracted, (batch, _) = dimensions
-    return tuple(map(tuple, contracted)) == ((rank - 1,), (len(batch),))
+def _is_matmul(equation: Any) -> bool:
+    contracted, (batch, other_batch) = equation.params["dimension_numbers"]
+    left, right = (variable.aval.ndim for variable in equation.invars)
+    leading = tuple(range(right - 2))
+    is_batched_alike = tuple(batch) == tuple(other_batch) == leading and (not leading or left == right)
+    return is_batched_alike and tuple(map(tuple, contracted)) == ((left - 1,), (len(batch),))
+
+
+def _is_plain_convolution(params: dict[str, Any]) -> bool:
+    """Over two axes, with the channels last, and not transposed."""
+    channels_last = ((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
+    is_transposed = set(params["lhs_dilation"]) != {1}
+    return (
+        tuple(params["dimension_numbers"]) == channels_last and not is_transposed and params["batch_group_count"] == 1
+    )
+
+
+def _is_plain_pool(params: dict[str, Any]) -> bool:
+    window = params["window_dimensions"]
+    is_dilated = {*params["base_dilation"], *params["window_dilation"]} != {1}
+    return len(window) == 4 and window[0] == window[3] == 1 and not is_dilated

@@ -6,24 +6,35 @@ from typing import Any
 import jax
 
 from coaching_jax.data.tf import tf
-from coaching_jax.training.model_file import FORMAT_VERSION
-from coaching_jax.training.stored_model import StoredModel
+from coaching_jax.inference.model_file import FORMAT_VERSION
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.support.import_paths import is_import_path
 
 
 def write_saved_model(model: StoredModel, folder: Path) -> None:
-    from jax.experimental import jax2tf  # only after `tf`, which keeps TensorFlow quiet and off the accelerators
+    from jax.experimental import jax2tf  # only after `tf`, which keeps TensorFlow off the accelerators
 
     network, weights = model.network()
     leaves, structure = jax.tree.flatten(weights)
+
+    def of_batch(leaves: list[jax.Array], images: jax.Array) -> jax.Array:
+        weights = jax.tree.unflatten(structure, leaves)
+        pixels = model.framing.to_pixels(images)
+        if not is_import_path(model.arch):
+            return network.probabilities(weights, pixels)
+        # An exported batch has no fixed length, and the user's own network may well ask for `len(x)`.
+        return jax.vmap(lambda image: network.probabilities(weights, image[None])[0])(pixels)
+
     probabilities = jax2tf.convert(
-        lambda leaves, images: network.probabilities(jax.tree.unflatten(structure, leaves), images),
+        of_batch,
         polymorphic_shapes=[None, "(batch, _, _, _)"],
         native_serialization_platforms=("cpu", "cuda", "tpu"),
         with_gradient=False,
     )
     module = tf.Module()
     module.weights = [tf.Variable(leaf, trainable=False) for leaf in leaves]
-    images = tf.TensorSpec((None, model.framing.size, model.framing.size, model.framing.channels), tf.uint8, "images")
+    shape = (None, model.framing.size, model.framing.size, model.framing.channels)
+    images = tf.TensorSpec(shape, model.input_type(), "images")
 
     @tf.function(input_signature=[images], autograph=False)
     def serve(images: Any) -> dict[str, Any]:

@@ -1,26 +1,52 @@
 """What a fit keeps beside the files of any run, and the check that a directory is this fit's."""
 
-from coaching_jax.configuration import config_of_record
-from coaching_jax.errors import UserError
-from coaching_jax.settings import Settings
+import os
+from pathlib import Path
+from typing import Any
+
+from coaching_jax.experiment.configuration import settings_of_record
+from coaching_jax.experiment.settings import Settings
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import absolute, is_remote
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.workflows import findings
 
-PREDICTIONS, SUSPECTS = "predictions.csv", "suspect_labels.csv"
-COACHING, FINETUNE, LABELS_ONLY = "coaching", "finetune", "labels_only"  # runs
+FORMAT_VERSION = 2  # in format 1, heads were runs in COACHING and FINETUNE too
+PREDICTIONS = "predictions.csv"
+SUSPECTS = "suspect_labels.csv"
+# The runs of a fit that trains whole networks.
+COACHING = "coaching"
+FINETUNE = "finetune"
+LABELS_ONLY = "labels_only"
 MAY_MOVE = ("data.unlabeled", "data.test", "student.init", "teacher.init")  # their content is compared instead
+
+
+def check_paths(given: dict[str, Any]) -> None:
+    """`given` holds the arguments of a fit by their names. Those that are no paths are passed over."""
+    paths = {name: path for name, path in given.items() if isinstance(path, str | os.PathLike)}
+    if is_remote(paths["workdir"]):
+        del paths["workdir"]
+    for name, path in paths.items():
+        if not str(path) or is_remote(path):
+            raise UserError(f"--{name} must be a local path, not {str(path)!r}.")
+        if "labeled" in paths and Path(absolute(paths["labeled"])) in Path(absolute(path)).parents:
+            raise UserError(f"{path} lies inside {paths['labeled']}, and would be taken for a class. Keep them apart.")
 
 
 def check_is_this_fit(run: RunDirectory, settings: Settings, inputs: dict[str, str]) -> None:
     if not run.exists():
-        own = (PREDICTIONS, SUSPECTS, findings.FILE, COACHING, FINETUNE, LABELS_ONLY)
-        if taken := [name for name in own if (run.path / name).exists()]:
-            raise UserError(f"{run.path} holds {taken[0]}, which a fit would overwrite. Use another --workdir.")
+        for name in (PREDICTIONS, SUSPECTS, findings.FILE, COACHING, FINETUNE, LABELS_ONLY):
+            if (run.path / name).exists():
+                raise UserError(f"{run.path} holds {name}, which a fit would overwrite. Use another --workdir.")
         return
-    if "fit" not in (record := run.read_record()):
+    record = run.read_record()
+    if "fit" not in record:
         raise UserError(f"{run.path} holds a run that is no fit. Use another --workdir.")
-    settings.check_resumes(Settings.from_dict(config_of_record(record)), run.path, MAY_MOVE)
-    if (stored := record["fit"]["fingerprints"]) != inputs:
+    if record["fit"].get("format_version", 1) > FORMAT_VERSION:
+        raise UserError(f"{run.path} holds a fit of a later format than {FORMAT_VERSION}. Upgrade coaching-jax.")
+    settings.check_resumes(settings_of_record(record, run.config), run.path, MAY_MOVE)
+    stored = record["fit"]["fingerprints"]
+    if stored != inputs:
         changed = "images or labels" if stored["images"] != inputs["images"] else "backbone's weights"
         raise UserError(
             f"The {changed} have changed since the fit in {run.path}, whose files are left as they are. "

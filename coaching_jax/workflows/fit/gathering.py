@@ -1,8 +1,7 @@
-"""The user's labeled, unlabeled and test images, told apart by their content. Nothing is decoded here."""
+"""The table of a fit's images: the labeled rows, then the test rows, then the unlabeled ones."""
 
 import collections
 import dataclasses
-import functools
 import hashlib
 import json
 import logging
@@ -13,17 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from coaching_jax.data import folders, images
+from coaching_jax.data import folders
 from coaching_jax.data.collection import NO_LABEL
-from coaching_jax.data.label_file import LabelFile
-from coaching_jax.data.listed import Listed
 from coaching_jax.data.locate import open_labeled_files
 from coaching_jax.data.source import Summary
 from coaching_jax.data.splits import refuse_one_class
-from coaching_jax.errors import UserError
-from coaching_jax.paths import PathLike, absolute
-from coaching_jax.progress import with_progress
-from coaching_jax.workflows.fit.features import content_digest
+from coaching_jax.data.table import USED, ImageTable, Role
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import PathLike, absolute
 
 logger = logging.getLogger(__name__)
 
@@ -31,144 +27,91 @@ Labeled = PathLike | tuple[Sequence[Any], Sequence[Any]]
 Unlabeled = PathLike | Sequence[Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class Part:
-    names: np.ndarray  # of the files
-    rows: np.ndarray  # where each one's content is, among the distinct images
-    labels: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, chosen: np.ndarray) -> "Part":
-        return Part(self.names[chosen], self.rows[chosen], self.labels[chosen])
-
-    def distinct(self) -> "Part":
-        return self[np.sort(np.unique(self.rows, return_index=True)[1])]
-
-
-@dataclasses.dataclass(frozen=True)
-class Gathered:
-    images: Listed  # each content once
-    digests: list[bytes]
-    classes: tuple[str, ...]
-    labeled: Part
-    unlabeled: Part  # every file that gets a prediction, copies too
-    test: Part
-    skipped: collections.Counter[str]
-
-    @functools.cached_property
-    def pool(self) -> np.ndarray:
-        """The rows to learn from without labels. No test image is among them."""
-        return np.setdiff1d(np.union1d(self.labeled.rows, self.unlabeled.rows), self.test.rows)
-
-    def holding_out(self, fold: np.ndarray) -> "Gathered":
-        """With some of the labeled images as the test images."""
-        return dataclasses.replace(self, labeled=self.labeled[~fold], test=self.labeled[fold])
-
-    def only(self, whole: np.ndarray) -> "Gathered":
-        """Without the damaged images."""
-        parts = {"labeled": self.labeled, "unlabeled": self.unlabeled, "test": self.test}
-        kept: dict[str, Any] = {name: part[whole[part.rows]] for name, part in parts.items()}
-        if emptied := set(range(len(self.classes))) - set(kept["labeled"].labels.tolist()):
-            raise UserError(f"Every labeled image of the class {self.classes[min(emptied)]!r} is damaged.")
-        damaged = collections.Counter(damaged=sum(map(len, parts.values())) - sum(map(len, kept.values())))
-        return dataclasses.replace(self, **kept, skipped=self.skipped + damaged)
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(json.dumps(self.classes).encode() + b"".join(self.digests))
-        for part in (self.labeled, self.unlabeled, self.test):
-            digest.update(np.concatenate([[len(part)], part.rows, part.labels]).astype("<i8").tobytes())
-        return digest.hexdigest()[:16]
-
-    def summary(self) -> Summary:
-        per_class = np.bincount(self.labeled.labels, minlength=len(self.classes)).tolist()
-        counts = len(self.labeled), len(self.unlabeled), 0, len(self.test)
-        return Summary(list(self.classes), 3, *counts, dict(self.skipped), per_class, self.fingerprint())
-
-
-def list_parts(labeled: Labeled, unlabeled: Unlabeled | None, test: Labeled | None) -> tuple[Listed, Listed, Listed]:
+def list_images(labeled: Labeled, unlabeled: Unlabeled | None, test: Labeled | None) -> ImageTable:
     """Reads no image, so that most mistakes are refused at once."""
-    known, unreviewed = _list_labeled(labeled, "labeled")
-    refuse_one_class(known)
-    if isinstance(unlabeled, str | os.PathLike):
-        if not (root := Path(absolute(unlabeled))).is_dir():
-            raise UserError(f"{root} is not a folder.")
-        pool = Listed.of_files(folders.list_images(root))
-    else:
-        pool = Listed.of(() if unlabeled is None else unlabeled, "unlabeled")
-    present = [name for name in unreviewed if Path(name).is_file()]
-    if missing := sorted(set(unreviewed) - set(present)):
-        logger.warning("%d unreviewed rows name no file, and are left out: %s, ...", len(missing), missing[0])
-    names, taken = dict.fromkeys([*pool.names, *present]), set(known.names)
-    pool = dataclasses.replace(
-        Listed.named([name for name in names if name not in taken], pool.origin, pool.arrays),
-        skipped=pool.skipped + collections.Counter({"unreviewed and missing": len(missing)}),
+    given = _list_labeled(labeled, "labeled")
+    refuse_one_class(given)
+    known = dataclasses.replace(given.take(given.rows(Role.LABELED)), skipped=given.skipped)
+    pool = _list_pool(unlabeled, unreviewed=given.take(given.rows(Role.UNLABELED)), known=known)
+    if test is None:
+        return ImageTable.joined("this fit", [known, pool])
+    given = _list_labeled(test, "test")
+    scored = dataclasses.replace(given.take(given.rows(Role.LABELED)), skipped=given.skipped)
+    scored = scored.with_classes(known.classes).with_role(np.arange(len(scored)), Role.TEST)
+    return ImageTable.joined("this fit", [known, scored, pool])
+
+
+def without_damaged(table: ImageTable, whole: np.ndarray) -> ImageTable:
+    used = table.rows(*USED)
+    table = table.with_role(used[~whole[used]], Role.DAMAGED)
+    emptied = np.setdiff1d(np.arange(len(table.classes)), table.labels[table.rows(Role.LABELED)])
+    if len(emptied):
+        raise UserError(f"Every labeled image of the class {table.classes[emptied[0]]!r} is damaged.")
+    return table
+
+
+def pool_of(table: ImageTable) -> np.ndarray:
+    """The rows to learn from without labels: each image once, and no test image."""
+    learned_from = table.originals[table.rows(Role.LABELED, Role.UNLABELED)]
+    return np.setdiff1d(learned_from, table.originals[table.rows(Role.TEST)])
+
+
+def training_labels(table: ImageTable) -> np.ndarray:
+    """For each row. A test image's label is not among them."""
+    return np.where(table.roles == Role.LABELED, table.labels, NO_LABEL)
+
+
+def fingerprint(table: ImageTable) -> str:
+    """Of the images' bytes, their roles and their labels. It is stored, so it must never change."""
+    originals, numbers = np.unique(table.originals, return_inverse=True)
+    digest = hashlib.sha256(json.dumps(table.classes).encode())
+    digest.update(b"".join(table.digests[row] for row in originals))
+    for role in USED:
+        rows = table.rows(role)
+        digest.update(np.concatenate([[len(rows)], numbers[rows], table.labels[rows]]).astype("<i8").tobytes())
+    return digest.hexdigest()[:16]
+
+
+def summary(table: ImageTable) -> Summary:
+    counts = collections.Counter(table.roles.tolist())
+    passed_over = collections.Counter({role: count for role, count in counts.items() if role not in USED})
+    per_class = np.bincount(table.labels[table.rows(Role.LABELED)], minlength=len(table.classes))
+    return Summary(
+        classes=list(table.classes),
+        channels=table.channels,
+        labeled=counts[Role.LABELED],
+        unlabeled=counts[Role.UNLABELED],
+        validation=0,
+        test=counts[Role.TEST],
+        skipped=dict(table.skipped + passed_over),
+        labeled_per_class=per_class.tolist(),
+        fingerprint=fingerprint(table),
     )
-    scored = Listed.of((), "test") if test is None else _list_labeled(test, "test")[0].with_classes(known.classes)
-    return known, pool, scored
 
 
-def gather(known: Listed, pool: Listed, scored: Listed) -> Gathered:
-    row_of: dict[bytes, int] = {}
-    first_names: list[str] = []
-
-    def part_of(listed: Listed) -> Part:
-        rows = np.empty(len(listed), np.int64)
-        for index, name in enumerate(with_progress(listed.names, len(listed), "Reading files")):
-            (content,) = listed.read([index])
-            # Two empty files or two error pages are no copies: each must be named as damaged.
-            digest = content_digest(content if _has_header(content, name) else content + b"%d" % len(row_of))
-            if digest not in row_of:
-                row_of[digest] = len(first_names)
-                first_names.append(name)
-            rows[index] = row_of[digest]
-        part = Part(np.array(listed.names, object), rows, listed.labels)
-        _refuse_two_labels(part, listed.classes)
-        return part
-
-    labeled, test, unlabeled = part_of(known).distinct(), part_of(scored).distinct(), part_of(pool)
-    unseen = test[~np.isin(test.rows, labeled.rows)]
-    if len(unseen) < len(test):
-        example = test.names[np.isin(test.rows, labeled.rows)][0]
-        logger.warning(
-            "%d test images are labeled images too, and are not scored: %s, ...", len(test) - len(unseen), example
-        )
-    leaked = np.isin(unlabeled.rows, unseen.rows)  # without a prediction, they stay out of the next fit too
-    copies = {"copy": len(known) + len(scored) - len(labeled) - len(test)}
-    copies |= {"test and labeled": len(test) - len(unseen), "test and unlabeled": int(leaked.sum())}
-    distinct = Listed.named(first_names, "this fit", known.arrays | pool.arrays | scored.arrays)
-    skipped = known.skipped + pool.skipped + scored.skipped + collections.Counter(copies)
-    return Gathered(distinct, list(row_of), known.classes, labeled, unlabeled[~leaked], unseen, skipped)
-
-
-def _list_labeled(given: Labeled, what: str) -> tuple[Listed, list[str]]:
-    """And the files of a label file's unreviewed rows."""
+def _list_labeled(given: Labeled, what: str) -> ImageTable:
     if isinstance(given, str | os.PathLike):
-        files = open_labeled_files(Path(absolute(given)))
-        if isinstance(files, LabelFile):
-            others = [os.path.normpath(files.root / path) for path in files.unreviewed]
-            return dataclasses.replace(Listed.of_files(files), skipped=collections.Counter()), others
-        return Listed.of_files(files), []
+        return open_labeled_files(Path(absolute(given)))
     if len(given) != 2 or not len(given[0]) or len(given[0]) != len(given[1]):
         raise UserError(f"`{what}` must be a path, or a pair of images and as many labels.")
-    classes, labels = folders.number_classes([str(label) for label in given[1]])
-    return dataclasses.replace(Listed.of(given[0], what), classes=classes, labels=labels), []
+    images, labels = given
+    return ImageTable.of_list(what, images, [str(label) for label in labels])
 
 
-def _has_header(content: bytes, name: str) -> bool:
-    try:
-        images.open_header(content)
-    except images.TooLarge as reason:
-        raise UserError(f"{name} cannot be read: {reason}. Shrink it or move it away.") from None
-    except images.DamagedImage:
-        return False
-    return True
+def _list_pool(given: Unlabeled | None, unreviewed: ImageTable, known: ImageTable) -> ImageTable:
+    """The unlabeled images, and the rows of the label file that nobody has reviewed. No path stands twice."""
+    if isinstance(given, str | os.PathLike):
+        root = Path(absolute(given))
+        if not root.is_dir():
+            raise UserError(f"{root} is not a folder.")
+        pool = folders.list_images(root)
+    else:
+        pool = ImageTable.of_list("unlabeled", () if given is None else given)
 
-
-def _refuse_two_labels(part: Part, classes: tuple[str, ...]) -> None:
-    first: dict[int, int] = {}
-    for index in np.flatnonzero(part.labels != NO_LABEL).tolist():
-        if part.labels[other := first.setdefault(part.rows[index], index)] != part.labels[index]:
-            one, two = (f"{classes[part.labels[place]]!r} as {part.names[place]}" for place in (other, index))
-            raise UserError(f"One image has two labels: {one}, and {two}.")
+    missing = {path for path in unreviewed.whole_paths() if not Path(path).is_file()}
+    if missing:
+        logger.warning("%d unreviewed rows name no file, and are left out: %s, ...", len(missing), min(missing))
+    left_out = missing | set(known.whole_paths())
+    paths = [path for path in dict.fromkeys(pool.whole_paths() + unreviewed.whole_paths()) if path not in left_out]
+    skipped = pool.skipped + collections.Counter({"unreviewed and missing": len(missing)})
+    return ImageTable.of_paths(pool.origin, paths, arrays=pool.arrays, skipped=skipped)

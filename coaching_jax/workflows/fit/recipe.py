@@ -4,69 +4,103 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 from flax.traverse_util import flatten_dict
 
-from coaching_jax import schema
 from coaching_jax.configs import cifar10_fast
 from coaching_jax.data.locate import GIVEN_TO_FIT
-from coaching_jax.errors import UserError
-from coaching_jax.settings import Settings
-from coaching_jax.training.stored_model import StoredModel
+from coaching_jax.experiment.choices import with_method, with_names
+from coaching_jax.experiment.configuration import override
+from coaching_jax.experiment.finetuning import finetune_settings
+from coaching_jax.experiment.request import Request
+from coaching_jax.experiment.settings import Settings
+from coaching_jax.features.head import HeadRecipe, Phase
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.support import schema
+from coaching_jax.support.errors import UserError
 
 BACKBONE = "hf:facebook/dinov2-small"
-CHOOSE_THE_RECIPE = ("student.init", "student.freeze", "teacher.init", "teacher.freeze")
+_CHOOSE_THE_RECIPE = ("student.init", "student.freeze", "teacher.init", "teacher.freeze")
 
 
 def _both(**values: Any) -> dict[str, Any]:
     return {f"{role}.{key}": value for role in ("student", "teacher") for key, value in values.items()}
 
 
-_EVERY_FIT = {
-    **{"select": "last", "data.name": GIVEN_TO_FIT, "data.test": "none"},
-    **{"method.feedback": "exact", "method.student_view": "strong"},
-    **{"method.uda_temperature": 0.5, "method.uda_threshold": 0.8},
+_EVERY_FIT = {"select": "last", "data.name": GIVEN_TO_FIT, "data.test": "none"}
+_COACHING = {
+    "method.feedback": "exact",
+    "method.student_view": "strong",
+    "method.uda_temperature": 0.5,
+    "method.uda_threshold": 0.8,
 }
 _FROZEN = {
-    **{"steps": 300, "batch_size": 256, "unlabeled_batch_size": 128, "steps_per_call": 20, "log_every": 20},
-    **{"augment.crop": 0, "augment.flip": False, "augment.ops": "none", "augment.feature_dropout": 0.3},
+    "steps": 300,
+    "batch_size": 256,
+    "unlabeled_batch_size": 128,
+    "log_every": 20,
+    "augment.crop": 0,
+    "augment.flip": False,
+    "augment.ops": "none",
+    "augment.feature_dropout": 0.3,
     **_both(lr=3, warmup_steps=20, weight_decay=3e-4, ema_decay=0),
-    **{"finetune.steps": 30, "finetune.lr": 1, "finetune.batch_size": 1024},
+    "finetune.steps": 30,
+    "finetune.lr": 1,
+    "finetune.batch_size": 1024,
 }
 _UNFROZEN = {
-    **{"steps": 500, "batch_size": 16, "unlabeled_batch_size": 32, "log_every": 20, "checkpoint_every": 100},
+    "steps": 500,
+    "batch_size": 16,
+    "unlabeled_batch_size": 32,
+    "log_every": 20,
+    "checkpoint_every": 100,
     **_both(optimizer="adamw", lr=1e-5, warmup_steps=50, weight_decay=0.01, clip_norm=1),
     **_both(bn_decay=1),  # the heads were fitted under the backbone's own statistics, and small batches' are noisy
-    **{"finetune.steps": 50, "finetune.lr": 3e-6, "finetune.batch_size": 32},
+    "finetune.steps": 50,
+    "finetune.lr": 3e-6,
+    "finetune.batch_size": 32,
 }
-_FAST = flatten_dict(cifar10_fast.get_config().to_dict(), sep=".")
-_FROM_NOTHING = {
-    **{key: value for key, value in _FAST.items() if not key.startswith("data.")},
-    "data.image_size": 32,
-    "method.label_alignment": 0,  # it assumes balanced classes, and a user's pool may have any mix
-}
-_SHARED = ("arch", "init", "freeze")
+# The beginnings of the keys that a fit sets itself.
 _FIXED = (
     "data.",
-    "method.name",
     "select",
     "finetune.image_size",
     "finetune.fixres",
     "finetune.between",
-    *(f"teacher.{k}" for k in _SHARED),
+    "teacher.arch",
+    "teacher.init",
+    "teacher.freeze",
 )
-_NEED_PIXELS = ("augment.crop", "augment.flip", "augment.ops", "augment.cutout", "augment.cutmix", "augment.noise")
+_NEED_PIXELS = (
+    "augment.crop",
+    "augment.flip",
+    "augment.ops",
+    "augment.cutout",
+    "augment.cutmix",
+    "augment.noise",
+    "student.image_size",
+    "teacher.image_size",
+)
+
+
+def fit_request(overrides: Mapping[str, Any]) -> Request:
+    return Request(fit_settings(overrides), frozenset({*with_names(overrides), *_CHOOSE_THE_RECIPE}))
 
 
 def fit_settings(overrides: Mapping[str, Any]) -> Settings:
+    overrides = with_names(overrides)
     init = overrides.get("student.init", BACKBONE)
     freeze = overrides.get("student.freeze", "none" if init == "none" else "backbone")
-    recipe = _FROM_NOTHING if init == "none" else _FROZEN if freeze == "backbone" else _UNFROZEN
-    settings = Settings.from_dict({**_EVERY_FIT, **recipe, **_both(init=init, freeze=freeze), **overrides})
+    if init == "none":
+        recipe = _from_nothing(str(overrides.get("method.name", "coaching")))
+    else:
+        recipe = _COACHING | (_FROZEN if freeze == "backbone" else _UNFROZEN)
+    arch = _both(arch=overrides["student.arch"]) if "student.arch" in overrides else {}
+    settings = override(_EVERY_FIT | recipe | arch | _both(init=init, freeze=freeze), overrides)
+
     for key in overrides:
         if key.startswith(_FIXED) and key not in ("data.image_size", "data.eval_crop"):
             raise UserError(f"`fit` sets {key} itself. Its teacher is built as its student is, on the images given.")
-        if key in _NEED_PIXELS and recipe is _FROZEN:
+        if key in _NEED_PIXELS and freeze == "backbone":
             raise UserError(f"A frozen backbone sees each image once, so {key} needs student.freeze=none.")
     if freeze == "backbone_weights":
         raise UserError("A fit trains all of its backbone or none: set student.freeze to none or backbone.")
@@ -74,7 +108,7 @@ def fit_settings(overrides: Mapping[str, Any]) -> Settings:
         raise UserError("student.init=none leaves no backbone to freeze.")
     if init != "none" and "student.arch" in overrides:
         raise UserError("The backbone is the model that student.init names. student.arch needs student.init=none.")
-    return with_networks(settings, arch=settings.student.arch)
+    return settings
 
 
 def on_backbone(settings: Settings, backbone: StoredModel, keeps_size: bool) -> tuple[Settings, StoredModel]:
@@ -87,7 +121,9 @@ def on_backbone(settings: Settings, backbone: StoredModel, keeps_size: bool) -> 
 
 
 def with_networks(settings: Settings, **values: Any) -> Settings:
-    networks: dict[str, Any] = {role: dataclasses.replace(n, **values) for role, n in settings.networks.items()}
+    networks: dict[str, Any] = {
+        role: dataclasses.replace(network, **values) for role, network in settings.networks.items()
+    }
     return dataclasses.replace(settings, **networks)
 
 
@@ -103,9 +139,30 @@ def baseline_settings(settings: Settings) -> Settings:
     return schema.replace(alone, first_stage)
 
 
-def heads_settings(settings: Settings) -> Settings:
-    """For heads on cached features: the fit's own settings, unless those are for training the backbone."""
-    heads = settings if settings.student.freeze == "backbone" else fit_settings({"seed": settings.seed})
-    sizes = heads.batch_sizes | {"finetune.batch_size": heads.finetune.batch_size}
-    even = {key: size + -size % jax.device_count() for key, size in sizes.items()}
-    return with_networks(schema.replace(heads, {**even, "dtype": "float32"}), arch="none", init="none", freeze="none")
+def head_recipe(settings: Settings) -> HeadRecipe:
+    """From the fit's own settings, unless those are for training the backbone."""
+    if settings.student.freeze != "backbone":
+        settings = fit_settings({"seed": settings.seed})
+    settings = with_networks(settings, arch="none", init="none", freeze="none", dropblock=0)
+    return HeadRecipe(_phase(settings), _phase(finetune_settings(settings, "none")), settings.seed)
+
+
+def _phase(settings: Settings) -> Phase:
+    return Phase(
+        course=settings.course,
+        batch_size=settings.batch_size,
+        unlabeled_batch_size=settings.unlabeled_per_step,
+        dropout=settings.augment.feature_dropout,
+        labeled_view=settings.augment.labeled,
+    )
+
+
+def _from_nothing(method: str) -> dict[str, Any]:
+    """The fast recipe, with that preset's settings for the method if it has any."""
+    tuned_for = method if method in cifar10_fast.METHODS else "coaching"
+    preset = flatten_dict(cifar10_fast.get_config(tuned_for).to_dict(), sep=".")
+    recipe = {key: value for key, value in preset.items() if not key.startswith("data.")}
+    recipe["data.image_size"] = 32
+    if tuned_for == "coaching":
+        recipe["method.label_alignment"] = 0  # it assumes balanced classes, and a user's pool may have any mix
+    return with_method(recipe, method)

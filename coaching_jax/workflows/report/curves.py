@@ -33,7 +33,8 @@ def charts(runs: Sequence[list[Row]]) -> dict[str, bytes]:
         axes = figure.subplots()
         for number, rows in enumerate(runs):
             for metric, style in zip(metrics, ("-", "--"), strict=True):
-                if points := [(row["step"], row[metric]) for row in rows if metric in row]:
+                points = [(row["step"], row[metric]) for row in rows if metric in row]
+                if points:
                     parts: list[np.ndarray] = np.array_split(np.array(points), min(len(points), _MAX_POINTS))
                     means = [part.mean(axis=0) for part in parts]
                     axes.plot(*np.transpose(means), style, color=colour(number), marker="." if len(means) < 4 else "")
@@ -44,6 +45,7 @@ def charts(runs: Sequence[list[Row]]) -> dict[str, bytes]:
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)
-            figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+            svg = io.BytesIO()
+            figure.savefig(svg, format="svg", metadata={"Date": None})
             drawn[title] = svg.getvalue()
     return drawn

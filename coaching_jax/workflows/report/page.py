@@ -12,10 +12,10 @@ import jinja2
 import numpy as np
 from etils import epath
 
-from coaching_jax.errors import UserError
-from coaching_jax.experiment import prepare_process
-from coaching_jax.json_files import check_format, read_json
-from coaching_jax.paths import absolute, write_whole
+from coaching_jax.experiment.preparing import prepare_process
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import check_format, read_json
+from coaching_jax.support.paths import absolute, write_whole
 from coaching_jax.training.log_files import Row, read_rows
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.workflows import findings
@@ -42,20 +42,18 @@ class _Shown:
     @property
     def classes(self) -> list[dict[str, Any]]:
         """Each shown class with its recall, and with its row of the confusion matrix."""
-        names, pairs = self.findings["classes"], np.array(self.findings["confusion"]).reshape(-1, 3).T
-        seen, right = (np.bincount(pairs[0], n, len(names)) for n in (pairs[2], pairs[2] * (pairs[0] == pairs[1])))
+        names = self.findings["classes"]
+        truths, guesses, counts = np.array(self.findings["confusion"], int).reshape(-1, 3).T
+        seen = np.bincount(truths, counts, len(names))
+        right = np.bincount(truths, counts * (truths == guesses), len(names))
         recall = np.divide(right, seen, out=np.full(len(names), np.inf), where=seen > 0)
         shown = np.sort(np.argsort(recall, kind="stable")[:MAX_CLASSES]).tolist()
-        counts = {(truth, guess): count for truth, guess, count in self.findings["confusion"]}
-        return [
-            {
-                "name": names[a],
-                "seen": int(seen[a]),
-                "recall": recall[a],
-                "counts": [counts.get((a, b), 0) for b in shown],
-            }
-            for a in shown
-        ]
+        count_of = {(truth, guess): count for truth, guess, count in self.findings["confusion"]}
+        rows = []
+        for truth in shown:
+            cells = [count_of.get((truth, guess), 0) for guess in shown]
+            rows.append({"name": names[truth], "seen": int(seen[truth]), "recall": recall[truth], "counts": cells})
+        return rows
 
 
 def write_report(names: Sequence[str], output: str) -> str:
@@ -65,8 +63,10 @@ def write_report(names: Sequence[str], output: str) -> str:
     prepare_process()
     runs = [_read(name, run) for given in names for name, run in _runs_in(given)]
     charts = {title: base64.b64encode(svg).decode() for title, svg in curves.charts([r.rows for r in runs]).items()}
-    comparisons = [found for name in names if (found := summary.read(RunDirectory.at(name).path))]
-    bars = [*map(gains.of_comparison, comparisons)] or gains.of_runs([(run.name, run.results) for run in runs])
+    comparisons = [summary.read(RunDirectory.at(name).path) for name in names]
+    bars = [gains.of_comparison(comparison) for comparison in comparisons if comparison]
+    if not bars:
+        bars = gains.of_runs([(run.name, run.results) for run in runs])
     template = importlib.resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"format": format, "file_name": lambda name: Path(name).name}
@@ -79,19 +79,23 @@ def write_report(names: Sequence[str], output: str) -> str:
 def _runs_in(name: str) -> list[tuple[str, RunDirectory]]:
     """The run itself, or the runs in a directory of several, such as that of `coaching rounds`."""
     run = RunDirectory.at(name)
-    if comparison := summary.read(run.path):  # its first seed
+    comparison = summary.read(run.path)
+    if comparison:  # its first seed
         firsts = (arm["runs"][0]["directory"] for arm in comparison["arms"])
         return [(first, RunDirectory(run.path / first)) for first in firsts]
-    inside = (
-        [RunDirectory(path) for path in run.path.iterdir()] if run.path.is_dir() and not run.config.exists() else []
-    )
-    inside = sorted((one for one in inside if one.config.exists()), key=lambda one: (len(one.path.name), one.path.name))
+    if run.config.exists() or not run.path.is_dir():
+        return [(name, run)]
+    folders = sorted(run.path.iterdir(), key=lambda path: (len(path.name), path.name))  # round_9 before round_10
+    inside = [RunDirectory(folder) for folder in folders if RunDirectory(folder).config.exists()]
     return [(f"{name.rstrip('/')}/{one.path.name}", one) for one in inside] or [(name, run)]
 
 
 def _read(name: str, run: RunDirectory) -> _Shown:
-    record, results = run.read_record(), read_json(run.results) if run.results.exists() else {}
-    rows = read_rows(RunDirectory(run.path / COACHING).metrics if "fit" in record else run.metrics)
+    record = run.read_record()
+    results = read_json(run.results) if run.results.exists() else {}
+    rows = read_rows(run.metrics)
+    if "fit" in record and not rows:  # it trained whole networks, or is of format 1
+        rows = read_rows(RunDirectory(run.path / COACHING).metrics)
     try:
         found = read_json(run.path / findings.FILE) if "fit" in record and results else inspect(run)
         check_format(found, findings.FORMAT_VERSION, run.path / findings.FILE)

@@ -6,11 +6,11 @@ import optuna
 from flax.traverse_util import flatten_dict
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from coaching_jax import schema
-from coaching_jax.configuration import override
-from coaching_jax.errors import UserError, unknown
-from coaching_jax.search_space import SearchSpace
-from coaching_jax.settings import Settings
+from coaching_jax.core.search_space import SearchSpace
+from coaching_jax.experiment.configuration import override
+from coaching_jax.experiment.settings import Settings
+from coaching_jax.support import schema
+from coaching_jax.support.errors import UserError, unknown
 
 # Trials must share these, or their scores could not be compared.
 _SHARED = ("seed", "method.name", "data.split_seed", "data.validation", "data.num_validation", "data.test")
@@ -20,7 +20,8 @@ _RANDOM_TRIALS = 8
 
 def resolve(space: SearchSpace, settings: Settings) -> SearchSpace:
     """With each factor turned into a range. A value of 0 cannot be scaled, so its key is left out."""
-    config, resolved = flatten_dict(settings.to_dict(), sep="."), SearchSpace()
+    config = flatten_dict(settings.to_dict(), sep=".")
+    resolved = SearchSpace()
     for key, options in space.items():
         if key not in config:
             raise unknown("key in the search space", key, config)
@@ -34,9 +35,11 @@ def resolve(space: SearchSpace, settings: Settings) -> SearchSpace:
             ):
                 resolved[key] = {"low": low, "high": high, "log": bool(rest.get("log"))}
             case ({"factor": factor, **rest}, int() | float() as value) if not rest:
-                if (factor := schema.convert(f"The factor of {key}", factor, schema.Positive)) <= 1:
+                factor = schema.convert(f"The factor of {key}", factor, schema.Positive)
+                if factor <= 1:
                     raise UserError(f"The factor of {key} must be above 1.")
-                low, high = value / factor, value * factor
+                low = value / factor
+                high = value * factor
                 low, high = (max(1, round(low)), round(high)) if isinstance(value, int) else (low, high)
                 resolved |= {key: {"low": low, "high": high, "log": True}} if value else {}
             case _:
@@ -83,5 +86,7 @@ def _holds(options: Any, value: Any) -> bool:
 
 def _rounded(value: Any, options: Any) -> Any:
     """To three digits, so that the value can be read and typed."""
-    is_range = isinstance(value, float) and not isinstance(options, list)
-    return short if is_range and _holds(options, short := float(f"{value:.3g}")) else value
+    if isinstance(options, list) or not isinstance(value, float):
+        return value
+    short = float(f"{value:.3g}")
+    return short if _holds(options, short) else value

@@ -11,10 +11,11 @@ import numpy as np
 from etils import epath
 from jax.experimental import multihost_utils
 
-from coaching_jax.errors import UserError
-from coaching_jax.json_files import read_stored, write_json
-from coaching_jax.paths import is_remote
-from coaching_jax.settings import Settings
+from coaching_jax.experiment.configuration import settings_of_record
+from coaching_jax.experiment.settings import Settings
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_stored, write_json
+from coaching_jax.support.paths import is_remote
 from coaching_jax.training.distributed import together
 
 FORMAT_VERSION = 1
@@ -31,8 +32,9 @@ class Study:
         with together(), self.locked():
             if self._file.exists():
                 stored = self.read()
-                settings.check_resumes(Settings.from_dict(stored["config"]), self.path)
-                if changed := [f"{key}: {stored[key]}" for key in plan if plan[key] != stored[key]]:
+                settings.check_resumes(settings_of_record(stored["config"], self._file), self.path)
+                changed = [f"{key}: {stored[key]}" for key in plan if plan[key] != stored[key]]
+                if changed:
                     raise UserError(f"{self.path} was started with other {', '.join(changed)}. Use a new directory.")
             elif jax.process_index() == 0:
                 write_json(
@@ -40,7 +42,7 @@ class Study:
                 )
 
     def stored_settings(self) -> Settings | None:
-        return Settings.from_dict(self.read()["config"]) if self._file.exists() else None
+        return settings_of_record(self.read()["config"], self._file) if self._file.exists() else None
 
     def read(self) -> dict[str, Any]:
         content = read_stored(self._file, FORMAT_VERSION)
@@ -60,7 +62,8 @@ class Study:
     def record(self, trial: Trial) -> None:
         with together(), self.locked():
             if jax.process_index() == 0:
-                (content := self.read())["trials"][trial["number"]] = trial
+                content = self.read()
+                content["trials"][trial["number"]] = trial
                 write_json(self._file, content)
 
     def locked(self) -> contextlib.AbstractContextManager[Any]:
@@ -70,7 +73,8 @@ class Study:
         return self.path / f"trial_{number}"
 
     def _claim(self, limit: int, suggest: Callable[[list[Trial]], dict[str, Any]], held: contextlib.ExitStack) -> int:
-        trials = (content := self.read())["trials"]
+        content = self.read()
+        trials = content["trials"]
         for number in range(min(limit, len(trials) + 1)):
             if number == len(trials):
                 trials.append({"number": number, "state": "running", "values": suggest(trials)})

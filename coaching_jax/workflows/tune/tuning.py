@@ -7,13 +7,13 @@ from typing import Any
 
 import jax
 
-from coaching_jax import experiment
-from coaching_jax.configuration import override
-from coaching_jax.errors import Diverged, UserError
-from coaching_jax.json_files import read_json, write_json
-from coaching_jax.paths import PathLike
-from coaching_jax.request import Request
-from coaching_jax.settings import Settings
+from coaching_jax.experiment import preparing, running
+from coaching_jax.experiment.configuration import override
+from coaching_jax.experiment.request import Request
+from coaching_jax.experiment.settings import Settings
+from coaching_jax.support.errors import Diverged, UserError
+from coaching_jax.support.json_files import read_json, write_json
+from coaching_jax.support.paths import PathLike
 from coaching_jax.training.run_directory import FORMAT_VERSION, RunDirectory
 from coaching_jax.workflows.tune.space import resolve, suggest
 from coaching_jax.workflows.tune.study import Study, Trial
@@ -32,14 +32,14 @@ def tune(
     settings = request.resuming(study.stored_settings())
     if not settings.data.validation and not settings.data.num_validation:
         raise UserError("Trials are scored on validation images: set data.num_validation or data.validation.")
-    settings, steps = experiment.with_absolute_paths(settings), trial_steps or min(settings.steps, _PAPERS_TRIAL_STEPS)
+    settings, steps = preparing.with_absolute_paths(settings), trial_steps or min(settings.steps, _PAPERS_TRIAL_STEPS)
     space = resolve(read_json(space_file) if space_file else settings.method.search_space, settings)
-    experiment.prepare_process(workdir)
+    preparing.prepare_process(workdir)
     if root.exists():
         raise UserError(f"{root.path} holds a single run. Give the trials a directory of their own.")
     shortened = override(settings.to_dict(), {"steps": steps, "data.test": "none"})
     if not root.path.exists():
-        experiment.open_data(shortened)  # so that a wrong path can be corrected in the same directory
+        preparing.open_data(shortened)  # so that a wrong path can be corrected in the same directory
     study.open(settings, {"space": space, "seeds": seeds, "trial_steps": steps})
     while True:
         with study.claimed(trials, functools.partial(suggest, space, shortened)) as trial:
@@ -56,7 +56,7 @@ def _outcome(study: Study, trial: Trial, shortened: Settings, seeds: int) -> dic
         return _failed(clash)
     try:
         runs = (settings.reseeded(_SEED_OFFSET + number) for number in range(seeds))
-        results = [experiment.train(run, study.folder(trial["number"]) / f"seed_{run.seed}") for run in runs]
+        results = [running.train(run, study.folder(trial["number"]) / f"seed_{run.seed}") for run in runs]
     except Diverged:
         return _failed("Training diverged.")
     means = {name: statistics.mean(result["validation"][name] for result in results) for name in ("top1", "loss")}
@@ -70,7 +70,8 @@ def _failed(reason: object) -> dict[str, Any]:
 
 def _conclude(study: Study, settings: Settings) -> dict[str, Any]:
     with study.locked():  # so that the worker that ends last also writes last
-        trials, file = study.read()["trials"], study.path / "best_config.json"
+        trials = study.read()["trials"]
+        file = study.path / "best_config.json"
         counts = {state: sum(t["state"] == state for t in trials) for state in ("complete", "failed", "running")}
         if not counts["complete"]:
             if counts["running"]:

@@ -1,0 +1,177 @@
+"""One network in training: its weights, its optimizer's state, and passes that keep their backward half."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+
+from coaching_jax.core.batch import View
+from coaching_jax.core.optimizers import NO_FIRST_STAGE, FirstStage, NetworkSettings, make_optimizer
+from coaching_jax.models import Network
+
+Tree = Any  # nested dicts of arrays
+Logits = dict[View, jax.Array]
+Metrics = dict[str, jax.Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """A finished forward pass. Any loss of its logits can be differentiated without running it again."""
+
+    logits: Logits
+    batch_stats: Tree
+    backward: Callable[[Logits], tuple[Tree]]
+
+    def gradient(self, loss: Callable[[Logits], jax.Array]) -> tuple[jax.Array, Tree]:
+        """The loss, and its gradient in the network's parameters."""
+        value, logit_gradient = jax.value_and_grad(loss)(self.logits)
+        return value, self.backward(logit_gradient)[0]
+
+
+class Learner(struct.PyTreeNode):
+    """One network in training, with its optimizer. Field names are keys in every checkpoint: do not rename them."""
+
+    params: Tree
+    frozen: Tree  # parameters that do not train
+    constants: Tree  # the mean and spread that standardise the pixels
+    batch_stats: Tree
+    opt_state: optax.OptState
+    average: Tree | None  # the moving average of `params`, where one is kept
+    updates: jax.Array
+    network: Network = struct.field(pytree_node=False)
+    settings: NetworkSettings = struct.field(pytree_node=False)
+    total_steps: int = struct.field(pytree_node=False)
+    first_stage: FirstStage = struct.field(pytree_node=False)  # among the total steps
+
+    @classmethod
+    def create(
+        cls,
+        network: Network,
+        variables: Tree,
+        settings: NetworkSettings,
+        total_steps: int,
+        first_stage: FirstStage = NO_FIRST_STAGE,
+    ) -> "Learner":
+        params = dict(variables["params"])
+        frozen = {} if settings.freeze == "none" else {"backbone": params.pop("backbone", {})}
+        return cls(
+            params=params,
+            frozen=frozen,
+            constants=variables["constants"],
+            batch_stats=variables.get("batch_stats", {}),
+            opt_state=make_optimizer(settings, total_steps, first_stage).init(params),
+            average=jax.tree.map(jnp.copy, params) if settings.ema_decay else None,  # a buffer is donated only once
+            updates=jnp.zeros((), jnp.int32),
+            network=network,
+            settings=settings,
+            total_steps=total_steps,
+            first_stage=first_stage,
+        )
+
+    @property
+    def num_classes(self) -> int:
+        """The length of a row of its logits."""
+        return self.network.num_classes
+
+    def averaged(self) -> "Learner":
+        """With the moving average as its parameters, where one is kept."""
+        return self.replace(params=self.average or self.params)
+
+    def in_float32(self) -> "Learner":
+        """Computing in float32 at least, whatever the run does."""
+        backbone = self.network.backbone
+        precise = backbone.with_dtype(jnp.promote_types(backbone.dtype, jnp.float32))
+        return self.replace(network=self.network.clone(backbone=precise))
+
+    def forward(self, views: Mapping[View, jax.Array], key: jax.Array) -> Pass:
+        """One pass in training mode over all `views` together, so that BatchNorm treats them as one batch.
+
+        Args:
+            views: images by their view's name, each of shape (batch, size, size, channels).
+            key: for dropout.
+
+        Returns:
+            The pass, with `logits` by view, `batch_stats`, and `gradient(loss)`.
+        """
+        images, separate = _interleave(list(views.values()))
+
+        def run(params: Tree) -> tuple[Logits, Tree]:
+            logits, measured = self._in_training().apply(
+                self._variables(params), images, train=True, rngs={"dropout": key}, mutable="batch_stats"
+            )
+            return dict(zip(views, separate(logits), strict=True)), measured.get("batch_stats", {})
+
+        logits, backward, batch_stats = jax.vjp(run, self.params, has_aux=True)
+        return Pass(logits, batch_stats, backward)
+
+    def predict(self, images: jax.Array) -> jax.Array:
+        """Logits in evaluation mode, from the weights that this learner would deliver."""
+        return self.network.predict(self.weights(), images)
+
+    def update(self, gradient: Tree, batch_stats: Tree) -> "Learner":
+        """One optimizer step. `batch_stats` come from the pass that gave the gradient."""
+        optimizer = make_optimizer(self.settings, self.total_steps, self.first_stage)
+        change, opt_state = optimizer.update(gradient, self.opt_state, self.params)
+        params = optax.apply_updates(self.params, change)
+        return self.replace(
+            params=params,
+            opt_state=opt_state,
+            batch_stats=self._moving_average(self.batch_stats, batch_stats, self.settings.bn_decay),
+            average=self.average and self._moving_average(self.average, params, self.settings.ema_decay),
+            updates=self.updates + 1,
+        )
+
+    def following(self, leader: "Learner", decay: float) -> "Learner":
+        """One step of a moving average of `leader`, which has the same network. Frozen weights move too."""
+        theirs = leader.params | leader.frozen
+
+        def follow(own: Tree) -> Tree:
+            return self._moving_average(own, {name: theirs[name] for name in own}, decay)
+
+        return self.replace(
+            params=follow(self.params),
+            frozen=follow(self.frozen),
+            constants=leader.constants,
+            batch_stats=self._moving_average(self.batch_stats, leader.batch_stats, decay),
+        )
+
+    def weights(self) -> Tree:
+        """The Flax variables to evaluate and deliver: the moving average, where one is kept."""
+        return self._variables(self.averaged().params)
+
+    def _in_training(self) -> Network:
+        if not self.settings.dropblock or self.network.fixed_statistics:
+            return self.network
+        rate = self.settings.dropblock * self.updates / self.total_steps  # a fixed rate would hurt the start
+        return self.network.clone(backbone=self.network.backbone.clone(dropblock=rate))
+
+    def _variables(self, params: Tree) -> Tree:
+        return {"params": {**params, **self.frozen}, "batch_stats": self.batch_stats, "constants": self.constants}
+
+    def _moving_average(self, old: Tree, new: Tree, decay: float) -> Tree:
+        # The window grows with the run, so a short run's weights and statistics are not those of its start.
+        rate = 1 - jnp.minimum(decay, self.updates / (self.updates + 10))
+        return jax.tree.map(lambda old, new: old + rate.astype(old.dtype) * (new - old), old, new)
+
+
+def _interleave(batches: Sequence[jax.Array]) -> tuple[jax.Array, Callable[[jax.Array], list[jax.Array]]]:
+    """Joins batches so that no example leaves its device, as it would if they were concatenated.
+
+    Also returns the function that separates per-example results again.
+    """
+    groups = math.gcd(*map(len, batches))  # a multiple of the device count, which divides every batch
+
+    def grouped(array: jax.Array) -> jax.Array:
+        return array.reshape(groups, -1, *array.shape[1:])
+
+    def separate(results: jax.Array) -> list[jax.Array]:
+        bounds = np.cumsum([len(batch) // groups for batch in batches])[:-1]
+        return [jax.lax.collapse(part, 0, 2) for part in jnp.split(grouped(results), bounds, axis=1)]
+
+    return jax.lax.collapse(jnp.concatenate([grouped(batch) for batch in batches], axis=1), 0, 2), separate

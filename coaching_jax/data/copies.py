@@ -1,0 +1,83 @@
+"""Tells a table's images apart by their bytes, so that none counts twice and no test image is learned from."""
+
+import dataclasses
+import hashlib
+import logging
+from collections.abc import Container
+
+import numpy as np
+
+from coaching_jax.data import images
+from coaching_jax.data.table import ImageTable, Role
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.progress import with_progress
+
+logger = logging.getLogger(__name__)
+
+
+def content_digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:16]
+
+
+def with_digests(table: ImageTable, known_whole: Container[bytes] = ()) -> ImageTable:
+    """Reads every file, and decodes none. The headers of those whose digests are in `known_whole` are not checked."""
+    digests = []
+    first_row: dict[bytes, int] = {}
+    for row in with_progress(range(len(table)), len(table), "Reading files"):
+        (content,) = table.read([row])
+        digest = content_digest(content)
+        if digest not in known_whole and not _has_header(content, table.name(row)):
+            # Two empty files or two error pages are no copies: each must be named as damaged.
+            digest = content_digest(content + b"%d" % len(first_row))
+        first_row.setdefault(digest, row)
+        digests.append(digest)
+    originals = np.array([first_row[digest] for digest in digests], np.int64)
+    return dataclasses.replace(table, digests=digests, originals=originals)
+
+
+def without_copies(table: ImageTable) -> ImageTable:
+    """Copies among the unlabeled images stay, since each file gets a prediction."""
+    for role in (Role.LABELED, Role.TEST):
+        rows = table.rows(role)
+        _refuse_two_labels(table, rows)
+        table = table.with_role(np.setdiff1d(rows, distinct(table, rows)), Role.COPY)
+
+    seen = _also_among(table, Role.TEST, Role.LABELED)
+    if len(seen):
+        example = table.name(seen[0])
+        logger.warning("%d test images are labeled images too, and are not scored: %s, ...", len(seen), example)
+    table = table.with_role(seen, Role.TEST_AND_LABELED)
+    # Without a prediction, these stay out of the next fit too.
+    return table.with_role(_also_among(table, Role.UNLABELED, Role.TEST), Role.TEST_AND_UNLABELED)
+
+
+def distinct(table: ImageTable, rows: np.ndarray) -> np.ndarray:
+    """Of each image among `rows`, the first."""
+    _, firsts = np.unique(table.originals[rows], return_index=True)
+    return rows[np.sort(firsts)]
+
+
+def _also_among(table: ImageTable, role: Role, other: Role) -> np.ndarray:
+    rows = table.rows(role)
+    return rows[np.isin(table.originals[rows], table.originals[table.rows(other)])]
+
+
+def _has_header(content: bytes, name: str) -> bool:
+    try:
+        images.open_header(content)
+    except images.TooLarge as reason:
+        raise UserError(f"{name} cannot be read: {reason}. Shrink it or move it away.") from None
+    except images.DamagedImage:
+        return False
+    return True
+
+
+def _refuse_two_labels(table: ImageTable, rows: np.ndarray) -> None:
+    def described(row: int) -> str:
+        return f"{table.classes[table.labels[row]]!r} as {table.name(row)}"
+
+    first_row: dict[int, int] = {}
+    for row in rows.tolist():
+        first = first_row.setdefault(table.originals[row], row)
+        if table.labels[first] != table.labels[row]:
+            raise UserError(f"One image has two labels: {described(first)}, and {described(row)}.")

@@ -1,0 +1,61 @@
+"""The keys that choose code: `method.name`, the two `arch` and `data.name`. Configs here have dotted keys."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from coaching_jax.methods import METHODS, method_named, name_of_method
+from coaching_jax.methods.interface import Method
+from coaching_jax.models.own import name_of_network
+from coaching_jax.support.import_paths import name_of
+
+_SECTION = "method."
+
+
+def with_names(config: Mapping[str, Any]) -> dict[str, Any]:
+    """With an import path in place of each object that a Python caller put there."""
+    named = dict(config)
+    for key in ("student.arch", "teacher.arch"):
+        if callable(named.get(key)):
+            named[key] = name_of_network(named[key])
+    if callable(named.get("data.name")):
+        named["data.name"] = name_of(named["data.name"])
+    for key in ("method", "method.name"):
+        if isinstance(named.get(key), Method | type):
+            chosen = _keys_of(named.pop(key))
+            named |= chosen
+    return named
+
+
+def with_method(config: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """For another method. Of the old one's keys, it keeps those that it has too and that were not left at a default."""
+    old_name = str(config.get("method.name", "coaching"))
+    if name == old_name:
+        return dict(config)
+    old = _defaults(method_named(old_name))
+    new = _defaults(method_named(name))
+    kept = {key: value for key, value in config.items() if key not in old or (key in new and value != old[key])}
+    return kept | {"method.name": name}
+
+
+def as_last_chosen(config: Mapping[str, Any]) -> dict[str, Any]:
+    """For a whole config, such as `coaching config` prints, in which someone has since changed `method.name`."""
+    name = str(config.get("method.name", "coaching"))
+    own = _defaults(method_named(name))
+    left_over = {key for key in config if key.startswith(_SECTION)} - {"method.name", *own}
+    if not left_over:
+        return dict(config)
+    by_size = sorted(METHODS, key=lambda other: len(_defaults(METHODS[other])), reverse=True)
+    made_for = next(other for other in by_size if _defaults(METHODS[other]).keys() <= config.keys())
+    return with_method({**config, "method.name": made_for}, name)
+
+
+def _defaults(method: type[Method]) -> dict[str, Any]:
+    return {_SECTION + field.name: field.default for field in dataclasses.fields(method)}
+
+
+def _keys_of(method: Method | type) -> dict[str, Any]:
+    if isinstance(method, type):
+        return {"method.name": name_of_method(method)}
+    values = {_SECTION + name: value for name, value in dataclasses.asdict(method).items()}
+    return {"method.name": name_of_method(type(method)), **values}

@@ -1,0 +1,63 @@
+"""What comes before any training: the process, the paths and the data."""
+
+import dataclasses
+import logging
+from typing import Any
+
+from jax.sharding import Mesh
+
+from coaching_jax.data.arrays import Data
+from coaching_jax.data.locate import absolute_location
+from coaching_jax.data.source import Source, Summary
+from coaching_jax.data.sources import open_source
+from coaching_jax.experiment.settings import Settings
+from coaching_jax.support import compiler, process
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import PathLike
+from coaching_jax.training.distributed import join_job
+from coaching_jax.training.opening import absolute_model
+from coaching_jax.training.run_directory import RunDirectory
+
+logger = logging.getLogger(__name__)
+
+
+def prepare_process(workdir: PathLike | None = None) -> None:
+    """Before a command's first use of a device."""
+    join_job()
+    compiler.keep_compilations(workdir)
+    if process.is_ours():
+        compiler.keep_freed_memory()
+
+
+def with_absolute_paths(settings: Settings) -> Settings:
+    """So that config.json means the same from any directory."""
+    paths: dict[str, Any] = {
+        key: absolute_location(getattr(settings.data, key)) for key in ("path", "unlabeled", "validation", "test")
+    }
+    networks: dict[str, Any] = {
+        role: dataclasses.replace(network, init=absolute_model(network.init))
+        for role, network in settings.networks.items()
+        if network.init != "none"
+    }
+    return dataclasses.replace(settings, data=dataclasses.replace(settings.data, **paths), **networks)
+
+
+def open_data(settings: Settings, given: Data | None = None) -> Source:
+    return open_source(settings.data, inception=settings.augment.crop == "inception", given=given)
+
+
+def check_same_data(stored: dict[str, Any], summary: Summary, run: RunDirectory) -> None:
+    now = dataclasses.asdict(summary)
+    for key in ("classes", "labeled", "unlabeled", "validation", "fingerprint", "levels"):
+        if stored.get(key) != now[key]:
+            raise UserError(
+                f"The data has changed since {run.path} was started: split.{key} was {stored.get(key)} and is "
+                f"{now[key]}. Restore the data, or use a new directory."
+            )
+
+
+def describe_data(data: Summary, mesh: Mesh) -> None:
+    skipped = "".join(f"; {count:,} skipped ({reason})" for reason, count in data.skipped.items())
+    counts = ", ".join(f"{getattr(data, part):,} {part}" for part in ("labeled", "unlabeled", "validation", "test"))
+    devices = f"{mesh.size} x {mesh.devices.flat[0].device_kind}"
+    logger.info("%d classes; %s%s. Devices: %s.", len(data.classes), counts, skipped, devices)

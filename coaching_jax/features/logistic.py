@@ -1,0 +1,50 @@
+"""Logistic regression: what a user would do without this package, and so the baseline of every fit."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+_INVERSE_DECAYS = (10, 1, 100, 0.1, 1000)  # scikit-learn's C. The first of equals wins
+
+
+class Baseline(NamedTuple):
+    kernel: np.ndarray
+    bias: np.ndarray
+    held_out: np.ndarray  # each labeled example's logits when its fold was held out; zeros if it is in none
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.kernel + self.bias
+
+
+def logistic_regression(
+    features: np.ndarray, labels: np.ndarray, inverse_decay: float, weights: np.ndarray | float = 1, bias: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """A kernel and a bias. Every class must be among `labels`."""
+    # Weighting the loss is the same objective as scikit-learn's `C`, an argument that its newer versions drop.
+    weights = np.full(len(labels), inverse_decay) * weights
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")  # few labels look like a regression to it
+        model = LogisticRegression(fit_intercept=bias, max_iter=200).fit(features, labels, weights)
+    both = np.column_stack([model.coef_, model.intercept_]).astype(np.float32)
+    if len(both) == 1:  # two classes share one vector
+        both = np.concatenate([-both, both]) / 2
+    return both[:, :-1].T, both[:, -1]
+
+
+def tuned_baseline(features: np.ndarray, labels: np.ndarray, folds: list[np.ndarray]) -> Baseline:
+    """On labeled examples, with the decay that cross-validates best."""
+
+    def cross_validated(inverse_decay: float) -> np.ndarray:
+        logits = np.zeros((len(labels), labels.max() + 1), np.float32)
+        for fold in folds:
+            kernel, bias = logistic_regression(features[~fold], labels[~fold], inverse_decay)
+            logits[fold] = features[fold] @ kernel + bias
+        return logits
+
+    held_out = {inverse_decay: cross_validated(inverse_decay) for inverse_decay in _INVERSE_DECAYS}
+    best = max(held_out, key=lambda inverse_decay: np.sum(held_out[inverse_decay].argmax(axis=1) == labels))
+    return Baseline(*logistic_regression(features, labels, best), held_out[best])

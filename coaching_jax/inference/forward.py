@@ -1,0 +1,77 @@
+"""The one way from images to a stored model's outputs: decode, frame, batch, and run on one device."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from coaching_jax.data.collection import Collection, DamageCount
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.models.network import Network, Outputs
+from coaching_jax.support import compiler
+
+Tag = TypeVar("Tag")
+
+
+class Seen(NamedTuple):
+    """Those of a collection's images that were whole, and a row of outputs for each."""
+
+    indices: np.ndarray
+    features: np.ndarray
+    logits: np.ndarray
+
+
+class Inference:
+    def __init__(self, model: StoredModel, dtype: Any = "float32") -> None:
+        self._model = model
+        self._network, weights = model.network(dtype)
+        self._weights = jax.device_put(weights)
+        # A CPU is fastest while a batch's activations fit in its cache.
+        pixels = 2**18 if jax.default_backend() == "cpu" else 2**22
+        images = int(np.clip(pixels // model.framing.size**2, 1, 256))
+        self._batch_size = _power_of_two(images // 2 + 1)
+
+    def over(self, collection: Collection, indices: np.ndarray, damage: DamageCount) -> Seen:
+        """For as many images as fit in memory."""
+        whole = []
+        features = np.zeros((len(indices), self._model.width), np.float32)
+        logits = np.zeros((len(indices), len(self._model.classes)), np.float32)
+        for row, (index, outputs) in enumerate(self.stream(collection.framed(self._model.framing, indices, damage))):
+            whole.append(index)
+            features[row] = outputs.features
+            logits[row] = outputs.logits
+        return Seen(np.array(whole, np.int64), features[: len(whole)], logits[: len(whole)])
+
+    def stream(self, images: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, Outputs]]:
+        """The outputs of each framed image, with the tag that it came with. The device works while more are read."""
+        remaining = iter(images)
+        under_way = []
+        size = 0
+        for batch in iter(lambda: list(itertools.islice(remaining, self._batch_size)), []):
+            tags, pixels = zip(*batch, strict=True)
+            size = size or _power_of_two(len(batch))  # the last batch is padded, so that a stream compiles once
+            padded = np.resize(pixels, (size, *pixels[0].shape))
+            under_way.append((tags, _compiled_outputs()(self._network, self._weights, padded)))
+            if len(under_way) > 1:
+                yield from _each(*under_way.pop(0))
+        for tags, outputs in under_way:
+            yield from _each(tags, outputs)
+
+
+def _each(tags: tuple[Tag, ...], batch: Outputs) -> Iterator[tuple[Tag, Outputs]]:
+    features, logits = jax.device_get(batch)
+    for row, tag in enumerate(tags):
+        yield tag, Outputs(features[row], logits[row])
+
+
+@functools.cache
+def _compiled_outputs() -> Any:
+    options = compiler.options(jax.default_backend(), training=False)
+    return jax.jit(Network.outputs, static_argnums=0, compiler_options=options)
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()

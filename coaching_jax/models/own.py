@@ -1,0 +1,89 @@
+"""A Flax module of the user's own, as a backbone."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from flax import linen as nn
+
+from coaching_jax.models.network import Backbone
+from coaching_jax.support import import_paths
+from coaching_jax.support.errors import UserError
+
+_KEPT_COLLECTIONS = {"params", "batch_stats", "constants"}
+
+
+class Own(Backbone):
+    module: nn.Module
+
+    @nn.nowrap
+    def with_dtype(self, dtype: Any) -> "Own":
+        """A module that has a field `dtype` computes in the run's."""
+        module = self.module.clone(dtype=dtype) if "dtype" in _fields(self.module) else self.module
+        return self.clone(dtype=dtype, module=module)
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool) -> jax.Array:
+        def run(module: nn.Module, images: jax.Array) -> Any:
+            takes_train = len(inspect.signature(module.__call__).parameters) > 1
+            if "train" in inspect.signature(module.__call__).parameters:
+                return module(images, train=train)
+            return module(images, train) if takes_train else module(images)
+
+        with nn.intercept_methods(_reporting_each_batch):
+            features = (nn.remat(run) if self.remat else run)(self.module, images)
+        self._check(features, images)
+        return features
+
+    @nn.nowrap
+    def _check(self, features: Any, images: jax.Array) -> None:
+        name = type(self.module).__name__
+        shape = getattr(features, "shape", None)
+        if shape is None or len(shape) != 2 or shape[0] != images.shape[0]:
+            found = type(features).__name__ if shape is None else f"the shape {shape}"
+            raise UserError(
+                f"A network gives one vector of features for each image, and {name} gave {found} for images of shape "
+                f"{images.shape}. Average or flatten its last maps."
+            )
+        others = sorted(self.variables.keys() - _KEPT_COLLECTIONS - {"intermediates"})
+        if others:
+            raise UserError(f"{name} has variables in {others[0]!r}. Only params, batch_stats and constants are kept.")
+
+
+def own_backbone(name: str, dtype: Any, remat: bool) -> Own:
+    """`name` is the import path of a module, or of a class or function that builds one."""
+    found, arguments = import_paths.resolve(name)
+    try:
+        module = found if isinstance(found, nn.Module) else found(**arguments)
+    except Exception as error:  # the user's own code
+        raise UserError(f"{name} could not be built: {error}. Give its fields defaults.") from error
+    if not isinstance(module, nn.Module):
+        raise UserError(f"{name} must be a flax.linen.Module, and gives a {type(module).__name__}.")
+    return Own(module, remat=remat).with_dtype(dtype)
+
+
+def name_of_network(network: Any) -> str:
+    """Of a class, a function or a module. A module's name holds those of its fields that are not their defaults."""
+    if not isinstance(network, nn.Module):
+        return import_paths.name_of(network)
+    changed = {
+        name: getattr(network, name)
+        for name, field in _fields(network).items()
+        if getattr(network, name) != field.default
+    }
+    return import_paths.name_of(type(network), changed)
+
+
+def _fields(module: nn.Module) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(module) if field.name not in ("parent", "name")}
+
+
+def _reporting_each_batch(
+    call: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any], context: Any
+) -> Any:
+    """The learner averages BatchNorm's statistics. If the layer did so too, they would lag by thousands of steps."""
+    if isinstance(context.module, nn.BatchNorm):
+        object.__setattr__(context.module, "momentum", 0.0)  # on Flax's copy for this one pass
+    return call(*arguments, **options)

@@ -1,0 +1,79 @@
+"""What makes the compiled step fast, or spares compiling it again. docs/performance.md has the measurements."""
+
+import contextlib
+import ctypes
+import os
+from pathlib import Path
+from platform import libc_ver
+from typing import Any
+
+import filelock
+import jax
+
+from coaching_jax.support.paths import PathLike, absolute, cache_directory, is_remote
+
+CACHE_BYTES = 2**31
+SHARED_FOLDER = "compiled"
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
+_TPU_STACK = "--fibers_default_thread_stack_size"
+
+
+def before_first_device() -> None:
+    """With its usual stack, the TPU compiler crashes on our largest steps for v6e."""
+    flags = os.environ.get("LIBTPU_INIT_ARGS", "")
+    if _TPU_STACK not in flags:
+        os.environ["LIBTPU_INIT_ARGS"] = f"{flags} {_TPU_STACK}={2**23}".strip()
+
+
+def keep_compilations(workdir: PathLike | None) -> None:
+    """So that a resumed run does not compile again. JAX's own settings, where a user has made them, come first.
+
+    Only the first process writes them. If the others did not see its files, they would compile without it, and on GPUs
+    wait for it for a day. So several hosts keep them in the run's directory or not at all. A machine that trains into
+    a bucket keeps them there too, since the one that replaces it starts with an empty disk.
+    """
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    if workdir and (jax.process_count() > 1 or is_remote(workdir)):
+        jax.config.update("jax_compilation_cache_dir", f"{absolute(workdir)}/{SHARED_FOLDER}")
+        return  # with no limit of size, which would need a lock that a killed process leaves behind
+    folder = cache_directory("compiled")
+    if jax.process_count() == 1 and _can_write(folder):
+        _drop_unfinished(folder)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _can_write(folder: Path) -> bool:
+    """A container's home is often read-only, and JAX would then warn at every compilation."""
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
+
+
+def _drop_unfinished(folder: Path) -> None:
+    """JAX writes an entry and then its time. After a kill between the two, it would fail at every later write."""
+    for entry in folder.glob("*-cache"):
+        used = entry.with_name(entry.name.removesuffix("cache") + "atime")
+        if not used.exists():
+            with filelock.FileLock(folder / ".lockfile"):  # JAX's own, in case another process is writing it now
+                if not used.exists():
+                    entry.unlink(missing_ok=True)
+
+
+def keep_freed_memory() -> None:
+    """On a CPU every step allocates its activations anew, and glibc would hand them back to the system each time."""
+    if jax.default_backend() == "cpu" and libc_ver()[0] == "glibc":
+        for parameter, value in {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1, _M_ARENA_MAX: 1}.items():
+            ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def options(platform: str, training: bool = True) -> dict[str, Any]:
+    if platform == "cpu" and jax.__version_info__ < (0, 11):
+        # In this version YNNPACK's kernels are the slower, except for BatchNorm's sums over a whole batch.
+        return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE" if training else ""}
+    return {}

@@ -1,0 +1,129 @@
+"""The user's own code, by the name `module:Name`.
+
+Importing a module runs it. So a name that was read from a stored file is imported only if the caller trusts that file,
+or has given the same name in the same call.
+"""
+
+import ast
+import contextlib
+import contextvars
+import dataclasses
+import logging
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from coaching_jax.support.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+# An identifier must follow the colon, so that TFDS's `cifar10:3.0.2` is no import path. Nor is its `huggingface:NAME`.
+_IMPORT_PATH = re.compile(r"(?!huggingface:)(?P<path>[^\W\d][\w.]*:[^\W\d][\w.]*)(?P<arguments>\(.*\))?")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    trusts_stored_names: bool = False
+    given: set[str] = dataclasses.field(default_factory=set)
+
+
+_call: contextvars.ContextVar[_Call] = contextvars.ContextVar("call")
+_unimportable: dict[str, Any] = {}  # what Python callers passed from a script or from inside a function, by its name
+
+
+@contextlib.contextmanager
+def trusting(trust_code: bool) -> Iterator[None]:
+    """Around one command, or one call of the Python interface."""
+    outer = _current_call()
+    token = _call.set(_Call(trust_code or outer.trusts_stored_names, outer.given))
+    try:
+        yield
+    finally:
+        _call.reset(token)
+
+
+def is_import_path(name: str) -> bool:
+    return _IMPORT_PATH.fullmatch(name) is not None
+
+
+def note_given(name: str) -> None:
+    _current_call().given.add(name)
+
+
+def check_trusted(name: str, origin: object) -> None:
+    """For a name that was read from the stored file `origin`."""
+    call = _current_call()
+    if is_import_path(name) and not call.trusts_stored_names and name not in call.given:
+        raise UserError(
+            f"{origin} names the Python code {name}, which opening it would import and run. "
+            "If you trust where it came from, add --trust-code (trust_code=True in Python)."
+        )
+
+
+def resolve(name: str) -> tuple[Any, dict[str, Any]]:
+    """The object of `module:Name` or `module:Name(key=value, ...)`, and those arguments."""
+    parts = _IMPORT_PATH.fullmatch(name)
+    assert parts, name
+    note_given(name)
+    arguments = _read_arguments(name, parts["arguments"] or "()")
+    if parts["path"] in _unimportable:
+        return _unimportable[parts["path"]], arguments
+    sys.path.append(os.curdir)  # `python -m` looks there, and the `coaching` command would not
+    try:
+        return pkgutil.resolve_name(parts["path"]), arguments
+    except Exception as error:  # the user's own code
+        raise UserError(
+            f"{name} could not be imported ({type(error).__name__}: {error}). "
+            "Its module must be installed, on PYTHONPATH, or in the current directory."
+        ) from error
+    finally:
+        sys.path.remove(os.curdir)
+        sys.path_importer_cache.pop(os.curdir, None)
+
+
+def name_of(thing: Any, arguments: dict[str, Any] | None = None) -> str:
+    """The name that `resolve` turns back into this class or function, and these arguments."""
+    qualified = getattr(thing, "__qualname__", "<unnamed>").replace(".<locals>", "")
+    name = f"{_module_name(thing)}:{qualified}"
+    if not is_import_path(name):
+        raise UserError(f"A run stores the names of its code, and {thing!r} has none. Use a class, or a `def`.")
+    if getattr(sys.modules.get(name.partition(":")[0]), qualified, None) is not thing:
+        if "<locals>" in thing.__qualname__ and name not in _unimportable:
+            logger.warning("%s is defined inside a function, so only this process can open its runs.", name)
+        _unimportable[name] = thing
+    if arguments:
+        name += "(" + ", ".join(f"{key}={value!r}" for key, value in arguments.items()) + ")"
+        _read_arguments(name, name[name.index("(") :])
+    note_given(name)
+    return name
+
+
+def _current_call() -> _Call:
+    return _call.get(_Call())
+
+
+def _module_name(thing: Any) -> str:
+    """A script goes by the name that another program would import it under."""
+    module = getattr(thing, "__module__", "")
+    if module != "__main__":
+        return module
+    main = sys.modules[module]
+    if getattr(main, "__spec__", None):  # as under `python -m`
+        return main.__spec__.name  # type: ignore[union-attr]
+    script = Path(getattr(main, "__file__", "")).stem
+    return script if script.isidentifier() else module
+
+
+def _read_arguments(name: str, text: str) -> dict[str, Any]:
+    with contextlib.suppress(SyntaxError, ValueError):
+        call = ast.parse(f"build{text}", mode="eval").body
+        if isinstance(call, ast.Call) and not call.args:
+            return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+    raise UserError(
+        f"The arguments of {name} must be key=value, with numbers, text or tuples as values. "
+        "For any others, write a class that has them as its defaults."
+    )

@@ -1,0 +1,45 @@
+"""What is set for a whole process. The command line owns its process. A library is a guest in another program's."""
+
+import contextlib
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+
+_is_ours = False
+
+
+def take_over() -> None:
+    """For the command line, before it imports JAX."""
+    global _is_ours
+    _is_ours = True
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; we name such an image ourselves
+
+
+def is_ours() -> bool:
+    return _is_ours
+
+
+@contextlib.contextmanager
+def sparing_the_log() -> Iterator[None]:
+    """Keeps Orbax's noise out of the log while we call it, and leaves the log's settings as they were."""
+    root = logging.getLogger()
+    # At its first message, absl would give a root logger that has no handler one of its own, for good.
+    stand_in = None if root.handlers else logging.lastResort
+    if stand_in:
+        root.addHandler(stand_in)
+    import absl.logging
+
+    absl.logging.get_absl_logger().addFilter(_is_news)
+    try:
+        yield
+    finally:
+        absl.logging.get_absl_logger().removeFilter(_is_news)
+        if stand_in:
+            root.removeHandler(stand_in)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Orbax warns at every save that it has no OCDBT to merge, and logs a traceback for each error that it raises."""
+    return "Skipping merge of OCDBT" not in str(record.msg) and record.levelno < logging.ERROR

@@ -1,0 +1,226 @@
+"""Readers of the data sets that fit on a device, their splits, and the order in which they are drawn."""
+
+import gzip
+import json
+import struct
+
+import numpy as np
+import pytest
+import scipy.io
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coaching_jax.data import locate
+from coaching_jax.data.collection import Arrays, numbered
+from coaching_jax.data.sampling import Sampler, shuffled
+from coaching_jax.data.settings import DataSettings
+from coaching_jax.data.sources import open_source
+from coaching_jax.data.splits import split
+from coaching_jax.support.errors import UserError
+from tests.making import write_classes, write_data_set
+from tests.running import overrides, run_here
+
+
+def examples(count, channels=3, seed=0):
+    random = np.random.default_rng(seed)
+    return random.integers(0, 256, (count, 32, 32, channels), np.uint8), np.uint8(random.permutation(count) % 10)
+
+
+def write_idx(folder, train, test, suffix=".gz"):
+    for prefix, (pixels, labels) in (("train", train), ("t10k", test)):
+        for name, array in (("images-idx3", pixels[..., 0]), ("labels-idx1", labels)):
+            content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+            (folder / f"{prefix}-{name}-ubyte{suffix}").write_bytes(gzip.compress(content) if suffix else content)
+
+
+def write_cifar(folder, train, test):
+    def records(pixels, labels):
+        return np.concatenate([labels[:, None], pixels.transpose(0, 3, 1, 2).reshape(len(labels), -1)], axis=1)
+
+    for number, batch in enumerate(np.split(records(*train), 5), start=1):
+        batch.tofile(folder / f"data_batch_{number}.bin")
+    records(*test).tofile(folder / "test_batch.bin")
+
+
+def write_svhn(folder, train, test):
+    for part, (pixels, labels) in (("train", train), ("test", test)):
+        content = {"X": pixels.transpose(1, 2, 3, 0), "y": np.where(labels == 0, 10, labels)[:, None]}
+        scipy.io.savemat(folder / f"{part}_32x32.mat", content)
+
+
+FORMATS = {
+    "idx.gz": (write_idx, 1, "train-images-idx3-ubyte.gz"),
+    "idx": (lambda *arguments: write_idx(*arguments, suffix=""), 1, "train-labels-idx1-ubyte"),
+    "cifar": (write_cifar, 3, "data_batch_3.bin"),
+    "svhn": (write_svhn, 3, "train_32x32.mat"),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_published_formats_are_read_in_order_and_a_cut_or_missing_file_is_named(name, tmp_path):
+    write, channels, file = FORMATS[name]
+    train, test = examples(20, channels), examples(10, channels, seed=1)
+    (folder := tmp_path / "data [1]").mkdir()
+    write(folder, train, test)
+    settings = DataSettings(path=str(folder))
+    for read, (pixels, labels) in ((locate.open_train(settings), train), (locate.open_test(settings), test)):
+        np.testing.assert_array_equal(read.pixels, pixels)
+        np.testing.assert_array_equal(read.labels, labels)
+
+    whole = (folder / file).read_bytes()
+    for length in (0, 3, len(whole) // 2, len(whole) - 9):
+        (folder / file).write_bytes(whole[:length])
+        with pytest.raises(UserError, match=f"{file} is damaged or truncated"):
+            locate.open_train(settings)
+    (folder / file).unlink()
+    with pytest.raises(UserError, match=file.removesuffix(".gz")):
+        locate.open_train(settings)
+
+
+def test_a_label_outside_the_classes_is_refused(tmp_path):
+    pixels, labels = examples(20)
+    write_cifar(tmp_path, (pixels, labels + 3), examples(10))
+    with pytest.raises(UserError, match="outside its 10 classes"):
+        locate.open_train(DataSettings(path=str(tmp_path)))
+
+
+def test_tfds_gives_the_papers_split_although_it_shuffles(tmp_path, monkeypatch):
+    import tensorflow_datasets as tfds
+
+    pixels, labels = examples(120)
+
+    class LikeCifar(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            features = {"id": tfds.features.Text(), "image": tfds.features.Image(shape=(32, 32, 3))}
+            features["label"] = tfds.features.ClassLabel(names=list("abcdefghij"))
+            return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+        def _split_generators(self, manager):
+            return {
+                "train": self._generate_examples("train", 0, 100),
+                "test": self._generate_examples("test", 100, 120),
+            }
+
+        def _generate_examples(self, prefix, start, stop):
+            for index in range(start, stop):
+                yield index, {"id": f"{prefix}_{index:05d}", "image": pixels[index], "label": labels[index]}
+
+    settings = DataSettings(name="like_cifar", num_labeled=50, num_validation=10, split="ordered")
+    source = open_source(settings)  # prepares it, as a first run would
+    stored_ids = [int(example["id"][6:]) for example in LikeCifar().as_dataset(split="train").as_numpy_iterator()]
+    assert stored_ids != sorted(stored_ids)
+    assert source.summary.classes == list("abcdefghij")
+    np.testing.assert_array_equal(source.resident, pixels[10:100])
+    for name, rows in (("validation", slice(0, 10)), ("labeled", slice(10, 60)), ("test", slice(100, 120))):
+        ((images, found),) = source.evaluation_sets[name].batches(
+            rows.stop - rows.start, slice(0, rows.stop - rows.start)
+        )
+        np.testing.assert_array_equal(images, pixels[rows])
+        np.testing.assert_array_equal(found, labels[rows])
+    for path in (LikeCifar().data_path, LikeCifar().data_path.parents[1]):
+        assert len(locate.open_train(DataSettings(name="like_cifar", path=str(path)))) == 100
+    with pytest.raises(UserError, match="cifar1O"):
+        locate.open_train(DataSettings(name="cifar1O"))
+
+
+def test_every_file_in_the_folders_is_counted(tmp_path):
+    data = write_data_set(tmp_path / "data")
+    write_classes(tmp_path / "more", 2)
+    for name, content in {
+        "red/.DS_Store": b"x",
+        "red/notes.txt": b"x",
+        "red/cut.jpg": b"\xff\xd8\xff",
+        "stray.jpg": b"x",
+    }.items():
+        (data / "train" / name).write_bytes(content)
+    (tmp_path / "more/as downloaded.tar").write_bytes(b"x")
+    (data / "val").mkdir()
+    (data / "train/red/gone.jpg").symlink_to("nowhere")
+    changes = overrides(
+        steps=1, data__path=data, data__unlabeled=tmp_path / "more", data__num_labeled=9, data__num_validation=6
+    )
+    command = ["train", "--config=digits:supervised", *changes, f"--workdir={tmp_path / 'run'}"]
+    log = run_here(*command).stderr
+    assert "red/cut.jpg" in log and "val is not read" in log
+    counts = json.loads((tmp_path / "run/config.json").read_text())["split"]
+    assert [counts[part] for part in ("labeled", "unlabeled", "validation", "test")] == [9, 21 + 6, 6, 9]
+    reasons = ("hidden", "not an image", "damaged", "outside the class folders", "broken link")
+    assert counts["skipped"] == dict.fromkeys(reasons, 1) | {"not an image": 2}
+
+    (tmp_path / "run/results.json").unlink()
+    (data / "train/blue/000.jpg").unlink()
+    run_here(*command).assert_refused("The data has changed")
+
+
+def test_folders_that_cannot_train_are_refused(tmp_path):
+    def refused(message, **changes):
+        with pytest.raises(UserError, match=message):
+            open_source(DataSettings(path=str(tmp_path), **changes))
+
+    refused("No training data")
+    write_data_set(tmp_path)
+    refused("sorted by class", split="ordered")
+    for number in range(11):
+        (tmp_path / f"train/red/empty{number}.jpg").touch()
+    refused("Too many images")
+    (tmp_path / "test/red").rename(tmp_path / "test/pink")
+    refused("classes that training did not: 'pink'")
+    (tmp_path / "train/white").mkdir()
+    refused("white has no images")
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    (write_classes(tmp_path, 2) / "red").rename(tmp_path / "train")
+    assert locate.open_labeled(str(tmp_path), 3).classes == ("blue", "green", "train")
+    assert locate.open_parts(str(tmp_path), 3)["train"].classes == ("blue", "green", "train")
+
+
+@given(st.lists(st.integers(8, 40), min_size=2, max_size=6), st.integers(0, 2**31 - 1), st.integers(1, 3))
+def test_a_stratified_split_is_disjoint_and_balanced(sizes, seed, per_class):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    train = Arrays(origin="", classes=numbered(len(sizes)), labels=labels, pixels=np.empty((len(labels), 0, 0, 1)))
+    parts = split(
+        train, DataSettings(num_labeled=per_class * len(sizes), num_validation=len(labels) // 4, split_seed=seed)
+    )
+    assert sorted([*parts.validation, *parts.pool]) == list(range(len(labels)))
+    assert set(parts.labeled) <= set(parts.pool)
+    assert np.bincount(labels[parts.labeled]).tolist() == [per_class] * len(sizes)
+    assert abs(np.bincount(labels[parts.validation], minlength=len(sizes)) - np.array(sizes) / 4).max() <= 1.5
+
+
+def test_the_digits_test_set_is_the_same_for_every_split():
+    one, other = (
+        open_source(DataSettings(name="digits", image_size=8, num_validation=197, split_seed=seed)) for seed in (0, 1)
+    )
+    assert one.summary.fingerprint != other.summary.fingerprint
+    np.testing.assert_array_equal(*(source.evaluation_sets["test"].collection.pixels for source in (one, other)))
+    assert not {image.tobytes() for image in one.resident} & {
+        i.tobytes() for i in one.evaluation_sets["test"].collection.pixels
+    }
+
+
+@given(st.integers(1, 5000), st.integers(0, 2**32), st.integers(0, 10**7), st.sampled_from([1, 8]))
+def test_every_pass_draws_every_example_once(size, seed, epoch, run):
+    assert sorted(shuffled(np.arange(epoch * size, (epoch + 1) * size), size, seed, run)) == list(range(size))
+
+
+def test_the_shuffle_is_uniform_and_never_changes():
+    passes = shuffled(np.arange(40 * 4000), 40, seed=0).reshape(4000, 40)
+    for values in (passes[:, 0], (passes[:, 1] - passes[:, 0]) % 40):
+        counts = np.bincount(values, minlength=40)[1:]
+        assert np.sum((counts - counts.mean()) ** 2 / counts.mean()) < 80  # chi-square, 38 degrees
+    # A stored run resumes in this order.
+    assert shuffled(np.arange(10**9, 10**9 + 3), 1_281_167, seed=3).tolist() == [435188, 693788, 1272259]
+
+
+@given(st.integers(0, 10**6), st.integers(0, 200), st.sampled_from([1, 2, 4]))
+def test_a_batch_depends_on_the_step_alone(first, later, processes):
+    draws = Sampler(5, 8, 12).draws(first, 30, 9000, 1, 8)
+    whole = [next(draws) for _ in range(later + 1)][-1]
+    shares = [
+        next(Sampler(5, 8, 12, number, processes).draws(first + later, 30, 9000, 1, 8)) for number in range(processes)
+    ]
+    for part in (0, 1):
+        np.testing.assert_array_equal(np.concatenate([share[part] for share in shares]), whole[part])

@@ -1,0 +1,219 @@
+"""`coaching launch`, against a stand-in for gcloud. tests/systems has the real one."""
+
+import importlib.util
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+import types
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from coaching_jax.launch import runner, supervisor
+from coaching_jax.launch.slices import Slice
+from coaching_jax.launch.wheel import build_wheel
+from tests.running import Result, run_here, wait_for
+from tests.workers import NASTY, PLACE, PROGRAM, PYTHON3, TRAIN
+
+
+class Cloud:
+    def __init__(self, root):
+        self.root = root
+
+    def script(self, *fates):
+        (self.root / "script.json").write_text(json.dumps(fates))
+
+    def lines(self, name):
+        file = self.root / name
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+    def requests(self):
+        return [call[3] for call in self.lines("calls") if call[3] in ("create", "delete")]
+
+
+@pytest.fixture
+def cloud(tmp_path, monkeypatch):
+    gcloud = f'#!/bin/sh\nexec {shlex.join([sys.executable, str(Path(__file__).with_name("stand_in_gcloud.py"))])} "$@"'
+    for name, text in (("gcloud", gcloud), ("python3", PYTHON3), ("program", PROGRAM)):
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("STAND_IN_CLOUD", str(tmp_path))
+    monkeypatch.setattr(supervisor, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(runner, "check_ssh_key", lambda: None)  # tests/systems has it, with the real ssh
+    yield Cloud(tmp_path)
+    run_here("launch", "down", *PLACE)
+
+
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the workers' scripts use setsid and flock")
+
+
+@needs_linux
+def test_up_starts_the_command_once_with_its_words_intact(cloud):
+    cloud.script("stay")
+    result = run_here("launch", "up", *PLACE, "--", *TRAIN)
+    assert (
+        result.status == 0 and "costs money" in result.stderr and "coaching launch down --tpu=v5e-16" in result.stderr
+    )
+    wait_for(lambda: len(list(cloud.root.glob("slice/*/pid"))) == 2)
+    assert "left alone" in run_here("launch", "up", *PLACE, "--", *TRAIN).stderr
+    run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN, "--config.seed=1").assert_refused("another command")
+    assert cloud.lines("runs") == [["1", *TRAIN]] * 2
+    assert not list(cloud.root.rglob("pwned"))
+    status = run_here("launch", "status", *PLACE).json()
+    assert (status["workers"], status["step"], status["time_left"]) == (["running", "running"], 1, "0:01:40")
+    assert run_here("launch", "logs", *PLACE).stdout.count("Step 1 of 2") == 2
+    assert run_here("launch", "down", *PLACE).status == 0
+    assert run_here("launch", "status", *PLACE).json()["state"] == "ABSENT"
+    assert cloud.requests() == ["create", "delete"]
+
+
+@needs_linux
+def test_the_supervisor_survives_preemptions_and_stops_paying_at_the_end(cloud):
+    cloud.script("preempt", "preempt")
+    assert run_here("launch", "up", *PLACE, "--spot", "--supervise", "--", *TRAIN).status == 0
+    assert cloud.requests() == ["create", "delete"] * 3
+    assert cloud.lines("runs") == [["1", *TRAIN]] * 6
+
+
+@needs_linux
+@pytest.mark.parametrize(("status", "starts"), [("2", 1), ("134", 1 + supervisor.MAX_RESTARTS)])
+def test_a_crash_is_tried_again_and_a_mistake_is_not(status, starts, cloud):
+    cloud.script(status)
+    run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN).assert_refused(f"status {status}", "Step 1 of 2")
+    assert len(cloud.lines("runs")) == 2 * starts
+    assert cloud.requests() == ["create", "delete"]
+
+
+@needs_linux
+def test_a_copy_that_reached_no_worker_is_a_failure(cloud):
+    cloud.script("no key")
+    run_here("launch", "up", *PLACE, "--", *TRAIN).assert_refused("Could not prepare all")
+    assert cloud.lines("runs") == [] and cloud.requests() == ["create", "delete"]
+
+
+@needs_linux
+def test_a_shortage_is_waited_out_with_longer_and_longer_pauses(cloud, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(supervisor, "time", types.SimpleNamespace(sleep=pauses.append, monotonic=time.monotonic))
+    cloud.script("preempt", "no capacity", "no capacity", "no capacity")
+    result = run_here("launch", "up", *PLACE, "--spot", "--supervise", "--", *TRAIN)
+    assert result.status == 0 and result.stderr.count("no more capacity") == 3
+    assert [pause / supervisor.POLL_SECONDS for pause in pauses if pause > supervisor.POLL_SECONDS] == [2, 4, 8]
+    assert cloud.requests() == ["create", "delete"] * 5
+
+
+def test_the_wait_for_a_slice_has_a_limit(cloud):
+    cloud.script(*["no capacity"] * 1000)
+    words = ["launch", "up", *PLACE, "--supervise", "--max-wait=0.0005", "--", *TRAIN]
+    run_here(*words).assert_refused("No slice came within", "no more capacity")
+    assert not (cloud.root / "slice").exists()
+
+
+def test_down_waits_until_the_request_can_be_deleted(cloud):
+    (cloud.root / "slice").mkdir()
+    (cloud.root / "slice/states").write_text("PROVISIONING PROVISIONING ACTIVE")
+    assert run_here("launch", "down", *PLACE).status == 0
+    assert cloud.requests() == ["delete"] and not (cloud.root / "slice").exists()
+
+
+@needs_linux
+def test_a_config_file_goes_to_the_workers(cloud, tmp_path):
+    cloud.script("stay")
+    (tmp_path / "my config.json").write_text('{"batch_size": 32}')
+    run_here("launch", "up", *PLACE, "--", "train", "--config", tmp_path / "my config.json", "--workdir=gs://b/run")
+    wait_for(lambda: len(list(cloud.root.glob("slice/*/pid"))) == 2)
+    assert cloud.lines("runs")[0][2:4] == ["--config", "my config.json"]
+    assert (cloud.root / "slice/worker1/my config.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--tpu=v5e-60", "--", *TRAIN], "Unknown TPU slice"),
+        (["--tpu=tpu7x-64", "--", *TRAIN], "jobset.yaml"),
+        (["--max-wait=nan", "--", *TRAIN], "hours above 0"),
+        (["--name=My Pod", "--", *TRAIN], "--name"),
+        ([], "takes a command"),
+        (["--", *TRAIN, "--config.stpes=3"], "Did you mean 'steps'"),
+        (["--", *TRAIN, "--config.batch_size=1000"], "16 devices"),
+        (["--", *TRAIN[:-1]], "--workdir"),
+        (["--", "compare", *TRAIN[1:], "--seeds=1", "--methods=coaching,udda"], "Did you mean 'uda'"),
+        (["--", "compare", *TRAIN[1:], "--seeds=1", "--methods=coaching,uda+batch_size=1000"], "16 devices"),
+        (
+            ["--", "compare", *TRAIN[1:], "--seeds=1", "--methods=coaching,best.json+steps=9"],
+            "Put best.json in a bucket",
+        ),
+        (["--", "tune", *TRAIN[1:], "--trials=1", "--space=space.json"], "Put space.json in a bucket"),
+    ],
+)
+def test_a_mistake_costs_nothing(words, message, cloud):
+    run_here("launch", "up", *PLACE, *words).assert_refused(message)
+    assert cloud.lines("calls") == []
+
+
+def dry_run(action, *words):
+    result = run_here("launch", action, *PLACE, "--dry-run", *words)
+    assert result.status == 0, result.stderr
+    return [shlex.split(line) for line in result.stdout.splitlines()]
+
+
+def test_a_dry_run_prints_the_commands_and_opens_nothing(cloud):
+    commands = dry_run("up", "--spot", "--", "rounds", "--rounds=17", "--config=absent.py", "--workdir=gs://b/run")
+    assert [command[4] for command in commands] == ["create", "describe", "ssh", "scp", "ssh", "ssh"]
+    assert {"--accelerator-type=v5litepod-16", "--runtime-version=v2-alpha-tpuv5-lite", "--spot"} < set(commands[0])
+    assert cloud.lines("calls") == []
+
+
+@pytest.mark.parametrize(("script", "data", "count"), [("table1.sh", [], 3), ("table2.sh", ["gs://b/in", NASTY], 7)])
+def test_every_command_of_the_papers_tables_is_sound(script, data, count, tmp_path):
+    (echo := tmp_path / "echo").write_text(f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))")
+    echo.chmod(0o755)
+    words = [Path(__file__).parents[2] / "launch" / script, NASTY, *data]
+    lines = subprocess.check_output(words, env=os.environ | {"COACHING": str(echo)}, text=True).splitlines()
+    assert len(lines) == count
+    for command in map(json.loads, lines):
+        assert any(f"{NASTY}/" in word for word in command)
+        assert dry_run("up", "--tpu=v5e-4", "--", *command)
+
+
+def test_slices_are_numbered_by_cores_or_by_chips():
+    found = [(s.chips, s.topology) for s in map(Slice.parse, ("v4-64", "v5p-8", "v5litepod-32", "v6e-256"))]
+    assert found == [(32, "2x4x4"), (4, "2x2x1"), (32, "4x8"), (256, "16x16")]
+
+
+def test_the_wheel_installs_and_holds_the_presets(tmp_path):
+    wheel = build_wheel(tmp_path)
+    assert "coaching_jax/configs/imagenet10.py" in zipfile.ZipFile(wheel).namelist()
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-index",
+        "--no-deps",
+        f"--target={tmp_path / 'site'}",
+        wheel,
+    ]
+    subprocess.run(install, check=True, capture_output=True)
+    (metadata,) = tmp_path.glob("site/*.dist-info/METADATA")
+    assert 'jax[tpu]; extra == "tpu"' in metadata.read_text()
+
+
+def offline(*command, **environment):
+    result = subprocess.run(["unshare", "-rn", *command], capture_output=True, text=True, env=os.environ | environment)
+    return Result(result.returncode, result.stdout, result.stderr)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the tpu extra")
+def test_the_real_tpu_compiler_finds_no_all_to_all():
+    small = ["--config.student.arch=cnn8", "--config.teacher.arch=cnn8", "--config.augment.ops=sample_pairing"]
+    words = ["launch", "check", "--tpu=v5e-16", "--", "train", "--config=cifar10_mpl", *small]
+    report = offline(sys.executable, "-m", "coaching_jax", *words).json()
+    assert report["fits"] and 0 < report["memory_gib"] < 1 and report["gflops"] > 0
+    assert report["collectives"]["all-reduce"] > 0
+    assert report["collectives"]["all-to-all"] == report["collectives"]["all-gather"] == 0

@@ -1,0 +1,53 @@
+"""CoachingClassifier, by scikit-learn's own contract and in its own tools."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits, load_iris
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from coaching_jax.methods import METHODS
+from coaching_jax.sklearn import CoachingClassifier
+
+DIGITS, TRUTH = load_digits(return_X_y=True)
+FEW = np.where(np.arange(len(TRUTH)) < 30, TRUTH, -1)
+
+
+@pytest.mark.filterwarnings("ignore:y holds only -1 and 1", "ignore:Skipping check")
+def test_it_passes_every_check_of_scikit_learn():
+    checks = check_estimator(CoachingClassifier(steps=30, config={"finetune.steps": 5}))
+    assert sum(check["status"] == "passed" for check in checks) > 45
+
+
+def test_unlabeled_rows_help_and_no_file_is_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    names = np.where(FEW < 0, np.array(-1, object), np.char.add("digit ", FEW.astype(str)).astype(object))
+    coached = CoachingClassifier().fit(DIGITS, names)
+    alone = LogisticRegression(max_iter=1000).fit(DIGITS[:30], TRUTH[:30])
+    assert coached.score(DIGITS, np.char.add("digit ", TRUTH.astype(str))) > alone.score(DIGITS, TRUTH) + 0.05
+    assert list(coached.transduction_) == [*names[:30], *coached.predict(DIGITS[30:])]
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_is_tuned_in_a_pipeline_on_its_labeled_rows():
+    flowers, kinds = load_iris(return_X_y=True)
+    pipeline = make_pipeline(StandardScaler(), CoachingClassifier())
+    search = GridSearchCV(pipeline, {"coachingclassifier__config": [{"student.lr": 0, "finetune.lr": 0}, None]}, cv=2)
+    search.fit(flowers, np.where(np.arange(150) % 3, -1, kinds))
+    assert search.best_score_ > 0.8 and search.score(flowers, kinds) > 0.8
+    assert search.best_index_ == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "config"),
+    [*((name, {}) for name in METHODS), ("coaching", {"method.feedback_every": 4, "start_on_labels": 10})],
+)
+def test_every_method_trains_a_head(method, config):
+    classifier = CoachingClassifier(method, steps=30, config=config | {"finetune.steps": 1}).fit(
+        DIGITS[:400], FEW[:400]
+    )
+    assert classifier.score(DIGITS[400:], TRUTH[400:]) > 0.6

@@ -1,0 +1,126 @@
+"""The number of devices and of processes changes nothing."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.making import write_data_set
+from tests.running import finish, overrides, rows, run_apart, run_here, saved_steps, start, stored, wait_for
+
+EIGHT = {"JAX_NUM_CPU_DEVICES": "8"}
+
+
+def assert_close(first, second):
+    first, second = stored(first), stored(second)
+    for name in first:
+        np.testing.assert_allclose(first[name], second[name], atol=1e-4, rtol=0, err_msg=name)
+
+
+def from_step(step, workdir, copy):
+    shutil.copytree(workdir, copy)
+    for later in (saved for saved in saved_steps(copy) if saved > step):
+        shutil.rmtree(copy / f"checkpoints/{later}")
+    return copy
+
+
+def test_one_device_and_eight_agree_and_resume_each_other(tmp_path):
+    """The paper's CIFAR-10 step: sampled labels, BatchNorm, dropout and all of RandomAugment."""
+    command = ["train", "--config=cifar10", *overrides(steps=20, checkpoint_every=10, batch_size=16, dtype="float32")]
+    command += overrides(data__name="digits", data__image_size=8, data__num_labeled=100, data__num_validation=100)
+    command += overrides(
+        student__arch="cnn4", teacher__arch="cnn4", student__lr=0.03, teacher__lr=0.03, augment__crop=1
+    )
+    run_here(*command, f"--workdir={tmp_path / 'one'}").json()
+    assert "Devices: 8 x cpu" in run_apart(*command, f"--workdir={tmp_path / 'eight'}", **EIGHT).stderr
+    assert_close(tmp_path / "one", tmp_path / "eight")
+
+    on_one = run_here(*command, f"--workdir={from_step(10, tmp_path / 'eight', tmp_path / 'to_one')}")
+    on_eight = run_apart(*command, f"--workdir={from_step(10, tmp_path / 'one', tmp_path / 'to_eight')}", **EIGHT)
+    for result, name in ((on_one, "to_one"), (on_eight, "to_eight")):
+        assert "Resuming from step 10" in result.stderr and saved_steps(tmp_path / name) == [10, 20]
+        assert_close(tmp_path / "one", tmp_path / name)
+
+    # The same again with a part of each kernel on each device, and its checkpoints under the other rule.
+    fsdp = [*command, "--config.sharding=fsdp"]
+    run_apart(*fsdp, f"--workdir={tmp_path / 'fsdp'}", **EIGHT).json()
+    run_apart(*fsdp, f"--workdir={from_step(10, tmp_path / 'eight', tmp_path / 'to_fsdp')}", **EIGHT).json()
+    run_here(*command, f"--workdir={from_step(10, tmp_path / 'fsdp', tmp_path / 'from_fsdp')}").json()
+    for name in ("fsdp", "to_fsdp", "from_fsdp"):
+        assert_close(tmp_path / "eight", tmp_path / name)
+
+
+_SHARE_ON_A_DEVICE = """
+import jax
+from coaching_jax.experiment.configuration import load_settings
+from coaching_jax.workflows.benchmark.made_up import made_up_source
+from coaching_jax.experiment.assembly import Assembly
+from coaching_jax.training.mesh import make_mesh
+
+settings = load_settings("digits", {"sharding": "fsdp", "steps": 2, "augment.ops": "none", "data.num_classes": 10})
+source = made_up_source(settings.data)
+assembly = Assembly(settings, source.summary, make_mesh())
+arrays = jax.tree.leaves(assembly.stepper(source).rehearse(assembly.start(source, {})).learners)
+held = [sum(array.addressable_shards[device].data.nbytes for array in arrays) for device in range(8)]
+print(max(held) / sum(array.nbytes for array in arrays))
+"""
+
+
+def test_fsdp_holds_under_a_quarter_of_the_weights_and_the_optimizers_state_on_each_of_eight_devices():
+    share = subprocess.check_output([sys.executable, "-c", _SHARE_ON_A_DEVICE], env=os.environ | EIGHT)
+    assert 1 / 8 <= float(share) < 1 / 4
+
+
+def test_a_batch_that_the_devices_cannot_split_is_refused(tmp_path):
+    result = run_apart("train", "--config=digits", "--config.batch_size=30", f"--workdir={tmp_path}", **EIGHT)
+    result.assert_refused("batch_size=30", "8 devices", "Try 32")
+
+
+def test_two_processes_match_one_save_together_and_resume_on_one(tmp_path):
+    run_here("data", "shard", write_data_set(tmp_path / "data"), f"--output={tmp_path / 'shards'}", "--shards=4").json()
+    command = ["train", "--config=imagenet10", *overrides(steps=150, batch_size=8, log_every=1, eval_every=5)]
+    command += overrides(
+        data__path=tmp_path / "shards", data__image_size=8, data__num_labeled="50%", augment__ops="none"
+    )
+    command += overrides(student__arch="cnn2", teacher__arch="mlp8", student__lr=0.002, teacher__lr=0.002)
+    shared, alone = tmp_path / "shared", tmp_path / "alone"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        job = {"COACHING_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}", "COACHING_NUM_PROCESSES": "2"}
+    processes = [
+        start(
+            *command,
+            "--config.sharding=fsdp",
+            f"--workdir={shared}",
+            **job,
+            COACHING_PROCESS_ID=number,
+            JAX_NUM_CPU_DEVICES="2",
+        )
+        for number in "01"
+    ]
+    try:
+        wait_for(
+            lambda: (shared / "metrics.jsonl").exists() and (shared / "metrics.jsonl").read_text().count("\n") >= 10,
+            *processes,
+        )
+        processes[1].send_signal(signal.SIGTERM)
+        first, second = map(finish, processes)
+    finally:
+        for process in processes:
+            process.kill()
+    (step,) = saved_steps(shared)
+    for result in (first, second):
+        assert result.status == 128 + signal.SIGTERM and f"saved at step {step}." in result.stderr
+    assert "Devices: 4 x cpu" in first.stderr and "Devices" not in second.stderr
+    assert len(list(shared.glob("events.*"))) == 1
+
+    assert f"Resuming from step {step}" in run_here(*command, f"--workdir={shared}").stderr
+    run_here(*command, f"--workdir={alone}").json()
+    assert [row["step"] for row in rows(shared)] == list(range(1, 151))
+    for ours, theirs in zip(rows(shared)[: step + 10], rows(alone), strict=False):
+        for name in theirs.keys() & {"student_loss", "teacher_loss", "validation_loss"}:
+            assert ours[name] == pytest.approx(theirs[name], abs=1e-4), (name, ours["step"])

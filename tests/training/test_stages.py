@@ -1,0 +1,96 @@
+"""Steps on the labels before and after a method's, feedback every few steps, and a teacher near its student."""
+
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given, strategies
+
+import coaching_jax
+from coaching_jax.experiment.configuration import load_settings
+from coaching_jax.methods.coaching import Coaching, Unexamined
+from coaching_jax.methods.sharpening import Sharpening
+from coaching_jax.methods.supervised import Supervised
+from coaching_jax.training.stages import Stages
+from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step, write_data_set
+from tests.running import assert_same_bits, overrides, rows, run_here, stored
+
+STAGED = overrides(steps=12, start_on_labels=3, end_on_labels=2, method__feedback_every=3, student__arch="mlp8")
+FOLLOWING = {"student.arch": "mlp8", "teacher.arch": "mlp8", "data.image_size": 4, "augment.ops": "none"}
+
+
+@given(strategies.integers(1, 60), *[strategies.integers(0, 30)] * 2, strategies.integers(1, 5))
+def test_the_stages_cover_the_run_and_leave_the_method_a_third(steps, first, last, every):
+    method = Coaching(feedback_every=every)
+    stages = Stages.of(method, steps, first, last)
+    first, last = min(first, steps // 3), min(last, steps // 3)
+    own = [method if step % every == 0 else Unexamined(method) for step in range(steps - first - last)]
+    assert [stages.at(step) for step in range(steps)] == [Supervised()] * first + own + [Supervised()] * last
+    assert sum(stages.counts().values()) == steps and stages.counts()[method] == len(own)
+
+
+def test_each_stage_reports_its_own_metrics_whatever_the_length_of_a_call(tmp_path):
+    run_here("train", "--config=digits", *STAGED, "--config.log_every=1", f"--workdir={tmp_path / 'a'}").json()
+    logged = rows(tmp_path / "a")
+    assert [row["step"] for row in logged if "teacher_entropy" in row] == list(range(4, 11))
+    assert [row["step"] for row in logged if "h" in row] == [4, 7, 10]
+    assert stored(tmp_path / "a")["state/teacher/updates"] == 7
+
+    run_here("train", "--config=digits", *STAGED, "--config.steps_per_call=5", f"--workdir={tmp_path / 'b'}").json()
+    (row,) = rows(tmp_path / "b")
+    assert row["h"] == pytest.approx(np.mean([row["h"] for row in logged if "h" in row]), rel=1e-3)
+    assert row["student_loss"] == pytest.approx(np.mean([row["student_loss"] for row in logged]), rel=1e-4)
+
+
+def test_only_the_feedback_moves_a_following_teacher_from_its_student():
+    def gap(feedback):
+        changes = {"method.feedback": feedback, "method.labels": "soft", "teacher.weight_decay": 0}
+        changes |= {f"{role}.warmup_steps": 0 for role in ("student", "teacher")}
+        settings = load_settings("cifar10_fast", FOLLOWING | changes)
+        before = first_state(experiment_of(settings))
+        after, _ = shipped_step(settings)(before, raw_batch(settings))
+        teacher, student = after.teacher.weights()["params"], before.student.params
+        return {part: abs(flat(teacher[part]) - flat(student[part])).max() for part in student}
+
+    assert max(gap("none").values()) < 1e-6
+    assert gap("exact")["backbone"] < 1e-6 < gap("exact")["head"]
+
+
+def test_alignment_evens_out_a_teachers_bias():
+    logits = np.random.default_rng(0).normal(size=(4000, 3)) + np.array([2, 0, 0])
+    largest = {}
+    for strength in (0, 4):
+        sharpening = Sharpening(temperature=0.5, alignment=strength)
+        statistics = sharpening.init(3)
+        for _ in range(100):
+            weights = np.exp(sharpening.apply(statistics, logits))
+            probabilities = weights / weights.sum(axis=1, keepdims=True)
+            statistics = sharpening.observe(statistics, probabilities)
+        largest[strength] = probabilities.mean(axis=0).max()
+    assert largest[0] > 0.8 and 1 / 3 < largest[4] < 0.55
+
+
+def test_a_student_can_start_from_its_trained_teacher(tmp_path):
+    words = overrides(steps=20, start_from_teacher=True, student__lr=0, student__ema_decay=0)
+    run_here("train", "--config=digits:pseudo_label", *words, f"--workdir={tmp_path}").json()
+    digits = np.random.default_rng(0).integers(0, 256, (4, 8, 8), np.uint8)
+    student, teacher = (coaching_jax.load(run).predict_proba(digits) for run in (tmp_path, tmp_path / "teacher"))
+    np.testing.assert_array_equal(student, teacher)
+
+
+def test_the_recipe_for_photographs_learns_resumes_exactly_and_exports(tmp_path):
+    data = overrides(data__path=write_data_set(tmp_path / "data"), data__num_labeled=6, data__num_validation=0)
+    small = overrides(student__arch="quicknet4_mirrored", teacher__arch="quicknet4_mirrored", data__image_size=8)
+    short = overrides(steps=60, checkpoint_every=25, batch_size=6, unlabeled_batch_size=12, augment__cutout=0)
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    words = ["train", "--config=cifar10_fast", *data, *small, *short]
+    assert run_here(*words, f"--workdir={whole}").json()["test"]["top1"] == 1
+
+    shutil.copytree(whole, resumed)
+    for step in (50, 60):
+        shutil.rmtree(resumed / f"checkpoints/{step}")
+    assert "Resuming from step 25" in run_here(*words, f"--workdir={resumed}").stderr
+    assert_same_bits(whole, resumed)
+
+    run_here("export", whole, "--format=safetensors", f"--output={tmp_path / 'model'}").json()
+    assert run_here("evaluate", tmp_path / "model", f"--test={tmp_path / 'data/test'}").json()["top1"] == 1
