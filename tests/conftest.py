@@ -1,32 +1,41 @@
+import gc
 import importlib.metadata
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 # Before JAX or TFDS is imported. Subprocesses inherit all of it.
 os.environ |= {"NO_GCE_CHECK": "true", "TPU_SKIP_MDS_QUERY": "1", "JAX_PLATFORMS": "cpu"}
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # these tests compile far longer than they run
 if importlib.metadata.version("jaxlib").startswith("0.10."):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false --xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE"
+_COMPILED = Path(__file__).parents[1] / ".pytest_cache/compiled"  # kept from one run of the tests to the next
 _OWNS_SCRATCH = "COACHING_TEST_SCRATCH" not in os.environ
 _SCRATCH = os.environ.setdefault("COACHING_TEST_SCRATCH", tempfile.mkdtemp() if _OWNS_SCRATCH else "")
 os.environ |= {
     "XDG_CACHE_HOME": f"{_SCRATCH}/cache",
     "TFDS_DATA_DIR": f"{_SCRATCH}/tfds",
-    "JAX_COMPILATION_CACHE_DIR": f"{_SCRATCH}/compiled",
+    "JAX_COMPILATION_CACHE_DIR": str(_COMPILED),
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.2",
-    "JAX_COMPILATION_CACHE_MAX_SIZE": str(2**32),  # with a limit, JAX locks the cache against other processes
+    "JAX_COMPILATION_CACHE_MAX_SIZE": str(2**30),  # with a limit, JAX locks the cache against other processes
 }
 
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402
 
+from coaching_jax.support import compiler  # noqa: E402
 from tests.making import write_classes  # noqa: E402
 from tests.running import QUICK, run_here  # noqa: E402
 from tests.tiny_backbone import write_backbone  # noqa: E402
 
 hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_configure():
+    compiler.drop_unfinished(_COMPILED)  # some tests kill a process, which may be writing there
+    gc.set_threshold(50_000)  # tracing makes millions of objects that live on
 
 
 def pytest_unconfigure():

@@ -42,7 +42,7 @@ def keep_compilations(workdir: PathLike | None) -> None:
         return  # with no limit of size, which would need a lock that a killed process leaves behind
     folder = cache_directory("compiled")
     if jax.process_count() == 1 and _can_write(folder):
-        _drop_unfinished(folder)
+        drop_unfinished(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -55,7 +55,7 @@ def _can_write(folder: Path) -> bool:
     return os.access(folder, os.W_OK)
 
 
-def _drop_unfinished(folder: Path) -> None:
+def drop_unfinished(folder: Path) -> None:
     """JAX writes an entry and then its time. After a kill between the two, it would fail at every later write."""
     for entry in folder.glob("*-cache"):
         used = entry.with_name(entry.name.removesuffix("cache") + "atime")

@@ -1,6 +1,7 @@
 """What is set for a whole process. The command line owns its process. A library is a guest in another program's."""
 
 import contextlib
+import gc
 import logging
 import os
 import warnings
@@ -13,6 +14,7 @@ def take_over() -> None:
     """For the command line, before it imports JAX."""
     global _is_ours
     _is_ours = True
+    gc.set_threshold(50_000)  # importing JAX and tracing make many objects that live on, and would be walked each time
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; we name such an image ourselves
 

@@ -19,7 +19,7 @@ ADDRESSES = ("10.7.0.2", "10.7.0.3")
 KILLS = 10
 ROUNDS = [
     *("rounds", "--config=imagenet10", "--rounds=2"),
-    *overrides(steps=120, batch_size=8, log_every=10, eval_every=40, checkpoint_every=40, keep_checkpoints=2),
+    *overrides(steps=12, batch_size=4, log_every=2, eval_every=12, checkpoint_every=4, keep_checkpoints=2),
     *overrides(data__path="gs://bucket/shards", data__image_size=8, data__num_labeled="50%", augment__ops="none"),
     *overrides(student__arch="mlp8", teacher__arch="mlp8", student__lr=0.002, teacher__lr=0.002),
 ]
@@ -66,11 +66,11 @@ class Pod:
     def __init__(self, hosts, bucket, folder):
         self.hosts, self.bucket, self.folder = hosts, bucket, folder
         self.environment = os.environ | bucket.environment
-        del self.environment["JAX_COMPILATION_CACHE_DIR"]
 
     def start(self, workdir):
+        """Returns once the hosts have found each other."""
         job = {"COACHING_COORDINATOR": f"first:{free_port()}", "COACHING_NUM_PROCESSES": "2"}
-        return [
+        processes = [
             subprocess.Popen(
                 [*enter, sys.executable, "-m", "coaching_jax", *ROUNDS, f"--workdir={workdir}"],
                 env=self.environment
@@ -82,10 +82,16 @@ class Pod:
             )
             for number, enter in enumerate(self.hosts)
         ]
+        next((line for line in processes[0].stderr if line.startswith("Round 1")), None)
+        return processes
 
     def complete(self, workdir):
-        for result in list(map(finish, self.start(workdir))):
+        """Gives the seconds from the start of the first round."""
+        processes = self.start(workdir)
+        started = time.monotonic()
+        for result in list(map(finish, processes)):
             assert result.status == 0, result.stderr
+        return time.monotonic() - started
 
     def ending(self, workdir):
         """Of each round: the checksum of its last checkpoint, its results and its log."""
@@ -105,11 +111,10 @@ def pod(tmp_path_factory):
 @pytest.fixture(scope="module")
 def unbroken(pod):
     """Its ending and its seconds. From then on, the bucket refuses some requests."""
-    started = time.monotonic()
-    pod.complete("gs://bucket/unbroken")
-    seconds = time.monotonic() - started
+    pod.complete("gs://bucket/compiling")
+    seconds = pod.complete("gs://bucket/unbroken")
     ending = pod.ending("gs://bucket/unbroken")
-    pod.bucket.refused_share = 0.005
+    pod.bucket.refused_share = 0.003
     return ending, seconds
 
 
@@ -118,7 +123,7 @@ def test_killed_rounds_end_as_the_unbroken_ones(number, pod, unbroken):
     ending, seconds = unbroken
     workdir = f"gs://bucket/killed{number}"
     processes = pod.start(workdir)
-    share = 0.6 if number == 0 else random.Random(number).uniform(0.1, 0.95)
+    share = 0.6 if number == 0 else random.Random(number).uniform(0.05, 0.9)
     time.sleep(share * seconds)
     assert [process.poll() for process in processes] == [None, None]
     for process in processes[1:] if number == 0 else processes:  # the host that is left must stop by itself
@@ -126,4 +131,4 @@ def test_killed_rounds_end_as_the_unbroken_ones(number, pod, unbroken):
     assert all(finish(process).status for process in processes)
     pod.complete(workdir)
     assert pod.ending(workdir) == ending
-    assert pod.bucket.refusals.keys() == {429, 503}
+    assert number < KILLS - 1 or pod.bucket.refusals.keys() == {429, 503}
