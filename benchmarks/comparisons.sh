@@ -29,7 +29,8 @@ case "${1-}" in
     comparison+=(--methods=supervised,pseudo_label,uda,coaching,coaching+finetune)
     ;;
   cifar10_fast)
-    comparison=(--config=cifar10_fast --seeds=3 --methods=supervised,coaching,freematch)
+    comparison=(--config=cifar10_fast --config.seed=1 --config.data.split_seed=1 --seeds=3)
+    comparison+=(--methods=supervised,coaching,freematch)
     ;;
   digits_methods)
     freematch=coaching+method.consistency=freematch+method.threshold_decay=0.99+method.uda_weight=1.28

@@ -19,14 +19,26 @@ Data = Mapping[str, Any] | tuple[Any, Any]  # with KEYS, or just the images and 
 
 _PARTS = {"train": "", "validation": "validation_", "test": "test_"}  # and the start of their keys
 KEYS = (*(start + key for start in _PARTS.values() for key in ("images", "labels")), "unlabeled", "classes")
-_KERAS_KEYS = {"x_train": "images", "y_train": "labels", "x_test": "test_images", "y_test": "test_labels"}
+_OTHER_NAMES = {
+    # Keras's.
+    "x_train": "images",
+    "y_train": "labels",
+    "x_test": "test_images",
+    "y_test": "test_labels",
+    # What people write beside `test_images`.
+    "train_images": "images",
+    "train_labels": "labels",
+    "val_images": "validation_images",
+    "val_labels": "validation_labels",
+}
 
 
 def is_npz(location: str) -> bool:
     return location.lower().endswith(".npz")
 
 
-def read_npz(file: str) -> dict[str, Collection]:
+def read_npz(file: str, labeled: bool = True) -> dict[str, Collection]:
+    """Unless it is read as `labeled`, all its training images are the part "unlabeled"."""
     try:
         with local_copy(file) as local, np.load(local, allow_pickle=False) as archive:
             data = dict(archive)
@@ -34,7 +46,10 @@ def read_npz(file: str) -> dict[str, Collection]:
         raise UserError(f"{file} does not exist.") from None
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"{file} is no whole .npz file of plain arrays, as numpy.savez writes: {error}") from error
-    return as_parts(data, file)
+    given = _with_our_keys(data, file)
+    if not labeled:
+        given.pop("labels", None)
+    return as_parts(given, file)
 
 
 def call_source(name: str, path: str) -> dict[str, Collection]:
@@ -81,7 +96,9 @@ def _with_our_keys(data: Data, origin: str) -> dict[str, Any]:
         return {"images": data[0], "labels": data[1]}
     if not isinstance(data, Mapping):
         raise UserError(f"{origin} must be a pair of images and labels, or a dict with keys among: {', '.join(KEYS)}.")
-    given = {_KERAS_KEYS.get(key, key): value for key, value in data.items()}
+    given = {_OTHER_NAMES.get(key, key): value for key, value in data.items()}
+    if len(given) < len(data):
+        raise UserError(f"{origin} has one of its arrays twice, under two names: {', '.join(data)}.")
     for key in given:
         if key not in KEYS:
             raise unknown(f"array in {origin}", str(key), KEYS)

@@ -84,7 +84,7 @@ def open_labeled_files(path: Path) -> ImageTable:
 
 def open_unlabeled(location: str) -> Collection:
     if arrays.is_npz(location):
-        return _first_part(location, "unlabeled", "train")
+        return _first_part(location, "unlabeled")
     folder = _folder(location)
     shards = _open_shards(folder, "train", 0)
     if shards is not None:
@@ -114,7 +114,7 @@ def open_parts(location: str, num_classes: int) -> dict[str, Collection]:
 
 
 def _first_part(file: str, *wanted: str) -> Collection:
-    parts = arrays.read_npz(file)
+    parts = arrays.read_npz(file, labeled="unlabeled" not in wanted)
     for name in wanted:
         if name in parts:
             return parts[name]

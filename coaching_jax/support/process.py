@@ -1,6 +1,7 @@
 """What is set for a whole process. The command line owns its process. A library is a guest in another program's."""
 
 import contextlib
+import functools
 import gc
 import logging
 import os
@@ -33,11 +34,12 @@ def sparing_the_log() -> Iterator[None]:
         root.addHandler(stand_in)
     import absl.logging
 
-    absl.logging.get_absl_logger().addFilter(_is_news)
+    only_news = functools.partial(_is_news)  # an object of its own, since calls may nest
+    absl.logging.get_absl_logger().addFilter(only_news)
     try:
         yield
     finally:
-        absl.logging.get_absl_logger().removeFilter(_is_news)
+        absl.logging.get_absl_logger().removeFilter(only_news)
         if stand_in:
             root.removeHandler(stand_in)
 

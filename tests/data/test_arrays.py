@@ -111,6 +111,12 @@ def test_kerass_names_and_paths_are_read(tmp_path):
 IMAGES = np.zeros((2, 8, 8), np.uint8)
 
 
+def test_a_file_of_unlabeled_images_gives_those_with_a_label_too(tmp_path):
+    np.savez(tmp_path / "more.npz", train_images=IMAGES, train_labels=[0, -1], unlabeled=IMAGES)
+    settings = DataSettings(image_size=8, unlabeled=str(tmp_path / "more.npz"))
+    assert open_source(settings, given=(IMAGES, [0, 1])).summary.unlabeled == 4
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
