@@ -2,6 +2,7 @@ import gc
 import importlib.metadata
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -35,6 +36,7 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_configure():
     compiler.drop_unfinished(_COMPILED)  # some tests kill a process, which may be writing there
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would our children
     gc.set_threshold(50_000)  # tracing makes millions of objects that live on
 
 
