@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import ThreadpoolController
 
 _INVERSE_DECAYS = (10, 1, 100, 0.1, 1000)  # scikit-learn's C. The first of equals wins
+# The matrices are small, and the idle threads of NumPy and of SciPy would spin against each other.
+_THREAD_POOLS = ThreadpoolController()
 
 
 class Baseline(NamedTuple):
@@ -25,7 +28,7 @@ def logistic_regression(
     """A kernel and a bias. Every class must be among `labels`."""
     # Weighting the loss is the same objective as scikit-learn's `C`, an argument that its newer versions drop.
     weights = np.full(len(labels), inverse_decay) * weights
-    with warnings.catch_warnings():
+    with _THREAD_POOLS.limit(limits=1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")  # few labels look like a regression to it
         model = LogisticRegression(fit_intercept=bias, max_iter=200).fit(features, labels, weights)
