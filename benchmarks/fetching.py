@@ -6,8 +6,8 @@ PHOTOS is a folder of JPEG photos, which are repeated to fill the shards in DIR.
 and from a storage emulator with 30 ms added to each request. The emulator reads a whole object for any range of it, so
 the proxy that adds the delay keeps what it was sent. It shares the machine's cores, which a bucket would not.
 
-`python_limit` is the records for each second of CPU that Python's threads took. They share one lock, so no number of
-cores gives more. `cores_for_22000` counts all the threads of the fetching process.
+`python_limit` is the records for each second of CPU that Python's threads took. They share one lock, so more cores
+help only with the part that they spend outside it. `cores_for_22000` counts all the threads of the fetching process.
 """
 
 import argparse
