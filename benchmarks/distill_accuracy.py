@@ -20,6 +20,8 @@ import onnxruntime
 from image_collections import Collection, Draw, collections_in, with_error
 
 import coaching_jax
+from coaching_jax.data import copies
+from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.features.logistic import Linear
 from coaching_jax.inference.forward import Inference
 from coaching_jax.inference.scores import probabilities
@@ -27,6 +29,7 @@ from coaching_jax.support import compiler
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.opening import load_model
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.workflows.distill.parts import Parts
 from coaching_jax.workflows.distill.recipe import distill_request
 from coaching_jax.workflows.distill.source import FramedImages, Lessons
 from coaching_jax.workflows.distill.teaching import Classroom
@@ -68,11 +71,20 @@ def main() -> None:
             file.write_text(json.dumps(found))
             print(name, {key: round(value, 2) for key, value in found.items()}, flush=True)
         figures.setdefault((arm, labels), []).append(json.loads(file.read_text()))
+    print_figures(figures, arguments.draws)
+
+
+def print_figures(figures: dict[tuple[str, int], list[dict[str, float]]], draws: int) -> None:
+    """A row for each figure, with a column for each collection and one for their mean."""
+    first_arm, _ = next(iter(figures))
     for (arm, labels), runs in figures.items():
-        for key in runs[0]:
-            values = np.reshape([run[key] for run in runs], (arguments.draws, len(collections)))
+        rows = {key: np.reshape([run[key] for run in runs], (draws, -1)) for key in runs[0]}
+        if arm != first_arm:
+            of_first_arm = np.reshape([run["student"] for run in figures[first_arm, labels]], (draws, -1))
+            rows[f"less the student of {first_arm}"] = rows["student"] - of_first_arm
+        for key, values in rows.items():
             by_collection = " | ".join(f"{value:.1f}" for value in values.mean(axis=0))
-            mean = with_error(values.mean(axis=1)) if arguments.draws > 1 else f"{values.mean():.1f}"
+            mean = with_error(values.mean(axis=1)) if draws > 1 else f"{values.mean():.1f}"
             print(f"| {arm} | {labels} | {key} | {by_collection} | {mean} |")
 
 
@@ -120,14 +132,22 @@ def on_labels_alone(collection: Collection, draw: Draw, config: dict[str, Any]) 
     framing = settings.data.training_framing(3)
     one_hot = np.eye(classes, dtype=np.float32)
     summary = gathering.summary(table)
+    scored = counted_as_a_verdict_does(table, draw)
     with tempfile.TemporaryFile() as file, tempfile.TemporaryDirectory() as workdir:
-        framed = FramedImages(table, np.concatenate([draw.labeled, draw.scored]), framing, file)
+        framed = FramedImages(table, np.concatenate([draw.labeled, scored]), framing, file)
         lessons = Lessons(summary, framed, one_hot[table.labels], table.labels, draw.labeled, draw.labeled)
         classroom = Classroom(settings, summary, make_mesh(), Linear(6 * one_hot, np.zeros(classes, np.float32)))
         weights = classroom.teach(lessons, start, RunDirectory.at(workdir))
         student = dataclasses.replace(start, classes=table.classes, framing=framing, weights=weights)
-        guesses = [each.logits.argmax() for _, each in Inference(student).stream(framed.each(draw.scored))]
-    return {"student": 100 * float(np.mean(guesses == table.labels[draw.scored]))}
+        guesses = [each.logits.argmax() for _, each in Inference(student).stream(framed.each(scored))]
+    return {"student": 100 * float(np.mean(guesses == table.labels[scored]))}
+
+
+def counted_as_a_verdict_does(table: ImageTable, draw: Draw) -> np.ndarray:
+    """Near copies count once, and not at all if one of them is labeled."""
+    table = table.with_role(np.arange(len(table)), Role.UNLABELED)
+    table = table.with_role(draw.labeled, Role.LABELED).with_role(draw.scored, Role.TEST)
+    return Parts.of(copies.without_copies(table), seed=0).scored
 
 
 if __name__ == "__main__":
