@@ -40,7 +40,7 @@ _RECIPE = {
     "student.ema_decay": 0,
     "student.bn_decay": 1,  # the statistics of small batches are noisy
     "teacher.arch": "none",
-    "teacher.lr": 0.3,
+    "teacher.lr": 0.3,  # at 3 and at 10, the feedback made the teacher worse
     "teacher.weight_decay": 0,
     "method.feedback": "none",
     "method.feedback_every": 4,
