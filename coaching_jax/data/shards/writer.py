@@ -4,7 +4,6 @@ import collections
 import hashlib
 import io
 import json
-import logging
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -22,8 +21,6 @@ from coaching_jax.data.table import ImageTable
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import read_json, write_json
 from coaching_jax.support.paths import write_whole
-
-logger = logging.getLogger(__name__)
 
 IMAGES_PER_SHARD = 1252  # ImageNet's training images make 1,024 shards of this size
 MAX_SHORTER_SIDE = 1024  # larger photos are scaled down: training would spend its time decoding them

@@ -1,7 +1,6 @@
 """Calibrates the student, sets it beside its teacher, and writes all that a finished distillation leaves."""
 
 import dataclasses
-import logging
 import statistics
 import timeit
 from typing import Any
@@ -24,8 +23,6 @@ from coaching_jax.workflows.distill.source import FramedImages
 from coaching_jax.workflows.distill.teacher import Teacher
 from coaching_jax.workflows.distill.verdict_text import in_words
 from coaching_jax.workflows.fit.verdict import sign_test
-
-logger = logging.getLogger(__name__)
 
 _TIMED_IMAGES = 5
 

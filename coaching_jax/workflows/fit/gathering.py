@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import hashlib
 import json
-import logging
 
 import numpy as np
 
@@ -18,8 +17,6 @@ from coaching_jax.features import near_copies
 from coaching_jax.features.cache import open_cache
 from coaching_jax.support.errors import UserError
 from coaching_jax.workflows.fit.listing import Images, place_of
-
-logger = logging.getLogger(__name__)
 
 
 def with_places(settings: Settings, images: Images) -> Settings:
