@@ -27,12 +27,14 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "supervised": {
         "steps": 11_000,
         "batch_size": 128,
-        "student.label_smoothing": 0.2,
-        # Hundreds of passes over the same images need stronger views than a few passes over the pool do.
+        # Hundreds of passes over the same images need more regularisation than a few passes over the pool do.
+        "student.label_smoothing": 0.4,
+        "student.dropout": 0.2,
         "augment.ops": "brightness,color,contrast,jitter",
         "augment.min_magnitude": 3,
         "augment.magnitude": 7,
-        "augment.cutout": 11,
+        "augment.cutout": 0,
+        "augment.cutmix": 0.5,
     },
     "freematch": {
         **_AFTER_THE_LABELS,
