@@ -44,7 +44,9 @@ def test_it_needs_no_data_and_counts_every_stage():
         assert report["made_up_images"]
         return report["flops_per_second"] / report["steps_per_second"]
 
-    own, on_labels = flops_per_step("freematch", start_on_labels=0), flops_per_step("supervised", batch_size=12)
+    as_in_the_first_stage = {"batch_size": 12, "augment__cutmix": 0, "augment__cutout": 9, "student__dropout": 0}
+    on_labels = flops_per_step("supervised", **as_in_the_first_stage)
+    own = flops_per_step("freematch", start_on_labels=0)
     assert own > 1.05 * on_labels
     assert flops_per_step("freematch", start_on_labels=30) == pytest.approx((2 * own + on_labels) / 3, rel=2e-3)
 
