@@ -44,9 +44,9 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "method.threshold_decay": 0.99,
         "student.ema_decay": 0.995,
     },
-    "self_training": {  # one of five rounds
+    "self_training": {  # one of five rounds, after a teacher that benchmarks/fast_recipe.py trains
         **_TAUGHT,
-        "steps": 1800,
+        "steps": 1500,
         "start_from_teacher": True,
         "student.lr": 0.04,
         "method.images_per_class": 4000,
