@@ -44,8 +44,8 @@ def parts(data: Path, output: Path, run: Path, toy: bool) -> list[Part]:
         augmentation = []
     coaching = ["-m", "coaching_jax"]
     return [
-        Part("benchmark", 130, [*coaching, "benchmark", *config, f"--output={output / 'benchmark.json'}"]),
-        Part("speed", 160, [HERE / "speed.py", "--networks=wrn28_2", *speed, f"--output={output / 'speed.json'}"]),
+        Part("benchmark", 240, [*coaching, "benchmark", *config, f"--output={output / 'benchmark.json'}"]),
+        Part("speed", 130, [HERE / "speed.py", "--networks=wrn28_2", *speed, f"--output={output / 'speed.json'}"]),
         Part("augmentation", 30, [HERE / "augmentation.py", *augmentation, f"--output={output / 'augmentation.json'}"]),
         Part("accuracy", SECONDS, [*coaching, "train", *config, f"--config.data.path={data}", f"--workdir={run}"]),
     ]

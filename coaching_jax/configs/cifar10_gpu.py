@@ -1,4 +1,4 @@
-"""The recipe of cifar10_fast, scaled up for five minutes on one H100. These values have never run on a GPU."""
+"""The recipe of cifar10_fast, scaled up for two minutes on one H100. These values are untuned."""
 
 from ml_collections import ConfigDict
 
