@@ -82,7 +82,7 @@ def lower_step(settings: Settings, mesh: Mesh) -> jax.stages.Lowered:
     step = Step(settings.method, state, settings.augment, StreamedSource.assemble, *layout)
     key = jax.ShapeDtypeStruct((2,), jnp.uint32)
     steps = jax.ShapeDtypeStruct((), jnp.int32)
-    return step.lower(state, key, None, fed, steps)
+    return step.trace(state, key, None, fed, steps).lower()
 
 
 def mesh_of(tpu: Slice) -> Mesh:

@@ -52,9 +52,9 @@ class Step:
         state, averages = self._jitted(self._neutralised(state), self._values_on_devices, *arguments)
         return dials.with_settings_of(self._own, state), averages
 
-    def lower(self, state: State, *arguments: Any) -> jax.stages.Lowered:
+    def trace(self, state: State, *arguments: Any) -> jax.stages.Traced:
         values = jax.ShapeDtypeStruct(self._values.shape, self._values.dtype, sharding=replicated(self._mesh))
-        return self._jitted.lower(self._neutralised(state), values, *arguments)
+        return self._jitted.trace(self._neutralised(state), values, *arguments)
 
     def _neutralised(self, state: State) -> State:
         return dials.with_settings_of(self._neutral, state)

@@ -54,8 +54,8 @@ class Stepper:
         """`state` is donated."""
         return self._step(call.method, state)(state, *self._arguments(call))
 
-    def lower(self, state: State, call: Call) -> jax.stages.Lowered:
-        return self._step(call.method, state).lower(state, *self._arguments(call))
+    def trace(self, state: State, call: Call) -> jax.stages.Traced:
+        return self._step(call.method, state).trace(state, *self._arguments(call))
 
     def rehearse(self, state: State) -> State:
         """Takes every step, and logs, scores and saves nothing."""

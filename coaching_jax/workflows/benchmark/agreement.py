@@ -8,6 +8,7 @@ import numpy as np
 from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.experiment.configuration import override
 from coaching_jax.experiment.settings import Settings
+from coaching_jax.methods.coaching import Coaching
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.workflows.benchmark.made_up import made_up_source
 
@@ -32,6 +33,8 @@ def _shortened(settings: Settings, platform: str) -> Settings:
     changes = {"steps": _STEPS, "steps_per_call": 1, "start_on_labels": 0, "end_on_labels": 0, "dtype": "float32"}
     changes |= {"batch_size": batch, "unlabeled_batch_size": batch}
     changes |= {f"{role}.{key}": 0 for role in ("student", "teacher") for key in ("warmup_steps", "wait_steps")}
+    if isinstance(settings.method, Coaching):  # the steps between feedbacks do nothing new, and are slow to compile
+        changes["method.feedback_every"] = 1
     if platform == "tpu":  # its warp is another one, by design
         changes["augment.ops"] = "none"
     return override(settings.to_dict(), changes)

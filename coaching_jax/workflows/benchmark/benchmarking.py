@@ -74,18 +74,28 @@ def benchmark(settings: Settings, output: str | None = None) -> dict[str, Any]:
         "compile_seconds": totals.compile_seconds,
         "steps_per_second": settings.steps / totals.step_seconds,
         "images_per_second": settings.steps * sum(settings.batch_sizes.values()) / totals.step_seconds,
-        "flops_per_second": totals.flops * mesh.size / totals.step_seconds,
+        "flops_per_second": totals.flops / totals.step_seconds,
         "peak_memory_bytes": _peak_memory(device),
         "augmentation_share": min(1.0, totals.augmentation_seconds / totals.step_seconds),
         "input_share": totals.input_seconds / totals.step_seconds,
         "steps": settings.steps,
         "run_seconds": run_seconds,
     }
-    if device.platform != "cpu":
+    logger.info("%.3g steps a second, and %.1f minutes for the run.", report["steps_per_second"], run_seconds / 60)
+    _store(report, target)  # now, since a check that fails or is stopped must not cost the timings
+    if _is_accelerator(device):
         report |= _check(settings, device)
+        _store(report, target)
+    return report
+
+
+def _store(report: dict[str, Any], target: epath.Path | None) -> None:
     if target and jax.process_index() == 0:
         write_json(target, report)
-    return report
+
+
+def _is_accelerator(device: Any) -> bool:
+    return device.platform != "cpu"
 
 
 def _time_run(settings: Settings, source: Source, mesh: Mesh) -> _Totals:
@@ -128,7 +138,7 @@ def _check(settings: Settings, device: Any) -> dict[str, Any]:
     if platforms and "cpu" not in platforms.split(","):
         logger.warning("JAX_PLATFORMS=%s leaves out the CPU, so no steps were checked against it.", platforms)
         return {}
-    logger.info("Checking float32 steps against the CPU's.")
+    logger.info("Checking float32 steps against the CPU's. Compiling them for both can take minutes.")
     check = compare_with_cpu(settings, device)
     if not check["agrees"]:
         logger.warning("The device's steps differ from the CPU's by %.0f%%.", 100 * check["difference"])

@@ -21,6 +21,7 @@ from coaching_jax.training.evaluation import batch_size_per_device, evaluate
 from coaching_jax.training.stages import Stages
 from coaching_jax.training.stepper import Call, Stepper
 from coaching_jax.training.window import Window
+from coaching_jax.workflows.benchmark.flops import count_flops
 
 SECONDS = 4.0  # that a method's steps are timed for
 _ENDLESS = 2**31 - 1
@@ -32,7 +33,7 @@ class StepCost:
 
     seconds: float
     input_seconds: float  # of those, waiting for data
-    flops: float  # on one device, as the compiler counts them
+    flops: float  # on all devices together
     compile_seconds: float  # once for all its steps
 
 
@@ -51,9 +52,10 @@ def time_steps(stepper: Stepper, method: Method, state: State, seconds: float) -
             call = next(calls)
             if call.method not in flops:
                 started = time.perf_counter()
-                compiled: Any = endless.lower(state, call).compile()
+                traced = endless.trace(state, call)
+                traced.lower().compile()
                 compile_seconds += time.perf_counter() - started
-                flops[call.method] = compiled.cost_analysis().get("flops", 0.0)
+                flops[call.method] = count_flops(traced.jaxpr.jaxpr)
             state, _ = endless.take(state, call)
         _, state = _take(endless, calls, state, 2 * stepper.settings.steps_per_call)  # compiles what is around it
         trial, state = _take(endless, calls, state, len(cycle))
