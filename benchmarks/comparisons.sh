@@ -28,10 +28,6 @@ case "${1-}" in
     comparison=(--config=fashion_mnist --config.seed=10 --config.data.split_seed=10 --seeds=5)
     comparison+=(--methods=supervised,pseudo_label,uda,coaching,coaching+finetune)
     ;;
-  cifar10_fast)
-    comparison=(--config=cifar10_fast --config.seed=1 --config.data.split_seed=1 --seeds=3)
-    comparison+=(--methods=supervised,coaching,freematch)
-    ;;
   digits_methods)
     freematch=coaching+method.consistency=freematch+method.threshold_decay=0.99+method.uda_weight=1.28
     freematch+=+method.feedback_weight=0.551+teacher.lr=0.0351+teacher.weight_decay=0.0000946+student.lr=0.132
@@ -45,7 +41,7 @@ case "${1-}" in
     comparison+=(--methods="${methods/supervised/supervised+steps=6000},$other=freematch+method.threshold_decay=0.99,$other=vat+method.vat_radius=0.15")
     ;;
   *)
-    echo "usage: $0 estimators|feedback_alone|fashion_mnist|cifar10_fast|digits_methods|fashion_methods --workdir=DIR [--config.KEY=VALUE ...]" >&2
+    echo "usage: $0 estimators|feedback_alone|fashion_mnist|digits_methods|fashion_methods --workdir=DIR [--config.KEY=VALUE ...]" >&2
     exit 2
     ;;
 esac

@@ -9,14 +9,16 @@ import argparse
 import itertools
 import json
 import os
-import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from coaching_jax.configs import cifar10_fast
+from coaching_jax.workflows.compare.summary import estimate, in_points
+
 _ROUNDS = 5
-_TEACHER_STEPS = 1250  # as many as the other methods take on the labels first
+_TEACHER_STEPS = cifar10_fast.get_config().start_on_labels  # as many as the other methods take on the labels first
 _ARMS = {
     "coaching": ["--config=cifar10_fast"],
     "supervised": ["--config=cifar10_fast:supervised"],
@@ -42,12 +44,7 @@ def top1_on_test(arm: str, flags: list[str], workdir: Path) -> float:
         workdir /= f"round_{_ROUNDS}"
     else:
         coaching("train", *_ARMS[arm], *flags, workdir=workdir)
-    return 100 * json.loads((workdir / "results.json").read_text())["test"]["top1"]
-
-
-def with_error(values: list[float], sign: str = "") -> str:
-    mean = f"{statistics.mean(values):{sign}.2f}"
-    return f"{mean} ± {statistics.stdev(values) / len(values) ** 0.5:.2f}" if len(values) > 1 else mean
+    return json.loads((workdir / "results.json").read_text())["test"]["top1"]
 
 
 def main() -> None:
@@ -64,7 +61,7 @@ def main() -> None:
         flags = [f"--config.data.path={arguments.folder}", f"--config.data.num_labeled={arguments.labels}"]
         flags += [f"--config.seed={seed}", f"--config.data.split_seed={seed}", *changes]
         score = top1_on_test(arm, flags, arguments.workdir / f"{arguments.labels}_labels" / f"seed_{seed}" / arm)
-        print(f"{arm}, {arguments.labels} labels, seed {seed}: {score:.2f}", flush=True)
+        print(f"{arm}, {arguments.labels} labels, seed {seed}: {100 * score:.2f}", flush=True)
         return score
 
     with ThreadPoolExecutor(arguments.jobs) as threads:
@@ -74,7 +71,8 @@ def main() -> None:
     print(f"| Arm | Test top-1 | {first} minus it |\n|---|---|---|")
     for arm, own in scores.items():
         leads = [ours - theirs for ours, theirs in zip(scores[first], own, strict=True)]
-        print(f"| {arm} | {with_error(own)} | {'' if arm == first else with_error(leads, '+')} |")
+        lead = "" if arm == first else in_points(estimate(leads), "+")
+        print(f"| {arm} | {in_points(estimate(own))} | {lead} |")
 
 
 if __name__ == "__main__":

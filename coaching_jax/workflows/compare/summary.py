@@ -37,7 +37,7 @@ def summarise(arms: list[Arm], runs: dict[str, list[Run]]) -> dict[str, Any]:
             "name": arm.name,
             "control": arm.control or None,
             **{
-                measure: _estimate([*_by_seed(runs[arm.name], measure).values()])
+                measure: estimate([*_by_seed(runs[arm.name], measure).values()])
                 for measure in ("validation", "test", "seconds")
             },
             "minus_first": gain(arm.name, arms[0].name),
@@ -51,23 +51,23 @@ def summarise(arms: list[Arm], runs: dict[str, list[Run]]) -> dict[str, Any]:
 def paired_gain(runs: list[Run], others: list[Run], measure: str) -> Estimate | None:
     ours = _by_seed(runs, measure)
     theirs = _by_seed(others, measure)
-    return _estimate([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
+    return estimate([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
 
 
 def _by_seed(runs: list[Run], measure: str) -> dict[int, float]:
     return {run["seed"]: run[measure] for run in runs if measure in run}
 
 
-def _estimate(values: list[float]) -> Estimate | None:
+def estimate(values: list[float]) -> Estimate | None:
     error = statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None
     return {"mean": statistics.mean(values), "standard_error": error, "seeds": len(values)} if values else None
 
 
-def in_points(estimate: Estimate | None, sign: str = "") -> str:
-    if estimate is None:
+def in_points(estimated: Estimate | None, sign: str = "") -> str:
+    if estimated is None:
         return "-"
-    error = estimate["standard_error"]
-    return f"{100 * estimate['mean']:{sign}.2f}" + ("" if error is None else f" ± {100 * error:.2f}")
+    error = estimated["standard_error"]
+    return f"{100 * estimated['mean']:{sign}.2f}" + ("" if error is None else f" ± {100 * error:.2f}")
 
 
 def table(comparison: dict[str, Any]) -> str:
