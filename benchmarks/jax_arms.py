@@ -45,7 +45,6 @@ def settings_for(preset: str, batch_size: int | None, data: str) -> Settings:
 
 def prepare(name: str, settings: Settings) -> Callable[[], Arm]:
     """Traces now, and returns the part that can run beside other arms' compilations."""
-    compiler.keep_freed_memory()
     if name == "loop":
         return functools.partial(_loop, settings, open_images(settings))
     return _bare_step(override({**settings.to_dict(), "method": _METHODS[name]}, {}))

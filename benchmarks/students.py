@@ -77,14 +77,14 @@ def compare_steps(torch_process: ProcessPoolExecutor) -> None:
     from coaching_jax.data.copies import with_digests
     from coaching_jax.data.table import ImageTable
     from coaching_jax.features.logistic import Linear
-    from coaching_jax.support import compiler
+    from coaching_jax.support import allocator
     from coaching_jax.training.mesh import make_mesh
     from coaching_jax.workflows.distill.recipe import distill_request
     from coaching_jax.workflows.distill.source import FramedImages, Lessons
     from coaching_jax.workflows.distill.teaching import Classroom
     from coaching_jax.workflows.fit.gathering import summary
 
-    compiler.keep_freed_memory()
+    allocator.keep_freed_memory()
     request, start = distill_request({}, 0)
     settings = request.settings
     random = np.random.default_rng(0)

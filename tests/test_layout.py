@@ -2,9 +2,14 @@
 
 import ast
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
+
+import numpy as np
+import pytest
+from packaging.version import Version
 
 import coaching_jax
 
@@ -94,6 +99,42 @@ assert (settings(), os.environ.get("TF_CPP_MIN_LOG_LEVEL")) == before
 def test_the_library_leaves_the_log_and_the_allocator_alone(tmp_path):
     result = subprocess.run([sys.executable, "-c", _AS_A_GUEST, tmp_path], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+_STEPS_WITH_A_HIDDEN_LAYER = """
+import resource, sys
+from coaching_jax.support import process
+process.take_over()
+import jax, jax.numpy as jnp
+from coaching_jax.experiment import preparing
+preparing.prepare_process()
+
+step = jax.jit(lambda x: x @ jnp.tanh(x.T @ x))
+x = jnp.ones((8, int(sys.argv[1])))
+for _ in range(int(sys.argv[2])):
+    step(x).block_until_ready()
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    print(usage.ru_minflt * resource.getpagesize(), usage.ru_maxrss * 1024)
+"""
+_LIBC, _LIBC_VERSION = platform.libc_ver()
+with_new_glibc = pytest.mark.skipif(_LIBC != "glibc" or Version(_LIBC_VERSION) < Version("2.36"), reason="glibc 2.36")
+
+
+def bytes_faulted_and_at_peak(width, steps):
+    command = [sys.executable, "-c", _STEPS_WITH_A_HIDDEN_LAYER, str(width), str(steps)]
+    return np.loadtxt(subprocess.check_output(command, text=True).splitlines()).T
+
+
+@with_new_glibc
+def test_on_the_command_line_steps_reuse_their_activations_memory():
+    faulted, _ = bytes_faulted_and_at_peak(width=5000, steps=24)
+    assert np.median(np.diff(faulted)) < 0.1 * 4 * 5000**2
+
+
+@with_new_glibc
+def test_large_activations_do_not_pile_up():
+    _, peak = bytes_faulted_and_at_peak(width=8500, steps=8)
+    assert peak[-1] - peak[0] < 1.5 * 4 * 8500**2
 
 
 def test_the_presets_and_a_mistyped_path_are_answered_without_jax(tmp_path):

@@ -1,10 +1,8 @@
 """What makes the compiled step fast, or spares compiling it again. docs/performance.md has the measurements."""
 
 import contextlib
-import ctypes
 import os
 from pathlib import Path
-from platform import libc_ver
 from typing import Any
 
 import filelock
@@ -14,10 +12,6 @@ from coaching_jax.support.paths import PathLike, absolute, cache_directory, is_r
 
 CACHE_BYTES = 2**31
 SHARED_FOLDER = "compiled"
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_MAX = -4
-_M_ARENA_MAX = -8
 _TPU_STACK = "--fibers_default_thread_stack_size"
 
 
@@ -63,13 +57,6 @@ def drop_unfinished(folder: Path) -> None:
             with filelock.FileLock(folder / ".lockfile"):  # JAX's own, in case another process is writing it now
                 if not used.exists():
                     entry.unlink(missing_ok=True)
-
-
-def keep_freed_memory() -> None:
-    """On a CPU every step allocates its activations anew, and glibc would hand them back to the system each time."""
-    if jax.default_backend() == "cpu" and libc_ver()[0] == "glibc":
-        for parameter, value in {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1, _M_ARENA_MAX: 1}.items():
-            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def options(platform: str, training: bool = True) -> dict[str, Any]:

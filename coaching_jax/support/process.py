@@ -8,6 +8,8 @@ import os
 import warnings
 from collections.abc import Iterator
 
+from coaching_jax.support import allocator
+
 _is_ours = False
 
 
@@ -15,6 +17,7 @@ def take_over() -> None:
     """For the command line, before it imports JAX."""
     global _is_ours
     _is_ours = True
+    allocator.use_one_arena()
     gc.set_threshold(50_000)  # importing JAX and tracing make many objects that live on, and would be walked each time
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; we name such an image ourselves
