@@ -38,7 +38,8 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     },
     "freematch": {
         **_AFTER_THE_LABELS,
-        "steps": 8200,
+        "steps": 9000,
+        "student.lr": 0.02,
         "method.targets": "average",
         "method.consistency_weight": 2.5,
         "method.threshold_decay": 0.99,
@@ -46,10 +47,10 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     },
     "self_training": {  # one of five rounds, after a teacher that benchmarks/fast_recipe.py trains
         **_TAUGHT,
-        "steps": 1500,
+        "steps": 2000,
         "start_from_teacher": True,
         "student.lr": 0.04,
-        "method.images_per_class": 4000,
+        "method.images_per_class": 3000,
         "method.classes_per_image": 1,
         "method.finetune_share": 0,
     },
