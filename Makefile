@@ -1,7 +1,9 @@
 PYTHON ?= python3
+# The newest that TensorFlow supports.
+NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 
-.PHONY: install demo test test-systems lint
+.PHONY: install demo test test-newest test-systems lint
 
 install: .venv/installed
 
@@ -21,6 +23,18 @@ demo: install
 # Many tests start the command anew. pip compiled nothing, so the first import must keep its bytecode.
 test: install tests/node_modules
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses=4 --dist=loadfile
+
+.venv/newest/installed: pyproject.toml
+	$(NEWEST_PYTHON) -m venv .venv/newest
+	.venv/newest/bin/python -m pip install --quiet --no-compile --editable '.[dev]'
+	touch $@
+
+# A newer Python resolves to newer packages. These are the tests that need TensorFlow, a streamed run among them.
+test-newest: .venv/newest/installed
+	PYTHONDONTWRITEBYTECODE= .venv/newest/bin/pytest -q \
+		tests/data/test_shards.py::test_the_high_data_recipe_from_shards_to_another_image_size \
+		tests/data/test_tfds_builders.py::test_open_images \
+		'tests/workflows/test_export.py::test_another_runtime_gives_the_same_predictions[savedmodel]'
 
 test-systems: install
 	PYTHONDONTWRITEBYTECODE= tests/systems/run
