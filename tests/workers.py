@@ -21,7 +21,7 @@ print("Step 1 of 2", flush=True)
 progress = dict(step=1, steps=2, steps_per_second=0.01, seconds_left=100)
 pathlib.Path(os.environ["COACHING_PROGRESS"]).write_text(json.dumps(progress))
 fate = pathlib.Path("fate").read_text()
-if fate in ("preempt", "stay"):
+if fate in ("preempt", "stay", "login expires"):
     pathlib.Path("new").write_text(str(os.getpid()))
     pathlib.Path("new").rename("pid")
     time.sleep(120)

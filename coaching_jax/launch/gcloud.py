@@ -12,10 +12,15 @@ from coaching_jax.support.errors import UserError
 
 TIMEOUT_SECONDS = 900
 ABSENT = "ABSENT"
+_NEEDS_LOGIN = re.compile(r"cannot prompt during non-interactive|reauthentication|invalid_grant", re.IGNORECASE)
 
 
 class GcloudFailed(UserError):
-    pass
+    """It may work at another try."""
+
+
+class LoginExpired(UserError):
+    """No other try can help, so no loop that waits out a `GcloudFailed` catches this."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +69,12 @@ def run(command: Command) -> str:
         raise UserError(
             "gcloud is not on the PATH. Install the Google Cloud CLI, and run `gcloud auth login`."
         ) from None
+    if finished.returncode and _NEEDS_LOGIN.search(finished.stderr):
+        raise LoginExpired(
+            "gcloud's login has expired, so the slice can be neither watched nor deleted. A command that is running "
+            "there goes on. Run `gcloud auth login`, and then this command again. For a run that outlasts your "
+            "organisation's logins, use `gcloud auth activate-service-account`."
+        )
     # ssh and scp exit with 0 when they could reach no worker, as when the key is not in the agent.
     if finished.returncode or "Could not prepare all" in finished.stderr:
         raise GcloudFailed(f"{name} failed:\n{finished.stderr.strip()[-2000:]}")

@@ -10,7 +10,8 @@ import uuid
 from collections.abc import Sequence
 
 from coaching_jax.launch.slices import Slice
-from coaching_jax.launch.wheel import pinned_requirements, wheel_name
+from coaching_jax.launch.versions import constraints
+from coaching_jax.launch.wheel import wheel_name
 from coaching_jax.support.errors import UserError
 
 Command = list[str]
@@ -64,7 +65,7 @@ class Plan:
         return self._gcloud("scp", *files, f"{self.name}:", "--worker=all", *self._route)
 
     def install(self) -> Command:
-        """The images' own Python is too old for JAX, so each worker installs this machine's."""
+        """The images' own Python is too old for JAX, so each worker installs this machine's, and its packages."""
         python = "{}.{}".format(*sys.version_info)
         wheel = shlex.quote(f"../{wheel_name()}[tpu]")
         steps = [
@@ -72,8 +73,9 @@ class Plan:
             f"cd {HOME}",
             "python3 -m pip install --quiet --upgrade --target tools uv",
             f"tools/bin/uv venv --quiet --allow-existing --python {python} venv",
+            f"printf '%s\\n' {shlex.join(constraints())} > constraints.txt",
             "tools/bin/uv pip install --quiet --compile-bytecode --python venv --reinstall-package coaching-jax "
-            f"{wheel} {shlex.join(pinned_requirements())}",
+            f"--constraint constraints.txt {wheel}",
         ]
         return self._ssh(" && ".join(steps))
 

@@ -21,7 +21,7 @@ MAX_FAILED_DELETIONS = 20
 _LONGEST_BACKOFF = 32  # in polls
 _UNDELETABLE = ("CREATING", "PROVISIONING", "SUSPENDING", "DELETING")
 _SPENT = ("SUSPENDED", "FAILED")  # such a request is never allocated again
-_FINAL_STATUSES = {"2", "3"}  # a mistake, or divergence: the same command would fail again
+_FINAL_STATUSES = {"2", "3"}  # a mistake, divergence or a collapse: the same command would fail again
 # The service gives a shortage and a quota the same code, so only the words tell what waiting can mend.
 _MAY_PASS = re.compile(r"capacity|stockout|try again|unavailable|internal error|did not answer", re.IGNORECASE)
 _NEEDS_THE_USER = re.compile(r"quota|permission", re.IGNORECASE)

@@ -9,16 +9,10 @@ from pathlib import Path
 import coaching_jax
 
 _DISTRIBUTION = "coaching-jax"
-# The libraries whose versions decide what a step computes, and how a checkpoint is stored.
-_PINNED = ("jax", "flax", "optax", "orbax-checkpoint")
 
 
 def wheel_name() -> str:
     return f"coaching_jax-{importlib.metadata.version(_DISTRIBUTION)}-py3-none-any.whl"
-
-
-def pinned_requirements() -> list[str]:
-    return [f"{name}=={importlib.metadata.version(name)}" for name in _PINNED]
 
 
 def build_wheel(directory: Path) -> Path:

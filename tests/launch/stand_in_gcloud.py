@@ -1,7 +1,7 @@
 """Plays gcloud and a slice of two workers. What gcloud would run over ssh runs here, in a folder for each worker.
 
 CLOUD/script.json lists what happens to each request in turn: "preempt" once its command runs, "no key",
-"no capacity", or an exit status.
+"no capacity", "login expires" once its command runs, or an exit status.
 """
 
 import json
@@ -19,7 +19,13 @@ with (CLOUD / "calls").open("a") as calls:
     print(json.dumps(sys.argv[1:]), file=calls)
 workers = sorted(SLICE.glob("worker*"))
 
-if action == "create":
+has_expired = workers and (workers[0] / "fate").read_text() == "login expires" and (workers[-1] / "pid").exists()
+if has_expired and not (CLOUD / "logged_in_again").exists():
+    sys.exit(
+        "ERROR: (gcloud.compute.tpus.queued-resources.describe) There was a problem refreshing your current auth "
+        "tokens: Reauthentication failed. cannot prompt during non-interactive execution."
+    )
+elif action == "create":
     fate, *later = [*json.loads((CLOUD / "script.json").read_text()), ""]
     (CLOUD / "script.json").write_text(json.dumps(later))
     for number in range(2):

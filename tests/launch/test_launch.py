@@ -1,5 +1,6 @@
 """`coaching launch`, against a stand-in for gcloud. tests/systems has the real one."""
 
+import importlib.metadata
 import importlib.util
 import json
 import os
@@ -81,12 +82,35 @@ def test_the_supervisor_survives_preemptions_and_stops_paying_at_the_end(cloud):
 
 
 @needs_linux
-@pytest.mark.parametrize(("status", "starts"), [("2", 1), ("134", 1 + supervisor.MAX_RESTARTS)])
-def test_a_crash_is_tried_again_and_a_mistake_is_not(status, starts, cloud):
+@pytest.mark.parametrize(("status", "starts"), [("2", 1), ("3", 1), ("134", 1 + supervisor.MAX_RESTARTS)])
+def test_a_crash_is_tried_again_and_a_mistake_or_a_collapse_is_not(status, starts, cloud):
     cloud.script(status)
     run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN).assert_refused(f"status {status}", "Step 1 of 2")
     assert len(cloud.lines("runs")) == 2 * starts
     assert cloud.requests() == ["create", "delete"]
+
+
+@needs_linux
+def test_an_expired_login_is_named_at_once_with_what_it_costs(cloud):
+    cloud.script("login expires")
+    result = run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN)
+    (cloud.root / "logged_in_again").touch()
+    result.assert_refused("login has expired", "gcloud auth login")
+    assert "Trying again" not in result.stderr and "costs money" in result.stderr.splitlines()[-1]
+    assert "left alone" in run_here("launch", "up", *PLACE, "--", *TRAIN).stderr
+
+
+@needs_linux
+def test_the_workers_get_this_machines_version_of_every_dependency(cloud):
+    cloud.script("stay")
+    assert run_here("launch", "up", *PLACE, "--", *TRAIN).status == 0
+    pinned = dict(
+        line.split("==") for line in (cloud.root / "slice/worker1/coaching/constraints.txt").read_text().split()
+    )
+    for name in ("jax", "jaxlib", "numpy", "tensorstore", "protobuf", "ml-dtypes", "pyasn1"):
+        assert pinned[name] == importlib.metadata.version(name)
+    assert "tensorflow-cpu" in pinned and not {"coaching-jax", "pytest"} & pinned.keys()
+    assert "--constraint constraints.txt" in dry_run("up", "--", *TRAIN)[4][-4]
 
 
 @needs_linux
