@@ -124,6 +124,9 @@ def test_int8_is_smaller_is_calibrated_on_the_users_images_and_warns_of_a_loss(f
     assert small.json()["megabytes"] < 0.4 * whole["megabytes"] and "Warning" not in small.stderr
     assert small.json()["top1"] == small.json()["model_top1"] == 1
     assert {"classes", "framing"} <= {entry.key for entry in onnx.load(tmp_path / "small").metadata_props}
+    # Signed weights would saturate on x86 without VNNI, and so answer differently from machine to machine.
+    types = {weights.data_type for weights in onnx.load(tmp_path / "small").graph.initializer}
+    assert onnx.TensorProto.UINT8 in types and onnx.TensorProto.INT8 not in types
 
     export(fitted / "model.safetensors", "a", "--quantize=int8").assert_refused("--images")
     given = export(fitted / "model.safetensors", "a", "--quantize=int8", f"--images={fitted.parent / 'pool'}")

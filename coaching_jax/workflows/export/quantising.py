@@ -47,6 +47,8 @@ def quantise(file: Path, images: np.ndarray) -> None:
             nodes_to_quantize=large,
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
+            # With int8 weights, x86 without VNNI adds pairs of products in 16 bits, which saturate.
+            weight_type=quantization.QuantType.QUInt8,
             extra_options={"OpTypesToExcludeOutputQuantization": _LAYERS},
         )
 
