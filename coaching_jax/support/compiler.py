@@ -29,8 +29,14 @@ def keep_compilations(workdir: PathLike | None) -> None:
     wait for it for a day. So several hosts keep them in the run's directory or not at all. A machine that trains into
     a bucket keeps them there too, since the one that replaces it starts with an empty disk.
     """
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
-        return
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        _choose_cache(workdir)
+    if is_remote(jax.config.values["jax_compilation_cache_dir"] or ""):
+        # On a GPU, JAX would hand a folder in there to XLA's own file layer, which knows no buckets.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+
+
+def _choose_cache(workdir: PathLike | None) -> None:
     if workdir and (jax.process_count() > 1 or is_remote(workdir)):
         jax.config.update("jax_compilation_cache_dir", f"{absolute(workdir)}/{SHARED_FOLDER}")
         return  # with no limit of size, which would need a lock that a killed process leaves behind

@@ -1,12 +1,14 @@
 """Fetches many ranges of bytes from a folder's files at once."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from coaching_jax.data.shards.index import Folder
+from coaching_jax.support.tensorstore_buckets import CREDENTIALS_ADVICE, open_store, takes_credentials
 
-_REQUESTS_AT_ONCE = 256  # 22,000 records a second, in runs of 8 that take 90 ms each
+logger = logging.getLogger(__name__)
 
 
 class Range(NamedTuple):
@@ -17,7 +19,7 @@ class Range(NamedTuple):
 
 def fetch(folder: Folder, ranges: Sequence[Range]) -> list[bytes]:
     """A range that runs past the end of its file comes back short."""
-    if folder.url.startswith("gs://"):
+    if folder.url.startswith("gs://") and _can_use_tensorstore(folder.url):
         return _from_bucket(folder, ranges)
     paths = [folder.path(part.name) for part in ranges]
     starts = [part.start for part in ranges]
@@ -31,7 +33,7 @@ def fetch(folder: Folder, ranges: Sequence[Range]) -> list[bytes]:
 
 def _from_bucket(folder: Folder, ranges: Sequence[Range]) -> list[bytes]:
     """Through TensorStore, whose threads speak HTTP. gcsfs does so in Python, and one core could not feed a TPU."""
-    store = _open_store(folder.url)
+    store = open_store(folder.url)
     requests = [store.read(part.name, byte_range=slice(part.start, part.stop)) for part in ranges]
     return [_content(request, folder.path(part.name)) for request, part in zip(requests, ranges, strict=True)]
 
@@ -50,10 +52,7 @@ def _content(request: Any, path: str) -> bytes:
 
 
 @functools.cache
-def _open_store(url: str) -> Any:
-    import tensorstore
-
-    bucket, _, prefix = url.removeprefix("gs://").partition("/")
-    place = {"driver": "gcs", "bucket": bucket, "path": f"{prefix}/" if prefix else ""}
-    context = tensorstore.Context({"gcs_request_concurrency": {"limit": _REQUESTS_AT_ONCE}})
-    return tensorstore.KvStore.open(place, context=context).result()
+def _can_use_tensorstore(url: str) -> bool:
+    if not takes_credentials(url):
+        logger.warning("Warning: %s is read through gcsfs, which is slower. %s", url, CREDENTIALS_ADVICE)
+    return takes_credentials(url)

@@ -36,7 +36,8 @@ def find_file(repo: str, name: str) -> Path:
 
     try:
         if repo in REVISIONS:
-            with contextlib.suppress(errors.HfHubHTTPError):  # some mirrors serve the main branch alone
+            # Some mirrors serve the main branch alone. Their plain refusal, like being offline, raises the second.
+            with contextlib.suppress(errors.HfHubHTTPError, errors.LocalEntryNotFoundError):
                 return Path(hf_hub_download(repo, name, revision=REVISIONS[repo]))
         return Path(hf_hub_download(repo, name))
     except Exception as error:
