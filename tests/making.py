@@ -87,10 +87,10 @@ def shipped_step(settings):
         if not steps:
             steps.append(Step(settings.method, state, settings.augment, _as_it_is, make_mesh(), 1))
         fed = jax.tree.map(lambda array: array[None], raw)
-        state, averages = steps[0](
+        state, measured = steps[0](
             jax.tree.map(jnp.copy, state), np.array([0, seed], np.uint32), None, fed, np.int32(1)
         )
-        return state, {name: np.asarray(average.total) for name, average in averages.items()}
+        return state, {name: np.asarray(average.total) for name, average in measured.averages.items()}
 
     return take
 

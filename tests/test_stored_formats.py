@@ -31,6 +31,31 @@ def test_a_run_of_version_1_evaluates_and_resumes(tmp_path):
     assert resumed.json()["test"]["loss"] == pytest.approx(results["test"]["loss"], rel=1e-4)
 
 
+@pytest.fixture(scope="module")
+def before_the_presets_changed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("presets")
+    shutil.unpack_archive(FIXTURES / "runs_of_the_tables_v1.tar.xz", folder, filter="data")
+    return folder
+
+
+@pytest.mark.parametrize("commit", ["505529e", "bc9cc46"])
+@pytest.mark.parametrize("name", ["cifar10", "cifar10:uda", "svhn", "imagenet10", "imagenet10:uda"])
+def test_a_run_resumes_with_the_values_that_its_preset_had(name, commit, before_the_presets_changed):
+    """The archive holds the flags of the runs, which ended at step 4, and their checkpoints of step 2."""
+    run = before_the_presets_changed / commit / name.replace(":", "_")
+    flags = (before_the_presets_changed / "flags").read_text().split()
+    record, last_row = (run / "config.json").read_text(), rows(run)[-1]
+    if name == "cifar10":
+        run_here("train", "--config=cifar10_mpl", *flags, f"--workdir={run}").assert_refused("another config")
+
+    resumed = run_here("train", f"--config={name}", *flags, f"--workdir={run}")
+    assert resumed.status == 0 and "Resuming from step 2" in resumed.stderr
+    assert ("method.uda_backoff=False" if "imagenet" in name else "augment.cutout=0") in resumed.stderr
+    assert (run / "config.json").read_text() == record
+    for metric in last_row.keys() & {"student_loss", "teacher_loss", "validation_loss", "teacher_validation_loss"}:
+        assert rows(run)[-1][metric] == pytest.approx(last_row[metric], rel=1e-4)
+
+
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_fit_predicts_and_reports(version, tmp_path):
     shutil.unpack_archive(FIXTURES / f"fit_v{version}.tar.xz", tmp_path, filter="data")

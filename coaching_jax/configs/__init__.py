@@ -13,11 +13,11 @@ PRESETS = (
     "cifar10_mpl",
     "cifar10_fast",
     "cifar10_gpu",
+    "cifar100",
     "svhn",
     "imagenet10",
     "imagenet_openimages",
 )
-PAPERS_PRESETS = ("cifar10", "cifar10_mpl", "svhn", "imagenet10", "imagenet_openimages")  # their values never change
 
 
 def check_preset(preset: str) -> None:

@@ -1,4 +1,7 @@
-"""ImageNet with 10% of its labels and ResNet-50: the paper's Tables 4, 5 and 6, and its split (Appendix C.1)."""
+"""ImageNet with 10% of its labels and ResNet-50: the paper's Tables 4, 5 and 6, and its split (Appendix C.1).
+
+The back-off of UDA's weight is ours. Without it, these weights collapse a small network: see docs/method.md.
+"""
 
 from ml_collections import ConfigDict
 
@@ -20,11 +23,11 @@ def get_config(method: str = "coaching") -> ConfigDict:
         default.set_both(config, warmup_steps=1000, dropout=0.1)
         config.student.lr = 0.8
         config.teacher.lr = 0.5
-        config.method.update(uda_weight=16.0, uda_temperature=0.75)
+        config.method.update(uda_weight=16.0, uda_temperature=0.75, uda_backoff=True)
     elif method == "uda":  # Table 5
         config.steps = 500_000
         config.student.update(lr=1.28, warmup_steps=5000, dropout=0.25)
-        config.method.update(uda_weight=20.0, uda_temperature=0.7)
+        config.method.update(uda_weight=20.0, uda_temperature=0.7, uda_backoff=True)
     else:  # Table 4
         config.update(steps=40_000, eval_every=1000)
         default.set_both(config, lr=1.28, warmup_steps=2000, dropout=0.2, ema_decay=0.99)

@@ -18,7 +18,8 @@ def get_config(method: str = "coaching") -> ConfigDict:
         config.data.unlabeled = "tfds:open_images_v4"
         config.teacher.init = "hf:microsoft/resnet-50"
     if method == "coaching":
-        config.method.update(supervised_weight=0, uda_weight=0)  # the trained teacher learns from the feedback alone
+        # The trained teacher learns from the feedback alone.
+        config.method.update(supervised_weight=0, uda_weight=0, uda_backoff=False)
     if method == "self_training":
         config.steps = 500_000  # a billion images, as in Yalniz et al. (2019)
         config.method.images_per_class = 1000  # they take 8,000 from a pool eleven times as large

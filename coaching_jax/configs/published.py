@@ -23,7 +23,6 @@ _FIXMATCH = {
     "steps": 2**20,
     "batch_size": 64,
     "unlabeled_batch_size": 448,
-    "augment.cutout": 16,
     "student.lr": 0.03,
     "student.ema_decay": 0.999,
 }

@@ -11,6 +11,7 @@ def get_config(method: str = "coaching") -> ConfigDict:
     config = default.get_config(method)
     config.data.update(name="svhn_cropped", image_size=32, num_labeled=1000, num_validation=5000, split="ordered")
     config.augment.update(crop=4, flip=False, ops="svhn")  # a mirrored digit is another digit, or none
+    config.augment.cutout = 16  # from UDA's code, not the paper
     config.update(batch_size=128, log_every=500, eval_every=5000, checkpoint_every=5000)
     default.set_both(config, arch="wrn28_2", bn_decay=0.99)
     if method in published.SETTINGS:

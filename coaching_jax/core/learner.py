@@ -1,10 +1,12 @@
 """One network in training: its weights, its optimizer's state, and passes that keep their backward half."""
 
 import dataclasses
+import functools
 import math
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +15,22 @@ import optax
 from flax import struct
 
 from coaching_jax.core.batch import View
-from coaching_jax.core.optimizers import NO_FIRST_STAGE, FirstStage, NetworkSettings, make_optimizer
+from coaching_jax.core.optimizers import NO_FIRST_STAGE, FirstStage, NetworkSettings, learning_rate, make_optimizer
 from coaching_jax.models import Network
 from coaching_jax.support.trees import merged, part_of
 
 Tree = Any  # nested dicts of arrays
 Logits = dict[View, jax.Array]
 Metrics = dict[str, jax.Array]
+Terms = dict[str, jax.Array]  # the weighted terms of a loss, by their names
+Loss = jax.Array | Terms
+AnyLoss = TypeVar("AnyLoss", bound=Loss)
 
 PROBE: Any = "probe"  # stands beside the views in the logits of a network that has one
+
+
+def total(loss: Loss) -> jax.Array:
+    return functools.reduce(operator.add, loss.values()) if isinstance(loss, dict) else loss
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +41,14 @@ class Pass:
     batch_stats: Tree
     backward: Callable[[Logits], tuple[Tree]]
 
-    def gradient(self, loss: Callable[[Logits], jax.Array]) -> tuple[jax.Array, Tree]:
-        """The loss, and its gradient in the network's parameters."""
-        value, logit_gradient = jax.value_and_grad(loss)(self.logits)
+    def gradient(self, loss: Callable[[Logits], AnyLoss]) -> tuple[AnyLoss, Tree]:
+        """The loss, a scalar or its terms, and the gradient of its total in the network's parameters."""
+
+        def total_and_value(logits: Logits) -> tuple[jax.Array, AnyLoss]:
+            value = loss(logits)
+            return total(value), value
+
+        logit_gradient, value = jax.grad(total_and_value, has_aux=True)(self.logits)
         return value, self.backward(logit_gradient)[0]
 
 
@@ -87,6 +101,11 @@ class Learner(struct.PyTreeNode):
     def num_classes(self) -> int:
         """The length of a row of its logits."""
         return self.network.num_classes
+
+    @property
+    def learning_rate(self) -> jax.Array:
+        """Of its next update."""
+        return jnp.asarray(learning_rate(self.settings, self.total_steps, self.first_stage)(self.updates))
 
     def averaged(self) -> "Learner":
         """With the moving average as its parameters, where one is kept."""

@@ -43,6 +43,10 @@ class NetworkSettings:
         """Whether BatchNorm keeps the statistics that it came with, and normalises with them in training too."""
         return self.freeze == "backbone" or self.bn_decay == 1
 
+    def steps_to_peak_rate(self, steps: int) -> int:
+        """The wait and the warm-up, in a schedule of this length."""
+        return capped(self.wait_steps, steps) + capped(self.warmup_steps, steps)
+
 
 @dataclasses.dataclass(frozen=True)
 class FirstStage:

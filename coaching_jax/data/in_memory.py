@@ -23,6 +23,8 @@ class ResidentSource:
     labels: np.ndarray
     pool: np.ndarray  # the rows that are drawn as unlabeled
     evaluation_sets: dict[str, EvaluationSet] = dataclasses.field(default_factory=dict)
+    withheld_labels: np.ndarray | None = None
+    pool_shares: np.ndarray | None = None
 
     @classmethod
     def of(cls, train: Collection, others: Mapping[str, Collection], settings: DataSettings) -> "ResidentSource":
@@ -40,7 +42,16 @@ class ResidentSource:
         sets |= {name: examples.in_memory() for name, examples in originals.items()}
         labeled = np.searchsorted(parts.pool, parts.labeled)
         labels = decoded.labels[parts.labeled]
-        return cls(Summary.of(decoded, parts, extra), resident, labeled, labels, np.arange(len(resident)), sets)
+        return cls(
+            summary=Summary.of(decoded, parts, extra),
+            resident=resident,
+            labeled=labeled,
+            labels=labels,
+            pool=np.arange(len(resident)),
+            evaluation_sets=sets,
+            withheld_labels=parts.withheld_labels(decoded),
+            pool_shares=parts.pool_shares(decoded, extra),
+        )
 
     def sample(self) -> np.ndarray:
         return self.resident[:: 1 + self.resident.size // 10**7]

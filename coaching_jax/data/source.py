@@ -57,6 +57,8 @@ class Source(Protocol):
     summary: Summary
     evaluation_sets: dict[str, EvaluationSet]  # those of "labeled", "validation" and "test" that have any images
     resident: Any  # arrays to keep on every device
+    withheld_labels: np.ndarray | None  # as `Split.withheld_labels` gives them. Only the log may read them
+    pool_shares: np.ndarray | None  # as `Split.pool_shares` estimates them
 
     def sample(self) -> np.ndarray:
         """Some training images, to measure the pixels' mean and spread."""

@@ -2,10 +2,11 @@
 
 import dataclasses
 import fractions
+from collections.abc import Mapping
 
 import numpy as np
 
-from coaching_jax.data.collection import Collection
+from coaching_jax.data.collection import NO_LABEL, Collection
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.support.errors import UserError
 
@@ -21,6 +22,18 @@ class Split:
     def within(self, places: np.ndarray) -> "Split":
         """The same images, as indices into a larger collection in which these stood at `places`."""
         return Split(places[self.validation], places[self.labeled], places[self.pool])
+
+    def withheld_labels(self, train: Collection) -> np.ndarray | None:
+        """The true label of each image of `pool`, with NO_LABEL for the labeled ones. None if all are labeled."""
+        if len(self.labeled) == len(self.pool):
+            return None
+        return np.where(np.isin(self.pool, self.labeled), NO_LABEL, train.labels[self.pool])
+
+    def pool_shares(self, train: Collection, others: Mapping[str, Collection]) -> np.ndarray | None:
+        """Each class's share of the pool, as the validation images show it. None unless they are a sample of it."""
+        if not len(self.validation) or "unlabeled" in others:
+            return None
+        return np.bincount(train.labels[self.validation], minlength=len(train.classes)) / len(self.validation)
 
 
 def refuse_one_class(train: Collection) -> None:

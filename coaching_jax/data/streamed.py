@@ -56,6 +56,8 @@ class StreamedSource:
         self.summary = Summary.of(train, split, others)
         evaluation = settings.evaluation_framing(train.channels, depth=train.depth)
         self.evaluation_sets = evaluation_sets(train, split, others, evaluation)
+        self.withheld_labels = split.withheld_labels(train)
+        self.pool_shares = split.pool_shares(train, others)
         extra = others.get("unlabeled", train)
         assert isinstance(extra, Encoded)
         self._train = train

@@ -4,7 +4,9 @@ import dataclasses
 import logging
 from collections.abc import Iterable
 
-from coaching_jax.configs import PAPERS_PRESETS
+from flax.traverse_util import flatten_dict
+
+from coaching_jax.configs import PRESETS, preset_methods, preset_module
 from coaching_jax.experiment.settings import FREE_KEYS, Settings
 
 logger = logging.getLogger(__name__)
@@ -42,5 +44,13 @@ class Request:
             return False
         if stored.preset:
             return stored.preset == self.settings.preset
-        # Not every stored run names its preset. The paper's never change, so a difference from them is another run.
-        return self.settings.preset not in PAPERS_PRESETS
+        # Not every stored run names its preset, and presets change. Such a run is of the one that it is nearest to.
+        distances = {
+            preset: self._distance(stored, preset) for preset in PRESETS if stored.method_name in preset_methods(preset)
+        }
+        return self.settings.preset not in distances or distances[self.settings.preset] == min(distances.values())
+
+    def _distance(self, stored: Settings, preset: str) -> int:
+        """The number of keys in which they differ, of those that the user left to the preset."""
+        values = flatten_dict(preset_module(preset).get_config(stored.method_name).to_dict(), sep=".")
+        return sum(value != values[key] for key, value in stored.to_flat_dict().items() if key not in self.typed)

@@ -24,7 +24,7 @@ from coaching_jax.training.stages import Stages
 
 # These change no weight, so they may differ when a run resumes.
 _LOGGING_KEYS = ("preset", "log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "profile_steps")
-FREE_KEYS = frozenset({*_LOGGING_KEYS, "steps_per_call", "remat", "sharding"})
+FREE_KEYS = frozenset({*_LOGGING_KEYS, "stop_on_collapse", "steps_per_call", "remat", "sharding"})
 
 
 @dataclasses.dataclass(frozen=True)

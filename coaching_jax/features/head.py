@@ -11,6 +11,7 @@ import numpy as np
 
 from coaching_jax.augment.features import make_feature_views
 from coaching_jax.core.batch import RawBatch
+from coaching_jax.core.diagnostics import PSEUDO_LABELS
 from coaching_jax.core.learner import Metrics, Tree
 from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.inference.forward import power_of_two
@@ -162,6 +163,7 @@ def _take_steps(
         if isinstance(method, Coaching):
             method = dataclasses.replace(method, feedback_weight=feedback * method.feedback_weight)  # type: ignore[arg-type]
         state, metrics = method.step(state, batch, method_key)
+        metrics.pop(PSEUDO_LABELS, None)  # a fit's pool has no true labels to score them by
         return state.replace(step=state.step + 1), metrics
 
     def step(state: State, inputs: tuple[jax.Array, _Draws]) -> tuple[State, Metrics]:

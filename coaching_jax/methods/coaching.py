@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 import jax
 
 from coaching_jax.core.batch import Batch, StudentView, View, taught
+from coaching_jax.core.diagnostics import pseudo_label_metrics, update_metrics
 from coaching_jax.core.feedback import Estimator, History, Lesson, estimate, no_feedback
-from coaching_jax.core.learner import PROBE, Learner, Logits, Metrics, Tree
+from coaching_jax.core.learner import PROBE, Learner, Logits, Metrics, Terms, Tree
 from coaching_jax.core.losses import accuracy, cosine_distance, cross_entropy, entropy, hard_labels
 from coaching_jax.core.optimizers import NetworkSettings
 from coaching_jax.core.search_space import optimizer_of, scaled
@@ -50,6 +51,7 @@ class Coaching(Method):
     uda_warmup_steps: Count = 0
     uda_temperature: Positive = 0.8
     uda_threshold: Fraction = 0.0
+    uda_backoff: bool = False
     alignment: bool = False
     threshold_decay: Fraction = 0.999
     fairness_weight: NonNegative = 0.01
@@ -78,15 +80,15 @@ class Coaching(Method):
         # Line 5, Equation 1: the student learns from them.
         student_pass = student.forward(batch.select(*self._student_views), student_key)
 
-        def learn(labels: jax.Array) -> tuple[jax.Array, Tree]:
+        def learn(labels: jax.Array) -> tuple[Terms, Tree]:
             return student_pass.gradient(lambda logits: self._student_loss(logits, labels, student, batch))
 
         student_loss, unlabeled_gradient = learn(pseudo_labels)
         learned = student.update(unlabeled_gradient, student_pass.batch_stats)
         metrics = {
-            "student_loss": student_loss,
+            **update_metrics("student", student, student_loss, unlabeled_gradient),
+            **pseudo_label_metrics(pseudo_labels),
             "teacher_entropy": entropy(teacher_logits),
-            "class_shares": pseudo_labels.mean(axis=0),
         }
 
         # Equation 2: the student is examined on labeled data. Nothing of these passes stays in the student.
@@ -113,13 +115,22 @@ class Coaching(Method):
 
         # Line 6, Equation 3: the teacher learns from the result, through the logits that it sampled from.
         memory["consistency"] = self._consistency.observe(memory["consistency"], teacher_logits)
+        uda_weight = self.uda_weight * state.ramp(self.uda_warmup_steps)
 
-        def teacher_loss(logits: Logits) -> jax.Array:
-            feedback_loss = self.feedback_weight * feedback.loss(sharpened(logits["weak"]))
-            return self._with_teachers_own(feedback_loss, logits, memory["consistency"], state, teachers_batch)
+        def teacher_terms(logits: Logits) -> Terms:
+            terms = {"feedback": self.feedback_weight * feedback.loss(sharpened(logits["weak"]))}
+            if is_on(self.supervised_weight):  # detail 3
+                supervised = supervised_loss(teacher, logits, teachers_batch, self.supervised_mask)
+                terms["supervised"] = self.supervised_weight * supervised
+            if is_on(self.uda_weight):  # detail 4
+                terms |= self._consistency.weighted_terms(uda_weight, logits, memory["consistency"])
+            return terms
 
-        metrics["teacher_loss"], gradient = teacher_pass.gradient(teacher_loss)
+        teacher_loss, gradient = teacher_pass.gradient(teacher_terms)
         coached = teacher.update(gradient, teacher_pass.batch_stats)
+        metrics |= update_metrics("teacher", teacher, teacher_loss, gradient)
+        if is_on(self.uda_weight):
+            metrics |= self._consistency.metrics(uda_weight, teacher_logits, memory["consistency"])
         if is_on(self.supervised_weight):
             metrics["teacher_accuracy"] = accuracy(teacher_pass.logits["labeled"], batch.labels)
         return state.replace(teacher=coached, student=learned, memory=memory), metrics
@@ -138,30 +149,21 @@ class Coaching(Method):
             return hard_labels(logits)
         return jax.nn.one_hot(jax.random.categorical(key, logits), logits.shape[-1], dtype=logits.dtype)
 
-    def _student_loss(self, logits: Logits, pseudo_labels: jax.Array, student: Learner, batch: Batch) -> jax.Array:
+    def _student_loss(self, logits: Logits, pseudo_labels: jax.Array, student: Learner, batch: Batch) -> Terms:
         view = taught(self.student_view)
-        loss = cross_entropy(logits[view], batch.mixed(view, pseudo_labels), student.settings.label_smoothing)
+        targets = batch.mixed(view, pseudo_labels)
+        terms = {"pseudo_label": cross_entropy(logits[view], targets, student.settings.label_smoothing)}
         if is_on(self.labeled_weight):  # ours: the paper's student never learns from a true label
-            loss += self.labeled_weight * supervised_loss(student, logits, batch)
+            terms["supervised"] = self.labeled_weight * supervised_loss(student, logits, batch)
         if is_on(self.feature_weight):  # ours: features tell more of an image than its class does
-            loss += self.feature_weight * cosine_distance(logits[PROBE], batch.mixed(view, batch.features[view]))
-        return loss
-
-    def _with_teachers_own(
-        self, loss: jax.Array, logits: Logits, statistics: Tree, state: State, batch: Batch
-    ) -> jax.Array:
-        assert state.teacher is not None
-        if is_on(self.supervised_weight):  # detail 3
-            loss += self.supervised_weight * supervised_loss(state.teacher, logits, batch, self.supervised_mask)
-        if is_on(self.uda_weight):  # detail 4
-            consistency = self._consistency.loss(logits["weak"], logits["strong"], statistics)
-            loss += self.uda_weight * state.ramp(self.uda_warmup_steps) * consistency
-        return loss
+            distance = cosine_distance(logits[PROBE], batch.mixed(view, batch.features[view]))
+            terms["feature"] = self.feature_weight * distance
+        return terms
 
     @property
     def _consistency(self) -> Consistency:
         return {
-            "uda": UDALoss(self.uda_temperature, self.uda_threshold, self.alignment),
+            "uda": UDALoss(self.uda_temperature, self.uda_threshold, self.alignment, self.uda_backoff),
             "freematch": FreeMatchLoss(self.threshold_decay, self.fairness_weight),
             "vat": VATLoss(self.vat_radius, self.entropy_weight),
         }[self.consistency]
@@ -209,6 +211,15 @@ class Coaching(Method):
                 "method.feedback=dot takes the update as linear in the gradient, and Muon's does not even grow with "
                 "it. Set method.feedback to exact, cosine, taylor or discrete."
             )
+
+    @property
+    def learns_from_labels(self) -> bool:
+        has_feedback = self.feedback != "none" and is_on(self.feedback_weight)
+        return has_feedback or is_on(self.supervised_weight) or is_on(self.labeled_weight)
+
+    def cause_of_collapse(self) -> str:
+        of_consistency = self._consistency.cause_of_collapse(self.uda_weight)
+        return of_consistency or "that method.feedback_weight, method.uda_weight or teacher.lr is too high"
 
     def control(self) -> "Coaching | None":
         if self.feedback == "none":

@@ -4,9 +4,11 @@ import abc
 from typing import Literal
 
 import jax
+import jax.numpy as jnp
 
 from coaching_jax.core.batch import Batch, View
-from coaching_jax.core.learner import Learner, Logits, Metrics, Tree
+from coaching_jax.core.diagnostics import pseudo_label_metrics
+from coaching_jax.core.learner import Learner, Logits, Metrics, Terms, Tree, total
 from coaching_jax.core.losses import hard_labels
 from coaching_jax.methods.interface import State, supervised_loss, train_student
 
@@ -26,9 +28,35 @@ class Consistency(abc.ABC):
         """The statistics after this batch, which its loss then reads."""
         return statistics
 
+    def mask(self, weak: jax.Array, statistics: Tree) -> jax.Array:
+        """Which images are confident enough to count."""
+        return jnp.ones(len(weak), bool)
+
+    def weight_in_force(self, weight: jax.Array, statistics: Tree) -> jax.Array:
+        """From the weight that the method asks for."""
+        return weight
+
     @abc.abstractmethod
+    def terms(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> Terms:
+        """The loss, from the logits of the two views. Its main term is named "consistency"."""
+
     def loss(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> jax.Array:
-        """Of the logits of the two views."""
+        return total(self.terms(weak, strong, statistics))
+
+    def weighted_terms(self, weight: jax.Array, logits: Logits, statistics: Tree) -> Terms:
+        in_force = self.weight_in_force(weight, statistics)
+        terms = self.terms(logits["weak"], logits["strong"], statistics)
+        return {name: in_force * term for name, term in terms.items()}
+
+    def cause_of_collapse(self, weight: float) -> str | None:
+        """In words, if this loss is known to be unstable at that weight."""
+        return None
+
+    def metrics(self, weight: jax.Array, weak: jax.Array, statistics: Tree) -> Metrics:
+        return {
+            "mask_rate": self.mask(weak, statistics).mean(),
+            "consistency_weight": self.weight_in_force(weight, statistics),
+        }
 
 
 def train_consistent_student(
@@ -50,12 +78,15 @@ def train_consistent_student(
     def observed(logits: Logits) -> Tree:
         return consistency.observe(state.memory, jax.lax.stop_gradient(logits["weak"]))
 
-    def loss(logits: Logits) -> jax.Array:
+    def loss(logits: Logits) -> Terms:
         logits = logits | from_average
-        unsupervised = consistency.loss(logits["weak"], logits["strong"], observed(logits))
-        return supervised_loss(state.student, logits, batch, mask_above) + weight * unsupervised
+        unsupervised = consistency.weighted_terms(weight, logits, observed(logits))
+        return {"supervised": supervised_loss(state.student, logits, batch, mask_above), **unsupervised}
 
     perturbed = consistency.perturb(state.student, batch, key)
     updated, metrics, logits = train_student(state, perturbed, views, key, loss)
     logits = logits | from_average
-    return updated.replace(memory=observed(logits)), {**metrics, "class_shares": hard_labels(logits["weak"]).mean(0)}
+    statistics = observed(logits)
+    metrics |= pseudo_label_metrics(hard_labels(logits["weak"]))
+    metrics |= consistency.metrics(weight, logits["weak"], statistics)
+    return updated.replace(memory=statistics), metrics

@@ -8,7 +8,7 @@ import dataclasses
 import jax
 
 from coaching_jax.core.batch import Batch, View
-from coaching_jax.core.learner import Metrics, Tree
+from coaching_jax.core.learner import Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, hard_labels
 from coaching_jax.core.search_space import between, optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
@@ -22,8 +22,11 @@ class FixMatchLoss(Consistency):
 
     threshold: float
 
-    def loss(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> jax.Array:
-        return cross_entropy(strong, hard_labels(weak), mask=jax.nn.softmax(weak).max(axis=-1) >= self.threshold)
+    def mask(self, weak: jax.Array, statistics: Tree) -> jax.Array:
+        return jax.nn.softmax(weak).max(axis=-1) >= self.threshold
+
+    def terms(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> Terms:
+        return {"consistency": cross_entropy(strong, hard_labels(weak), mask=self.mask(weak, statistics))}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from coaching_jax.core.batch import Batch, View
-from coaching_jax.core.learner import Learner, Metrics, Tree
+from coaching_jax.core.learner import Learner, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, hard_labels
 from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
@@ -37,18 +37,24 @@ class FreeMatchLoss(Consistency):
         }
         return optax.incremental_update(now, statistics, 1 - self.decay)
 
-    def loss(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> jax.Array:
-        # Self-adaptive thresholding: a class that is predicted less needs less confidence.
+    def mask(self, weak: jax.Array, statistics: Tree) -> jax.Array:
+        """Self-adaptive thresholding: a class that is predicted less needs less confidence."""
         mean = statistics["mean_prediction"]
-        labels = hard_labels(weak)
         thresholds = jnp.minimum(statistics["confidence"], self.max_threshold) * mean / mean.max()
-        confident = jax.nn.softmax(weak).max(axis=-1) >= jnp.sum(labels * thresholds, axis=-1)
+        return jax.nn.softmax(weak).max(axis=-1) >= jnp.sum(hard_labels(weak) * thresholds, axis=-1)
+
+    def terms(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> Terms:
+        confident = self.mask(weak, statistics)
 
         # Self-adaptive fairness, which the paper defines as a negated cross-entropy.
         kept = confident[:, None]
         in_batch = _per_label((kept * jax.nn.softmax(strong)).sum(axis=0), (kept * hard_labels(strong)).sum(axis=0))
-        fairness = jnp.sum(_per_label(mean, statistics["histogram"]) * jnp.log(in_batch + 1e-12))
-        return cross_entropy(strong, labels, mask=confident) + self.fairness_weight * fairness * confident.any()
+        running = _per_label(statistics["mean_prediction"], statistics["histogram"])
+        fairness = jnp.sum(running * jnp.log(in_batch + 1e-12))
+        return {
+            "consistency": cross_entropy(strong, hard_labels(weak), mask=confident),
+            "fairness": self.fairness_weight * fairness * confident.any(),
+        }
 
 
 def _per_label(probability: jax.Array, histogram: jax.Array) -> jax.Array:

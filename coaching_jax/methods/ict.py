@@ -9,7 +9,8 @@ import dataclasses
 import jax
 
 from coaching_jax.core.batch import Batch, StudentView, View
-from coaching_jax.core.learner import Logits, Metrics
+from coaching_jax.core.diagnostics import pseudo_label_metrics
+from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.losses import cross_entropy, hard_labels, squared_error
 from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.interface import Method, State, train_student
@@ -38,11 +39,11 @@ class ICT(Method):
         guesses = jax.nn.softmax(teacher_logits)
         unlabeled, targets = mix_up(batch.views[self.student_view], guesses, self.mixup_alpha, unlabeled_key)
 
-        def loss(logits: Logits) -> jax.Array:
+        def loss(logits: Logits) -> Terms:
             weight = self.consistency_weight * state.gaussian_ramp(self.consistency_warmup_steps)
             supervised = cross_entropy(logits["labeled"], labels, state.student.settings.label_smoothing)
-            return supervised + weight * squared_error(logits["strong"], targets)
+            return {"supervised": supervised, "consistency": weight * squared_error(logits["strong"], targets)}
 
         blended = batch.with_views(labeled=labeled, strong=unlabeled).replace(labels=labels.argmax(axis=-1))
         updated, metrics, _ = train_student(state, blended, ("labeled", "strong"), student_key, loss)
-        return updated, {**metrics, "class_shares": hard_labels(teacher_logits).mean(axis=0)}
+        return updated, metrics | pseudo_label_metrics(hard_labels(teacher_logits))

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from coaching_jax.core.batch import Batch, View
-from coaching_jax.core.learner import Learner, Logits, Metrics, Tree
+from coaching_jax.core.batch import Batch, View, is_labeled
+from coaching_jax.core.diagnostics import update_metrics
+from coaching_jax.core.learner import Learner, Logits, Loss, Metrics, Tree
 from coaching_jax.core.losses import accuracy, unconfident_cross_entropy
 from coaching_jax.core.optimizers import NetworkSettings, capped
 from coaching_jax.core.search_space import SearchSpace, optimizer_of
@@ -70,6 +71,15 @@ class Method(abc.ABC):
         """The kinds of step that it takes in turn. They share one memory, and read no view that `self` does not."""
         return (self,)
 
+    @property
+    def learns_from_labels(self) -> bool:
+        """Whether the labels reach any network. If not, staying at chance is no failure."""
+        return any(map(is_labeled, self.views))
+
+    def cause_of_collapse(self) -> str:
+        """The likeliest one under these settings, for the message that stops a run."""
+        return "a learning rate, or the weight of a loss on the unlabeled images, that is too high"
+
     def control(self) -> "Method | None":
         """The same method with its feedback off, if it has any. `coaching compare` runs that beside it."""
         return None
@@ -106,7 +116,7 @@ def supervised_loss(learner: Learner, logits: Logits, batch: Batch, mask_above: 
 
 
 def train_student(
-    state: State, batch: Batch, views: tuple[View, ...], key: jax.Array, loss: Callable[[Logits], jax.Array]
+    state: State, batch: Batch, views: tuple[View, ...], key: jax.Array, loss: Callable[[Logits], Loss]
 ) -> tuple[State, Metrics, Logits]:
     """The whole step of a method that is only a loss on the student's logits.
 
@@ -115,14 +125,15 @@ def train_student(
         batch: likewise.
         views: those that the student sees, in one pass.
         key: for dropout.
-        loss: from the logits of each view, of shape (batch, classes), to a scalar.
+        loss: from the logits of each view, of shape (batch, classes), to a scalar, or to a dict of terms that are
+            added up, and logged by their names.
 
     Returns:
         The state with the student updated, the metrics, and the logits from before the update.
     """
     forward = state.student.forward(batch.select(*views), key)
     value, gradient = forward.gradient(loss)
-    metrics = {"student_loss": value}
+    metrics = update_metrics("student", state.student, value, gradient)
     if "labeled" in views:
         metrics["student_accuracy"] = accuracy(forward.logits["labeled"], batch.labels)
     return state.replace(student=state.student.update(gradient, forward.batch_stats)), metrics, forward.logits

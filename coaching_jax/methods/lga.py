@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import optax
 
 from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.diagnostics import pseudo_label_metrics, update_metrics
 from coaching_jax.core.learner import Learner, Metrics, Tree
 from coaching_jax.core.losses import accuracy, cross_entropy, hard_labels
 from coaching_jax.core.search_space import optimizer_of, scaled
@@ -76,14 +77,18 @@ class LGA(Method):
 
         # The network learns from the labels, and more and more from the imputed ones and from VAT.
         unsupervised = optax.tree.add_scale(unlabeled_gradient, self.consistency_weight, vat_gradient)
-        student = student.update(optax.tree.add_scale(labeled_gradient, ramp, unsupervised), imputed.batch_stats)
+        gradient = optax.tree.add_scale(labeled_gradient, ramp, unsupervised)
         labels = write_rows(memory["labels"], batch.places, rows)
         memory = {"labels": labels, "labeled_gradient": target, "fourth_moment": moment}
-        imputed_loss = cross_entropy(imputed.logits["weak"], jax.nn.softmax(rows["logits"]))
-        return state.replace(student=student, memory=memory), {
-            "student_loss": labeled_loss + ramp * (imputed_loss + self.consistency_weight * vat_loss),
+        terms = {
+            "supervised": labeled_loss,
+            "pseudo_label": ramp * cross_entropy(imputed.logits["weak"], jax.nn.softmax(rows["logits"])),
+            "consistency": ramp * self.consistency_weight * vat_loss,
+        }
+        return state.replace(student=student.update(gradient, imputed.batch_stats), memory=memory), {
+            **update_metrics("student", student, terms, gradient),
+            **pseudo_label_metrics(hard_labels(rows["logits"])),
             "student_accuracy": accuracy(labeled.logits["labeled"], batch.labels),
-            "class_shares": hard_labels(rows["logits"]).mean(axis=0),
         }
 
 

@@ -9,7 +9,8 @@ import dataclasses
 import jax
 
 from coaching_jax.core.batch import Batch, StudentView, View, independent
-from coaching_jax.core.learner import Logits, Metrics
+from coaching_jax.core.diagnostics import pseudo_label_metrics
+from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.losses import hard_labels, squared_error
 from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
@@ -36,10 +37,10 @@ class MeanTeacher(Method):
         teacher_logits = state.student.averaged().forward(batch.select("weak"), teacher_key).logits["weak"]
         view = independent(self.student_view)
 
-        def loss(logits: Logits) -> jax.Array:
+        def loss(logits: Logits) -> Terms:
             weight = self.consistency_weight * state.gaussian_ramp(self.consistency_warmup_steps)
             consistency = squared_error(logits[view], jax.nn.softmax(teacher_logits))
-            return supervised_loss(state.student, logits, batch) + weight * consistency
+            return {"supervised": supervised_loss(state.student, logits, batch), "consistency": weight * consistency}
 
         updated, metrics, _ = train_student(state, batch, ("labeled", view), student_key, loss)
-        return updated, {**metrics, "class_shares": hard_labels(teacher_logits).mean(axis=0)}
+        return updated, metrics | pseudo_label_metrics(hard_labels(teacher_logits))

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from coaching_jax.core.batch import Batch, StudentView, View, independent
-from coaching_jax.core.learner import Logits, Metrics
+from coaching_jax.core.diagnostics import pseudo_label_metrics
+from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.losses import cross_entropy, hard_labels, squared_error
 from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.interface import Method, State, train_student
@@ -49,11 +50,11 @@ class MixMatch(Method):
         blends = mix_up(all_images, all_targets, self.mixup_alpha, mix_key, mostly_own=True)
         (labeled, unlabeled), (labels, targets) = (jnp.split(part, [len(batch.labels)]) for part in blends)
 
-        def loss(logits: Logits) -> jax.Array:
+        def loss(logits: Logits) -> Terms:
             weight = self.consistency_weight * state.ramp(self.consistency_warmup_steps)
             supervised = cross_entropy(logits["labeled"], labels, state.student.settings.label_smoothing)
-            return supervised + weight * squared_error(logits["strong"], targets)
+            return {"supervised": supervised, "consistency": weight * squared_error(logits["strong"], targets)}
 
         blended = batch.with_views(labeled=labeled, strong=unlabeled)
         updated, metrics, _ = train_student(state, blended, ("labeled", "strong"), student_key, loss)
-        return updated, {**metrics, "class_shares": hard_labels(guesses).mean(axis=0)}
+        return updated, metrics | pseudo_label_metrics(hard_labels(guesses))

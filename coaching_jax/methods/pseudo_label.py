@@ -9,7 +9,8 @@ import jax
 import optax
 
 from coaching_jax.core.batch import Batch, StudentView, View, taught
-from coaching_jax.core.learner import Logits, Metrics
+from coaching_jax.core.diagnostics import pseudo_label_metrics
+from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.losses import cross_entropy, entropy, hard_labels
 from coaching_jax.core.search_space import between, optimizer_of
 from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
@@ -37,13 +38,16 @@ class PseudoLabel(Method):
         smoothed = optax.smooth_labels(pseudo_labels, state.student.settings.label_smoothing)
         targets = batch.mixed(view, confident[:, None] * smoothed)  # a row of zeros teaches nothing
 
-        def loss(logits: Logits) -> jax.Array:
-            return supervised_loss(state.student, logits, batch) + cross_entropy(logits[view], targets)
+        def loss(logits: Logits) -> Terms:
+            return {
+                "supervised": supervised_loss(state.student, logits, batch),
+                "pseudo_label": cross_entropy(logits[view], targets),
+            }
 
         updated, metrics, _ = train_student(state, batch, ("labeled", view), key, loss)
         return updated, {
             **metrics,
+            **pseudo_label_metrics(pseudo_labels, confident),
             "teacher_entropy": entropy(teacher_logits),
             "confident_share": confident.mean(),
-            "class_shares": pseudo_labels.mean(axis=0),
         }

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from coaching_jax.core.batch import Batch, StudentView, View, taught
-from coaching_jax.core.learner import Learner, Logits, Metrics, Tree
+from coaching_jax.core.diagnostics import pseudo_label_metrics
+from coaching_jax.core.learner import Learner, Logits, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy
 from coaching_jax.core.search_space import between, optimizer_of, scaled
 from coaching_jax.methods.interface import Curating, State, is_on, supervised_loss, train_student
@@ -78,12 +79,12 @@ class SelfTraining(Curating):
         true_labels = batch.mixed("labeled", batch.one_hot_labels(pseudo_labels))
         targets = current(true_labels, batch.mixed(view, pseudo_labels))
 
-        def loss(logits: Logits) -> jax.Array:
-            taught_loss = cross_entropy(logits[view], targets, state.student.settings.label_smoothing)
-            if not is_on(self.labeled_weight):
-                return taught_loss
-            return taught_loss + self.labeled_weight * supervised_loss(state.student, logits, batch)
+        def loss(logits: Logits) -> Terms:
+            terms = {"pseudo_label": cross_entropy(logits[view], targets, state.student.settings.label_smoothing)}
+            if is_on(self.labeled_weight):
+                terms["supervised"] = self.labeled_weight * supervised_loss(state.student, logits, batch)
+            return terms
 
         views = self.views if is_on(self.labeled_weight) else (view,)
         updated, metrics, _ = train_student(state, batch.with_views(**{view: images}), views, key, loss)
-        return updated, {**metrics, "class_shares": pseudo_labels.mean(axis=0)}
+        return updated, metrics | pseudo_label_metrics(pseudo_labels)

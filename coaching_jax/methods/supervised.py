@@ -5,7 +5,7 @@ import dataclasses
 import jax
 
 from coaching_jax.core.batch import Batch, View
-from coaching_jax.core.learner import Logits, Metrics
+from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.search_space import between, optimizer_of
 from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
 
@@ -22,8 +22,8 @@ class Supervised(Method):
         return ("labeled",)
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
-        def loss(logits: Logits) -> jax.Array:
-            return supervised_loss(state.student, logits, batch)
+        def loss(logits: Logits) -> Terms:
+            return {"supervised": supervised_loss(state.student, logits, batch)}
 
         state, metrics, _ = train_student(state, batch, self.views, key, loss)
         return state, metrics

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 
 from coaching_jax.core.batch import Batch, StudentView, View
-from coaching_jax.core.learner import Learner, Logits, Metrics, Tree
-from coaching_jax.core.losses import squared_error
+from coaching_jax.core.diagnostics import pseudo_label_metrics
+from coaching_jax.core.learner import Learner, Logits, Metrics, Terms, Tree
+from coaching_jax.core.losses import hard_labels, squared_error
 from coaching_jax.core.search_space import between, optimizer_of, scaled
 from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
 from coaching_jax.methods.per_example import empty_table, read_rows, write_rows
@@ -43,12 +44,13 @@ class TemporalEnsemble(Method):
         targets = ensemble / jnp.where(total > 0, total, 1)
         seen = total[:, 0] > 0
 
-        def loss(logits: Logits) -> jax.Array:
+        def loss(logits: Logits) -> Terms:
             weight = self.consistency_weight * state.gaussian_ramp(self.consistency_warmup_steps)
             consistency = squared_error(logits[self.student_view], targets, mask=seen)
-            return supervised_loss(state.student, logits, batch) + weight * consistency
+            return {"supervised": supervised_loss(state.student, logits, batch), "consistency": weight * consistency}
 
         updated, metrics, logits = train_student(state, batch, self.views, key, loss)
         decay = self.ensemble_decay
         ensemble = decay * ensemble + (1 - decay) * jax.nn.softmax(logits[self.student_view])
+        metrics |= pseudo_label_metrics(hard_labels(ensemble), seen)
         return updated.replace(memory=write_rows(state.memory, batch.places, {"ensemble": ensemble})), metrics

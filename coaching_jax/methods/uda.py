@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from coaching_jax.core.batch import Batch, View
-from coaching_jax.core.learner import Learner, Metrics, Tree
+from coaching_jax.core.learner import Learner, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy
 from coaching_jax.core.search_space import between, optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
@@ -19,6 +19,8 @@ from coaching_jax.support.schema import Count, Fraction, NonNegative, Positive
 
 _ALIGNMENT_DECAY = 0.99
 _ALIGNMENT_STRENGTH = 2
+_CONCENTRATION_LIMIT = 0.5
+_BACKOFF_RATE = 0.01  # slow, since one batch's concentration is noisy, and a weight that jumps with it costs accuracy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,19 +30,68 @@ class UDALoss(Consistency):
     temperature: float
     threshold: float
     alignment: bool = False  # favours the classes that have been predicted least, so it assumes a balanced pool
+    backoff: bool = False
 
     def init(self, num_classes: int) -> Tree:
-        return {"mean_prediction": jnp.ones(num_classes) / num_classes} if self.alignment else {}
+        statistics = {}
+        if self.alignment:
+            statistics["mean_prediction"] = jnp.ones(num_classes) / num_classes
+        if self.backoff:
+            statistics["backoff"] = jnp.ones(())  # in full, since a new network is the least stable
+        return statistics
 
     def observe(self, statistics: Tree, weak: jax.Array) -> Tree:
-        now = {"mean_prediction": jax.nn.softmax(weak).mean(axis=0)} if self.alignment else {}
-        return optax.incremental_update(now, statistics, 1 - _ALIGNMENT_DECAY)
+        updated = dict(statistics)
+        if self.alignment:
+            now = jax.nn.softmax(weak).mean(axis=0)
+            updated["mean_prediction"] = optax.incremental_update(now, updated["mean_prediction"], 1 - _ALIGNMENT_DECAY)
+        if self.backoff:
+            excess = concentration(self._targets(weak, updated)) - _CONCENTRATION_LIMIT
+            updated["backoff"] = jnp.clip(updated["backoff"] + _BACKOFF_RATE * excess, 0, 1)
+        return updated
 
-    def loss(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> jax.Array:
+    def mask(self, weak: jax.Array, statistics: Tree) -> jax.Array:
+        return self._targets(weak, statistics).max(axis=-1) >= self.threshold
+
+    def terms(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> Terms:
+        return {"consistency": cross_entropy(strong, self._targets(weak, statistics), mask=self.mask(weak, statistics))}
+
+    def weight_in_force(self, weight: jax.Array, statistics: Tree) -> jax.Array:
+        """Ours: the weight backs off while the targets concentrate on a few classes. See docs/method.md."""
+        if not self.backoff:
+            return weight
+        safe_weight = self.temperature  # its gain is 1 - temperature, which is below 1
+        return weight * jnp.minimum(safe_weight / weight, 1) ** statistics["backoff"]
+
+    def cause_of_collapse(self, weight: float) -> str | None:
+        """Near a uniform prediction, a bias toward one class grows if sharpening gives it a gain above 1."""
+        gain = weight * (1 / self.temperature - 1)
+        if self.backoff or gain <= 1:
+            return None
+        return (
+            f"method.uda_weight={weight:g}, which is too high for method.uda_temperature={self.temperature:g}: "
+            "set method.uda_backoff=true, or lower the weight"
+        )
+
+    def _targets(self, weak: jax.Array, statistics: Tree) -> jax.Array:
         if self.alignment:
             weak -= _ALIGNMENT_STRENGTH * jnp.log(statistics["mean_prediction"] + 1e-12)
-        targets = jax.nn.softmax(jax.lax.stop_gradient(weak) / self.temperature)
-        return cross_entropy(strong, targets, mask=targets.max(axis=-1) >= self.threshold)
+        return jax.nn.softmax(jax.lax.stop_gradient(weak) / self.temperature)
+
+
+def concentration(targets: jax.Array) -> jax.Array:
+    """How uneven the classes' shares are, for the targets' confidence: 0 if even, and C - 1 if one class has all.
+
+    The chi-squared distance from even shares is estimated from how often two different images get the same class. That
+    has no bias, where the shares of a batch would look uneven merely because the batch is small.
+    """
+    count, num_classes = targets.shape
+    agreement_with_self = jnp.sum(targets**2)
+    agreement_with_others = jnp.sum(targets.sum(axis=0) ** 2) - agreement_with_self
+    pairs = max(count * (count - 1), 1)
+    chi_squared = num_classes * agreement_with_others / pairs - 1
+    confidence = agreement_with_self / count
+    return chi_squared / confidence
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +107,7 @@ class UDA(Method):
     uda_temperature: Positive = 0.7
     uda_threshold: Fraction = 0.0
     uda_warmup_steps: Count = 0
+    uda_backoff: bool = False
     alignment: bool = False
     targets: Targets = "student"
 
@@ -65,10 +117,13 @@ class UDA(Method):
 
     @property
     def _loss(self) -> UDALoss:
-        return UDALoss(self.uda_temperature, self.uda_threshold, self.alignment)
+        return UDALoss(self.uda_temperature, self.uda_threshold, self.alignment, self.uda_backoff)
 
     def init(self, student: Learner, num_unlabeled: int) -> Tree:
         return self._loss.init(student.num_classes)
+
+    def cause_of_collapse(self) -> str:
+        return self._loss.cause_of_collapse(self.uda_weight) or super().cause_of_collapse()
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         weight = self.uda_weight * state.ramp(self.uda_warmup_steps)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from coaching_jax.core.batch import Batch, View
-from coaching_jax.core.learner import Learner, Metrics, Tree
+from coaching_jax.core.learner import Learner, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, entropy
 from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, train_consistent_student
@@ -34,10 +34,10 @@ class VATLoss(Consistency):
         (direction,) = jax.linear_transpose(push, images)(weighted)
         return batch.with_views(strong=images + self.radius * _unit_images(direction))
 
-    def loss(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> jax.Array:
+    def terms(self, weak: jax.Array, strong: jax.Array, statistics: Tree) -> Terms:
         target = jax.lax.stop_gradient(weak)
         divergence = cross_entropy(strong, jax.nn.softmax(target)) - entropy(target)
-        return divergence + self.entropy_weight * entropy(weak)
+        return {"consistency": divergence, "entropy": self.entropy_weight * entropy(weak)}
 
 
 def _unit_images(images: jax.Array) -> jax.Array:

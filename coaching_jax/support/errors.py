@@ -17,6 +17,14 @@ class Diverged(ArithmeticError):
         super().__init__(message or usual)
 
 
+class Collapsed(Diverged):
+    """Training is finite, but its predictions have collapsed or have stayed at chance."""
+
+    def __init__(self, message: str, run: str = "") -> None:
+        super().__init__(message)
+        self.run = run  # the directory of the run that was stopped, which has a checkpoint of that step
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training, after the state was saved."""
 

@@ -10,7 +10,7 @@ import itertools
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -22,6 +22,7 @@ from flax import traverse_util
 from coaching_jax.core.learner import Tree
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import is_remote
+from coaching_jax.support.tensorstore_buckets import CREDENTIALS_ADVICE, takes_credentials
 from coaching_jax.support.trees import by_name, checksum
 from coaching_jax.training.sharding import gather
 
@@ -51,21 +52,43 @@ class _Manager(ocp.CheckpointManager):
         return False
 
 
+@dataclasses.dataclass
+class _LastSound(ocp.checkpoint_managers.PreservationPolicy):
+    """Keeps the newest checkpoint up to `step`, so that a failing run does not push out its last sound one."""
+
+    step: int = 0
+
+    def among(self, steps: Iterable[int]) -> int | None:
+        return max((step for step in steps if step <= self.step), default=None)
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        kept = self.among(checkpoint.step for checkpoint in checkpoints)
+        return [checkpoint.step == kept for checkpoint in checkpoints]
+
+
 class CheckpointWriter:
     """Saves in the background. Leaving the `with` block waits for the last save, and raises if it failed."""
 
     def __init__(self, directory: epath.Path, keep: int) -> None:
         self._directory = directory
-        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+        self._last_sound = _LastSound()
+        policies = ocp.checkpoint_managers
+        kept = policies.AnyPreservationPolicy([policies.LatestN(keep), self._last_sound])
+        options = ocp.CheckpointManagerOptions(preservation_policy=kept, cleanup_tmp_directories=True)
         self._manager = _Manager(directory, options=options, item_handlers=_handler())
 
-    def save(self, step: int, tree: Any) -> None:
+    def save(self, step: int, tree: Any, last_sound_step: int = 0) -> None:
         arrays = by_name(gather(tree))
         stored = traverse_util.unflatten_dict({**arrays, "checksum": checksum(arrays)}, sep="/")
         with self._reporting_failure():
             self._manager.wait_until_finished()
             _check_room(self._directory, sum(array.nbytes + _BYTES_BESIDE_AN_ARRAY for array in arrays.values()))
+            self._last_sound.step = last_sound_step
             self._manager.save(step, args=ocp.args.PyTreeSave(stored), force=True)
+
+    def newest_up_to(self, step: int) -> epath.Path | None:
+        found = _LastSound(step).among(self._manager.all_steps())
+        return None if found is None else self._directory / str(found)
 
     def __enter__(self) -> "CheckpointWriter":
         return self
@@ -85,6 +108,9 @@ class CheckpointWriter:
 
 def read_newest(directory: epath.Path) -> Checkpoint | None:
     """The newest checkpoint that is whole, or None if there is none at all. Changes nothing on disk."""
+    # Every run asks this first, and so is refused before it has trained for a checkpoint that it could not save.
+    if str(directory).startswith("gs://") and not takes_credentials(str(directory)):
+        raise UserError(f"The checkpoints in {directory} can be neither read nor written. {CREDENTIALS_ADVICE}")
     damaged: list[int] = []
     for step in sorted(_steps(directory), reverse=True):
         try:

@@ -21,6 +21,11 @@ def read_rows(path: epath.Path) -> list[Row]:
         raise UserError(f"{path} has a line that is not JSON ({error}). Remove that line.") from error
 
 
+def rows_up_to(path: epath.Path, step: int) -> list[Row]:
+    """Those that stand when a run starts from `step`. The steps after it are about to be taken again."""
+    return [row for row in read_rows(path) if step and row["step"] <= step]
+
+
 class GrowingFile:
     """A local file grows at each write. An object in a bucket cannot grow, so `publish` writes it anew."""
 
@@ -43,9 +48,7 @@ class GrowingFile:
 
 class MetricsFile(GrowingFile):
     def __init__(self, path: epath.Path, first_step: int) -> None:
-        # The steps after the checkpoint are about to be taken again.
-        kept = [row for row in read_rows(path) if first_step and row["step"] <= first_step]
-        super().__init__(path, b"".join(map(_line, kept)))
+        super().__init__(path, b"".join(map(_line, rows_up_to(path, first_step))))
 
     def add(self, row: Row) -> None:
         self.write(_line(row))

@@ -3,26 +3,30 @@
 import contextlib
 import dataclasses
 import itertools
+import statistics
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from etils import epath
 
 from coaching_jax.core.learner import Tree
 from coaching_jax.methods.interface import State
-from coaching_jax.support.errors import Diverged, Interrupted
+from coaching_jax.support.errors import Collapsed, Diverged, Interrupted
 from coaching_jax.training.checkpoints import CheckpointWriter
 from coaching_jax.training.evaluation import evaluate
 from coaching_jax.training.interrupts import Interrupts
-from coaching_jax.training.log_files import Row
+from coaching_jax.training.log_files import Row, rows_up_to
 from coaching_jax.training.logs import Logs
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.sharding import gather
 from coaching_jax.training.step import is_finite
 from coaching_jax.training.stepper import Stepper
+from coaching_jax.training.watch import Watch
 from coaching_jax.training.window import Window
 
 NOT_SCORED = -1.0
+_SCORED = ("labeled", "validation")  # the test images wait until the run has finished
 
 
 class Delivered(NamedTuple):
@@ -48,6 +52,9 @@ class Loop:
         settings = self.stepper.settings
         source = self.stepper.source
         step = int(jax.device_get(state.step))
+        watch = Watch(self.stepper.stages, state, source.summary.classes, source.pool_shares)
+        for row in rows_up_to(self.run.metrics, step):
+            watch.observe(row)
         with (
             Interrupts() as interrupts,
             self.stepper.calls(step) as calls,
@@ -57,17 +64,17 @@ class Loop:
         ):
             if delivered is None:
                 # A warm start competes too, so that training on cannot deliver a model that validates worse.
-                row = self._evaluate(state) if state.student.settings.init != "none" else {}
+                row = self._evaluate(state, _SCORED) if state.student.settings.init != "none" else {}
                 delivered = self._select(Delivered.of(state), state, row)
                 if row:
                     logs.write({"step": 0, **row})
-            window = Window(step)
-            while step < settings.steps:
+            window = Window(step, source.withheld_labels)
+            while step < settings.steps and not self._must_stop(watch):
                 profiler.at(step, state)
                 with window.waiting_for_data():
                     call = next(calls)
-                state, averages = self.stepper.take(state, call)
-                window.add(averages)
+                state, measured = self.stepper.take(state, call)
+                window.add(measured)
                 step += call.steps
                 logs.advance(call.steps)
 
@@ -82,28 +89,45 @@ class Loop:
                         f"Training diverged: a NaN or an infinity arose between steps {window.first_step} and "
                         f"{step}. No checkpoint holds it. Lower the learning rate or set clip_norm, in a new directory."
                     )
-                row |= self._evaluate(state) if evaluates else {}
+                if evaluates or step % settings.check_every == 0:
+                    row |= self._evaluate(state, _SCORED if evaluates else watch.splits_to_score(row))
+                watch.observe(row)
                 logs.write(row)
+                saves = saves or self._must_stop(watch)
                 if evaluates or saves:
                     logs.publish()
                     delivered = self._select(delivered, state, row)
                 if saves:
-                    checkpoints.save(step, {"state": state, "delivered": delivered})
+                    checkpoints.save(step, {"state": state, "delivered": delivered}, watch.last_sound_step)
                 if stop_signal:
                     raise Interrupted(step, stop_signal)
-                window = Window(step)
+                window = Window(step, source.withheld_labels)
+            if self._must_stop(watch):
+                raise self._collapsed(watch, step, checkpoints.newest_up_to(watch.last_sound_step))
         stop_signal = interrupts.poll()
         if stop_signal:  # it came during the last save, and must still stop a series of runs
             raise Interrupted(step, stop_signal)
         return delivered
 
-    def _evaluate(self, state: State) -> Row:
+    def _must_stop(self, watch: Watch) -> bool:
+        return self.stepper.settings.stop_on_collapse and watch.failure is not None
+
+    def _collapsed(self, watch: Watch, step: int, sound: epath.Path | None) -> Collapsed:
+        checkpoint = f"The last sound checkpoint is {sound}." if sound else "It has no sound checkpoint."
+        return Collapsed(
+            f"{watch.failure} The run was stopped at step {step}. {checkpoint} Change the settings in a new "
+            "directory, or go on regardless with stop_on_collapse=false.",
+            str(self.run.path),
+        )
+
+    def _evaluate(self, state: State, names: tuple[str, ...]) -> Row:
         row: Row = {}
         sets = self.stepper.source.evaluation_sets
-        for (prefix, learner), name in itertools.product((("", state.student), ("teacher_", state.teacher)), sets):
-            if learner and name != "test":
+        for (prefix, learner), name in itertools.product((("", state.student), ("teacher_", state.teacher)), names):
+            if learner and name in sets:
                 score = evaluate(learner.network, learner.weights(), sets[name], self.stepper.mesh)
                 row |= {f"{prefix}{name}_{measure}": score[measure] for measure in ("top1", "loss")}
+                row[f"{prefix}{name}_balanced_top1"] = statistics.fmean(score["recall"].values())
         return row
 
     def _select(self, delivered: Delivered, state: State, row: Row) -> Delivered:

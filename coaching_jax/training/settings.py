@@ -17,8 +17,15 @@ class LoopSettings:
     # With a second checkpoint, a damaged one costs only the steps between them.
     keep_checkpoints: Annotated[int, Range(2, 2**31 - 1, "a whole number, 2 or more")] = 3
     select: Literal["best", "last"] = "best"
+    stop_on_collapse: bool = True
     profile_steps: Count = 0
     sharding: Sharding = "replicated"
+
+    @property
+    def check_every(self) -> int:
+        """How often the watch scores the labeled images: about twelve times a run, at steps that are logged anyway."""
+        wanted = min(max(self.steps // 12, 100), 2500)
+        return self.log_every * max(wanted // self.log_every, 1)
 
     def is_due(self, step: int, every: int) -> bool:
         return step % every == 0 or step == self.steps

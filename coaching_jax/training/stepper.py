@@ -20,7 +20,7 @@ from coaching_jax.support.errors import Diverged
 from coaching_jax.training.mesh import replicated, to_devices
 from coaching_jax.training.settings import LoopSettings
 from coaching_jax.training.stages import Stages
-from coaching_jax.training.step import Averages, Step, fed_sharding, is_finite
+from coaching_jax.training.step import Measured, Step, fed_sharding, is_finite
 
 PREFETCHED = 2  # calls whose input is on its way to the devices, beside the one that is being taken
 
@@ -50,7 +50,7 @@ class Stepper:
         """Those from `first_step` to the end of the run, for a `with` block."""
         return contextlib.closing(_ahead(self._calls(first_step)))
 
-    def take(self, state: State, call: Call) -> tuple[State, Averages]:
+    def take(self, state: State, call: Call) -> tuple[State, Measured]:
         """`state` is donated."""
         return self._step(call.method, state)(state, *self._arguments(call))
 

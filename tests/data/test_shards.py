@@ -306,6 +306,8 @@ def test_the_high_data_recipe_from_shards_to_another_image_size(tmp_path):
     assert result.json()["test"]["top1"] == 1
     larger = run_here("evaluate", tmp_path / "coached", "--image-size=23").json()
     assert larger["top1"] == 1 and larger["loss"] != result.json()["test"]["loss"]
+    assert run_here("report", tmp_path / "coached", f"--output={tmp_path / 'page.html'}").status == 0
+    assert (tmp_path / "page.html").read_text().count("data:image/png") == 3 * 9  # its views, with Inception's crop
 
 
 def test_a_small_image_is_enlarged_alike_in_training_and_in_evaluation():

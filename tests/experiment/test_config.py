@@ -71,7 +71,7 @@ EVERY_METHOD = {
     "data.num_validation": (5000, 5000, "2%"),
     "data.split": ("ordered",) * 3,
     "augment.ops": ("all", "svhn", "all"),
-    "augment.cutout": (0, 0, 0),
+    "augment.cutout": (16, 16, 0),  # a departure from the paper
     "unlabeled_batch_size": (0, 0, 0),
 }
 

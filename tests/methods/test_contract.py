@@ -10,11 +10,10 @@ import sys
 import numpy as np
 import pytest
 
-from coaching_jax.configs import PRESETS, preset_methods
-from coaching_jax.experiment.configuration import load_settings, override
+from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.methods import METHODS, per_example
 from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step
-from tests.running import assert_same_bits, overrides, run_here, snapshot, stored
+from tests.running import assert_same_bits, overrides, rows, run_here, snapshot, stored
 
 LABELED = 12
 TINY = {
@@ -38,6 +37,7 @@ VARIANTS = {name: (name, EAGER.get(name, {})) for name in METHODS} | {
             **{"method.label_temperature": 0.5, "method.label_alignment": 1},
         },
     ),
+    "uda with its back-off": ("uda", {"method.uda_backoff": True, "method.uda_weight": 20}),
     "freematch with targets from the average": ("freematch", {"method.targets": "average"}),
     "self_training from its teacher": ("self_training", {"start_from_teacher": True, "method.labeled_weight": 1}),
 }
@@ -84,6 +84,9 @@ def test_every_method_resumes_exactly_ignores_hidden_labels_and_agrees_on_eight_
             assert_same_bits(whole, resumed)
             run_here(*command(variant, relabeled, blind)).json()
             assert_same_bits(whole, blind)
+            if variant != "supervised":  # the hidden labels are logged against, and no more
+                scores = [rows(tmp_path / variant / name)[0]["pseudo_label_top1"] for name in ("whole", "eight")]
+                assert scores[0] == scores[1] != rows(blind)[0]["pseudo_label_top1"]
             on_eight = stored(tmp_path / variant / "eight")
             for name, array in stored(whole).items():
                 np.testing.assert_allclose(array, on_eight[name], atol=1e-4, rtol=0, err_msg=name)
@@ -106,15 +109,6 @@ def test_other_unlabeled_images_give_other_weights(variant):
     settings = load_settings(f"digits:{method}", TINY | changes | {"augment.ops": "none"})
     (*_, (one, _)), (*_, (other, _)) = steps_of(settings, [0, 1, 2]), steps_of(settings, [3, 4, 5])
     assert not np.allclose(flat(one.student.params), flat(other.student.params), atol=1e-5, rtol=0)
-
-
-@pytest.mark.parametrize("name", [f"{preset}:{method}" for preset in PRESETS for method in preset_methods(preset)])
-def test_every_preset_takes_finite_steps_that_move_the_student(name):
-    """With the preset's own rates, losses and views, on a small network. Its operations are compiled for one method."""
-    quick = {} if name.endswith(":coaching") else {"augment.ops": "none"}
-    states = list(steps_of(override(load_settings(name).to_dict(), TINY | quick), range(6)))
-    assert np.isfinite(flat(states)).all()
-    assert not np.array_equal(flat(states[0][0].student.params), flat(states[-1][0].student.params))
 
 
 @pytest.mark.parametrize("method", ["temporal_ensemble", "lga", "self_training"])

@@ -17,7 +17,7 @@ from coaching_jax.methods.freematch import FreeMatchLoss
 from coaching_jax.methods.mixup import mix_up
 from coaching_jax.methods.per_example import write_rows
 from coaching_jax.methods.self_training import SelfTraining
-from coaching_jax.methods.uda import UDALoss
+from coaching_jax.methods.uda import UDALoss, concentration
 from coaching_jax.methods.vat import VATLoss
 from coaching_jax.models.dropblock import drop_blocks
 from tests.making import experiment_of, first_state, flat, raw_batch
@@ -222,3 +222,32 @@ def test_dropblock_drops_whole_squares_at_its_rate_and_keeps_the_mean():
     assert (kept.mean(), np.mean(kept == 0)) == pytest.approx((1, 0.05), rel=0.1)
     holes = (kept == 0).sum(axis=(1, 2))
     assert holes[holes > 0].min() == np.median(holes[holes > 0]) == 49
+
+
+def test_concentration_is_the_chi_squared_distance_whatever_the_size_of_the_batch():
+    random = np.random.default_rng(0)
+    for shares, distance in (([0.25] * 4, 0), ([0.7, 0.1, 0.1, 0.1], 1.08), ([1, 0, 0, 0], 3)):
+        batches = np.eye(4)[random.choice(4, (4000, 8), p=shares)]
+        assert jax.vmap(concentration)(batches).mean() == pytest.approx(distance, abs=0.04)
+
+
+def test_the_weight_backs_off_to_a_stable_one_and_returns_whole():
+    loss = UDALoss(temperature=0.7, threshold=0, backoff=True)
+    observe = jax.jit(loss.observe)
+    spread_out, one_class = 20 * np.eye(10), 20 * np.eye(10)[[3] * 10]
+    statistics = loss.init(10)
+    assert loss.weight_in_force(20, statistics) == close(0.7) and loss.weight_in_force(0.1, statistics) == close(0.1)
+    for _ in range(100):
+        statistics = observe(statistics, spread_out)
+    assert loss.weight_in_force(20, statistics) == 20
+    for _ in range(15):
+        statistics = observe(statistics, one_class)
+    assert loss.weight_in_force(20, statistics) == close(0.7)
+
+
+@pytest.mark.parametrize(("weight", "grows"), [(2.2, False), (2.5, True)])
+def test_a_bias_toward_one_class_grows_once_the_gain_passes_one(weight, grows):
+    """At a temperature of 0.7, that is at a weight of 7/3."""
+    uda, bias = UDALoss(temperature=0.7, threshold=0), 1e-2 * np.eye(10)[:1]
+    gradient = jax.grad(lambda b: losses.cross_entropy(b, np.full((1, 10), 0.1)) + weight * uda.loss(b, b, {}))(bias)
+    assert (gradient[0, 0] < 0) == grows == (uda.cause_of_collapse(weight) is not None)

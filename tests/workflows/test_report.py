@@ -56,6 +56,9 @@ def test_the_page_in_a_browser(awkward, trained, browser, tmp_path):
     assert len(texts("#run2 .unfamiliar img")) == 24
     entropies = [float(text.split()[1]) for text in texts("#run2 .guesses b")]
     assert len(entropies) == 6 and entropies == sorted(entropies) and len(texts("#run2 .guesses span")) == 30
+    assert texts("#run2 .views th") == ["Image", "Weak", "Strong"] and len(texts("#run2 .views img")) == 30
+    drawn = {"Accuracy of the pseudo labels", "Mask rate", "Learning rate", "Gradient norm", "Loss term: consistency"}
+    assert drawn < set(texts(".charts figcaption"))
     assert "What the teacher sees" in texts("#run2 h3") and "What the model sees" in texts("#run1 h3")
     assert texts(".gains td")[8] == f"{sum(counts[::11]) / 5 - 1100 / 12:+.2f}"
 

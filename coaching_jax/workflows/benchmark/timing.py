@@ -90,13 +90,13 @@ def time_evaluation(learner: Learner, framing: Framing, mesh: Mesh) -> float:
 def _take(stepper: Stepper, calls: Iterator[Call], state: State, steps: int) -> tuple[dict[str, Any], State]:
     """At least `steps` steps, and the row that the log would have for them."""
     jax.block_until_ready(state)
-    window = Window(0)
+    window = Window(0, stepper.source.withheld_labels)
     taken = 0
     while taken < steps:
         with window.waiting_for_data():
             call = next(calls)
-        state, averages = stepper.take(state, call)
-        window.add(averages)
+        state, measured = stepper.take(state, call)
+        window.add(measured)
         taken += call.steps
     return window.row(taken), state
 

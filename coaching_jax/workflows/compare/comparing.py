@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from etils import epath
 
+from coaching_jax.data.label_formats import Columns
 from coaching_jax.experiment import preparing, running
-from coaching_jax.support.errors import Diverged, UserError
+from coaching_jax.support.errors import Collapsed, Diverged, UserError
 from coaching_jax.support.json_files import write_json
 from coaching_jax.support.paths import PathLike
 from coaching_jax.training.distributed import together
@@ -17,6 +18,7 @@ from coaching_jax.training.mesh import check_divides
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.workflows.compare import summary
 from coaching_jax.workflows.compare.arms import Arm
+from coaching_jax.workflows.evaluate import evaluate_model
 from coaching_jax.workflows.finetune import finetune
 
 logger = logging.getLogger(__name__)
@@ -58,10 +60,14 @@ def _run(arm: Arm, number: int, root: epath.Path) -> summary.Run:
     parts = [trained / "teacher", trained]
     if arm.finetuned:
         parts.append(trained / "finetune")
-    run = {"seed": settings.seed, "directory": str(parts[-1].relative_to(root))}
+    run: summary.Run = {"seed": settings.seed, "directory": str(parts[-1].relative_to(root))}
     try:
         results = running.train(settings, trained)
         results = finetune(trained, parts[-1], {}) if arm.finetuned else results
+    except Collapsed as collapse:  # leaving it out would flatter the arm
+        logger.warning("%s collapsed on seed %d, and is counted with its score. %s", arm.name, settings.seed, collapse)
+        run |= {"collapsed": True, "directory": str(epath.Path(collapse.run).relative_to(root))}
+        results = _scores_so_far(collapse.run)
     except Diverged:
         logger.warning(
             "%s diverged on seed %d. That run is counted, and left out of the means.", arm.name, settings.seed
@@ -69,6 +75,12 @@ def _run(arm: Arm, number: int, root: epath.Path) -> summary.Run:
         return run | {"diverged": True}
     scores: summary.Run = {split: results[split]["top1"] for split in ("validation", "test") if split in results}
     return run | {"diverged": False, **scores, "seconds": sum(_seconds(RunDirectory(part)) for part in parts)}
+
+
+def _scores_so_far(run: str) -> dict[str, Any]:
+    counts = RunDirectory.at(run).read_record()["split"]
+    splits = [split for split in ("validation", "test") if counts[split]]
+    return {split: evaluate_model(run, split, test=None, image_size=None, columns=Columns()) for split in splits}
 
 
 def _seconds(run: RunDirectory) -> float:

@@ -74,7 +74,10 @@ def table(comparison: dict[str, Any]) -> str:
     rows = [["arm", "seeds", "validation", "test", "minus the first", "minus its control", "seconds"]]
     for arm in comparison["arms"]:
         diverged = sum(run["diverged"] for run in arm["runs"])
-        seeds = f"{len(arm['runs']) - diverged}" + (f" (+{diverged} diverged)" if diverged else "")
+        collapsed = sum(run.get("collapsed", False) for run in arm["runs"])
+        seeds = str(len(arm["runs"]) - diverged)
+        seeds += f" ({collapsed} collapsed)" if collapsed else ""
+        seeds += f" (+{diverged} diverged)" if diverged else ""
         scores = [in_points(arm[split]) for split in ("validation", "test")]
         gains = [in_points(arm[other], "+") for other in ("minus_first", "minus_control")]
         rows.append([arm["name"], seeds, *scores, *gains, f"{arm['seconds']['mean']:.0f}" if arm["seconds"] else "-"])

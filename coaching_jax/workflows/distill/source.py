@@ -49,6 +49,8 @@ class Lessons:
     labeled: np.ndarray  # rows
     pool: np.ndarray  # rows
     resident: Any = None
+    withheld_labels: np.ndarray | None = None
+    pool_shares: np.ndarray | None = None
     evaluation_sets: dict[str, EvaluationSet] = dataclasses.field(default_factory=dict)
 
     def sample(self) -> np.ndarray:

@@ -19,6 +19,7 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.training.opening import TEACHER, load_model
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.workflows.findings import SHOWN, Judged, findings
+from coaching_jax.workflows.report.views import views_of
 
 _MAX_PIXELS = 10_000 * 32**2  # of each set
 _MIN_IMAGES = 500
@@ -40,7 +41,7 @@ def inspect(run: RunDirectory) -> dict[str, Any]:
     unlabeled = _look(model, sets["unlabeled"])
     has_teacher = "teacher" in settings.networks
     guessed = _look(load_model(f"{run.path}{TEACHER}"), sets["unlabeled"]) if has_teacher else unlabeled
-    return findings(
+    found = findings(
         model.classes,
         scored_on=f"{scored_on} images",
         scored=judged(scored_on, _look(model, sets[scored_on])),
@@ -49,6 +50,9 @@ def inspect(run: RunDirectory) -> dict[str, Any]:
         guessed=judged("unlabeled", guessed),
         unfamiliar=judged("unlabeled", unlabeled, review.unfamiliar(unlabeled.features, labeled.features)[:SHOWN]),
     )
+    as_trained = dataclasses.replace(model.framing, size=settings.data.image_size, crop=1)
+    shown = sets["unlabeled"] if len(sets["unlabeled"].indices) else sets["labeled"]
+    return found | {"views": views_of(shown, as_trained, settings.augment)}
 
 
 def _look(model: StoredModel, images: EvaluationSet) -> Seen:

@@ -11,7 +11,7 @@ from coaching_jax.experiment import preparing, running
 from coaching_jax.experiment.configuration import override
 from coaching_jax.experiment.request import Request
 from coaching_jax.experiment.settings import Settings
-from coaching_jax.support.errors import Diverged, UserError
+from coaching_jax.support.errors import Collapsed, Diverged, UserError
 from coaching_jax.support.json_files import read_json, write_json
 from coaching_jax.support.paths import PathLike
 from coaching_jax.training.run_directory import FORMAT_VERSION, RunDirectory
@@ -57,6 +57,8 @@ def _outcome(study: Study, trial: Trial, shortened: Settings, seeds: int) -> dic
     try:
         runs = (settings.reseeded(_SEED_OFFSET + number) for number in range(seeds))
         results = [running.train(run, study.folder(trial["number"]) / f"seed_{run.seed}") for run in runs]
+    except Collapsed as collapse:
+        return _failed(collapse)
     except Diverged:
         return _failed("Training diverged.")
     means = {name: statistics.mean(result["validation"][name] for result in results) for name in ("top1", "loss")}
