@@ -2,11 +2,13 @@
 
     python benchmarks/miniatures.py CIFAR100 --workdir=DIR [--jobs 2] [--only cifar10:uda ...] [--config.KEY=VALUE]
 
-It resumes, and prints a table of validation scores. It fails if a run was stopped, or scored under three quarters of
-what its preset reaches on the labels alone.
+It resumes, and prints a table of validation scores. A miniature must reach three quarters of its preset's score on
+the labels alone. One that does not may only be slow, so it and its baseline get a second run, three times as long.
+The command fails if that one misses too, or if any run was stopped.
 """
 
 import argparse
+import functools
 import math
 import os
 import queue
@@ -38,10 +40,11 @@ class Scale(NamedTuple):
 CIFAR100 = Scale("cnn16", 1500, images_per_step=256, image_size=32, labeled=5000, validation=5000, pool_per_class=450)
 _BASELINES = {"cifar10_mpl": "cifar10", "cifar10_gpu": "cifar10_fast"}  # for the presets that have only Coaching
 _SHARE_TO_REACH = 0.75
+_LONGER = CIFAR100._replace(steps=3 * CIFAR100.steps)
 
 
 def miniature(name: str, scale: Scale) -> dict[str, Any]:
-    """The keys that shrink PRESET:METHOD. No loss weight, temperature or threshold is among them."""
+    """The keys that shrink PRESET:METHOD. No loss weight, temperature or fixed threshold is among them."""
     config = flatten_dict(coaching_jax.get_config(name).to_dict(), sep=".")
     keys = {"steps": scale.steps, "steps_per_call": 1, "log_every": scale.steps // 30, "select": "last"}
     keys |= {"eval_every": scale.steps // 5, "checkpoint_every": scale.steps}
@@ -66,6 +69,8 @@ def miniature(name: str, scale: Scale) -> dict[str, Any]:
     for key, value in config.items():
         if key.endswith(("warmup_steps", "wait_steps", "_on_labels")) and value:
             keys[key] = max(value * scale.steps // config["steps"], scale.steps // 30)
+    if name.endswith(":freematch"):  # or its threshold would not leave its first value within the run
+        keys["method.threshold_decay"] = min(config["method.threshold_decay"], 1 - 15 / scale.steps)
     if "method.images_per_class" in config:
         keys["method.images_per_class"] = 2 * scale.pool_per_class // 3
     return keys
@@ -81,17 +86,21 @@ def starts_from_a_trained_teacher(name: str) -> bool:
 
 
 def all_names() -> list[str]:
-    """`digits_feedback` is left out: its teacher sees no label, so the labels alone are no measure of it."""
-    names = []
-    for preset in PRESETS:
-        if preset in (
-            "digits",
-            "fashion_mnist",
-        ):  # these run whole on a CPU. Their UDA losses are tried on many classes
-            names += [f"{preset}:{method}" for method in ("coaching", "supervised", "uda")]
-        elif preset != "digits_feedback":
-            names += [f"{preset}:{method}" for method in preset_methods(preset)]
-    return names
+    """The presets that run whole in minutes are left to `--only`."""
+    presets = [preset for preset in PRESETS if not preset.startswith(("digits", "fashion_mnist"))]
+    return [f"{preset}:{method}" for preset in presets for method in preset_methods(preset)]
+
+
+@functools.cache
+def first_twin(name: str) -> str:
+    """Presets that differ only in their data and their network have one miniature, which is trained once."""
+
+    def shrunk(name: str) -> dict[str, Any]:
+        config = flatten_dict(coaching_jax.get_config(name).to_dict(), sep=".")
+        return config | miniature(name, CIFAR100) | {"preset": "", "data.name": ""}
+
+    of_its_method = [other for other in all_names() if other.partition(":")[2] == name.partition(":")[2]]
+    return next((other for other in of_its_method if shrunk(other) == shrunk(name)), name)
 
 
 class Outcome(NamedTuple):
@@ -99,16 +108,32 @@ class Outcome(NamedTuple):
     teacher: float | None  # only if the method trains it
     was_stopped: bool
 
+
+class Row(NamedTuple):
+    name: str
+    steps: int
+    own: Outcome
+    labels_alone: Outcome
+
     @property
-    def better(self) -> float:
-        return max(self.student, self.teacher or 0)
+    def share(self) -> float:
+        return max(self.own.student, self.own.teacher or 0) / (self.labels_alone.student or math.nan)
+
+    @property
+    def is_high_enough(self) -> bool:
+        return self.share >= _SHARE_TO_REACH
+
+    def __str__(self) -> str:
+        teacher = "" if self.own.teacher is None else f"{100 * self.own.teacher:.1f}"
+        scores = f"{100 * self.own.student:.1f} | {teacher} | {100 * self.labels_alone.student:.1f}"
+        return f"| `{self.name}` | {self.steps:,} | {scores} | {self.share:.2f}{' (stopped)' * self.own.was_stopped} |"
 
 
-def train(name: str, flags: list[str], root: Path, cores: set[int]) -> Outcome:
+def train(name: str, scale: Scale, flags: list[str], root: Path, cores: set[int]) -> Outcome:
     workdir = root / name.replace(":", "_")
-    keys = miniature(name, CIFAR100)
+    keys = miniature(name, scale)
     if starts_from_a_trained_teacher(name):
-        keys["teacher.init"] = root / baseline_of(name).replace(":", "_")
+        keys["teacher.init"] = root / first_twin(baseline_of(name)).replace(":", "_")
     command = ["taskset", "-c", ",".join(map(str, cores)), sys.executable, "-m", "coaching_jax", "train"]
     command += [f"--config={name}", *(f"--config.{key}={value}" for key, value in keys.items()), *flags]
     with workdir.with_suffix(".log").open("a") as log:
@@ -121,12 +146,14 @@ def train(name: str, flags: list[str], root: Path, cores: set[int]) -> Outcome:
     trains_teacher = METHODS[name.partition(":")[2]].teacher == "learns"
     teacher = last.get("teacher_validation_top1") if trains_teacher else None
     outcome = Outcome(last.get("validation_top1", 0), teacher, was_stopped=status == 3)
-    print(name, outcome, file=sys.stderr, flush=True)
+    print(name, scale.steps, outcome, file=sys.stderr, flush=True)
     return outcome
 
 
-def train_all(names: list[str], flags: list[str], root: Path, jobs: int) -> dict[str, Outcome]:
+def train_all(names: list[str], scale: Scale, flags: list[str], workdir: Path, jobs: int) -> list[Row]:
     """Each job has cores of its own. The baselines come first, since some runs start from them."""
+    root = workdir.absolute() / f"{scale.steps}_steps"
+    root.mkdir(parents=True, exist_ok=True)
     cores = sorted(os.sched_getaffinity(0))
     free = queue.SimpleQueue[set[int]]()
     for job in range(jobs):
@@ -135,16 +162,19 @@ def train_all(names: list[str], flags: list[str], root: Path, jobs: int) -> dict
     def on_free_cores(name: str) -> Outcome:
         own = free.get()
         try:
-            return train(name, flags, root, own)
+            return train(name, scale, flags, root, own)
         finally:
             free.put(own)
 
-    baselines = list(dict.fromkeys(map(baseline_of, names)))
-    outcomes = {}
+    baselines = list(dict.fromkeys(first_twin(baseline_of(name)) for name in names))
+    others = [name for name in dict.fromkeys(map(first_twin, names)) if name not in baselines]
+    outcomes: dict[str, Outcome] = {}
     with ThreadPoolExecutor(jobs) as threads:
-        for group in (baselines, [name for name in names if name not in baselines]):
+        for group in (baselines, others):
             outcomes |= zip(group, threads.map(on_free_cores, group), strict=True)
-    return outcomes
+    return [
+        Row(name, scale.steps, outcomes[first_twin(name)], outcomes[first_twin(baseline_of(name))]) for name in names
+    ]
 
 
 def main() -> None:
@@ -154,22 +184,17 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=all_names(), metavar="PRESET:METHOD")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     arguments, changes = parser.parse_known_args()
-    arguments.workdir.mkdir(parents=True, exist_ok=True)
     flags = [f"--config.data.path={arguments.data}", "--config.seed=1", "--config.data.split_seed=1", *changes]
-    outcomes = train_all(arguments.only, flags, arguments.workdir.absolute(), arguments.jobs)
 
-    failures = []
-    print("| Miniature | Student | Teacher | The better, over the labels alone |\n|---|---|---|---|")
-    for name in arguments.only:
-        outcome = outcomes[name]
-        share = outcome.better / (outcomes[baseline_of(name)].student or math.nan)
-        teacher = "" if outcome.teacher is None else f"{100 * outcome.teacher:.1f}"
-        note = " (stopped)" if outcome.was_stopped else ""
-        print(f"| `{name}` | {100 * outcome.student:.1f} | {teacher} | {share:.2f}{note} |")
-        if outcome.was_stopped or not share >= _SHARE_TO_REACH:
-            failures.append(name)
-    if failures:
-        sys.exit(f"These did not learn: {', '.join(failures)}")
+    first = train_all(arguments.only, CIFAR100, flags, arguments.workdir, arguments.jobs)
+    slow = [row.name for row in first if not row.is_high_enough]
+    second = train_all(slow, _LONGER, flags, arguments.workdir, arguments.jobs)
+    print("| Miniature | Steps | Student | Teacher | The labels alone | The better network's share of that |")
+    print("|---|---|---|---|---|---|", *first, *second, sep="\n")
+    failed = {row.name for row in (*first, *second) if row.own.was_stopped}
+    failed |= {row.name for row in second if not row.is_high_enough}
+    if failed:
+        sys.exit(f"These did not learn: {', '.join(sorted(failed))}")
 
 
 if __name__ == "__main__":

@@ -18,4 +18,5 @@ def get_config(method: str = "coaching") -> ConfigDict:
     # At a decay of 1, h has no baseline and is not rescaled.
     config.method.update(feedback="taylor", baseline_decay=1, labels="argmax", student_view="strong")
     config.method.update(uda_weight=8, uda_warmup_steps=5000, uda_temperature=0.7, uda_threshold=0.6)
+    config.method.uda_backoff = True  # ours: with many classes, the threshold alone lets that weight oscillate
     return config
