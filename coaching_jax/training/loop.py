@@ -67,7 +67,9 @@ class Loop:
                 row = self._evaluate(state, _SCORED) if state.student.settings.init != "none" else {}
                 delivered = self._select(Delivered.of(state), state, row)
                 if row:
-                    logs.write({"step": 0, **row})
+                    row = {"step": 0, **row}
+                    watch.observe(row)
+                    logs.write(row)
             window = Window(step, source.withheld_labels)
             while step < settings.steps and not self._must_stop(watch):
                 profiler.at(step, state)
