@@ -39,7 +39,9 @@ def before_the_presets_changed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("commit", ["505529e", "bc9cc46"])
-@pytest.mark.parametrize("name", ["cifar10", "cifar10:uda", "cifar10_mpl", "svhn", "imagenet10", "imagenet10:uda"])
+@pytest.mark.parametrize(
+    "name", ["cifar10", "cifar10:uda", "cifar10_mpl", "svhn", "svhn:mixmatch", "imagenet10", "imagenet10:uda"]
+)
 def test_a_run_resumes_with_the_values_that_its_preset_had(name, commit, before_the_presets_changed):
     """The archive holds the flags of the runs, which ended at step 4, and their checkpoints of step 2."""
     run = before_the_presets_changed / commit / name.replace(":", "_")
@@ -50,7 +52,7 @@ def test_a_run_resumes_with_the_values_that_its_preset_had(name, commit, before_
 
     resumed = run_here("train", f"--config={name}", *flags, f"--workdir={run}")
     assert resumed.status == 0 and "Resuming from step 2" in resumed.stderr
-    assert ("method.uda_backoff=False" if name not in ("cifar10", "svhn") else "augment.cutout=0") in resumed.stderr
+    assert ("augment.cutout=0" if name in ("cifar10", "svhn") else "_backoff=False") in resumed.stderr
     assert (run / "config.json").read_text() == record
     for metric in last_row.keys() & {"student_loss", "teacher_loss", "validation_loss", "teacher_validation_loss"}:
         assert rows(run)[-1][metric] == pytest.approx(last_row[metric], rel=1e-4)

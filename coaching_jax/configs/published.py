@@ -57,6 +57,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "student.ema_decay": 0.999,
         "method.consistency_weight": Each(75, 250),
         "method.consistency_warmup_steps": 16_000,
+        "method.consistency_backoff": Each(False, True),  # ours: at 250, the miniature collapses
     },
     "fixmatch": _FIXMATCH,
     "freematch": _FIXMATCH | {"method.fairness_weight": Each(0.01, 0.001), "method.max_threshold": Each(1, 0.95)},

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 
 from coaching_jax.core.batch import Batch, StudentView, View, independent
 from coaching_jax.core.diagnostics import pseudo_label_metrics
-from coaching_jax.core.learner import Logits, Metrics, Terms
+from coaching_jax.core.learner import Learner, Logits, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, hard_labels, squared_error
 from coaching_jax.core.search_space import optimizer_of, scaled
+from coaching_jax.methods.backoff import backed_off, first_backoff, next_backoff
 from coaching_jax.methods.interface import Method, State, train_student
 from coaching_jax.methods.mixup import mix_up
 from coaching_jax.support.schema import Count, NonNegative, Positive
@@ -28,6 +29,7 @@ class MixMatch(Method):
 
     consistency_weight: NonNegative = 75.0
     consistency_warmup_steps: Count = 0
+    consistency_backoff: bool = False
     temperature: Positive = 0.5
     mixup_alpha: Positive = 0.75
     student_view: StudentView = "weak"
@@ -35,6 +37,9 @@ class MixMatch(Method):
     @property
     def views(self) -> tuple[View, ...]:
         return ("labeled", "weak", independent(self.student_view))
+
+    def init(self, student: Learner, num_unlabeled: int) -> Tree:
+        return {"backoff": first_backoff()} if self.consistency_backoff else {}
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         guess_key, mix_key, student_key = jax.random.split(key, 3)
@@ -50,11 +55,16 @@ class MixMatch(Method):
         blends = mix_up(all_images, all_targets, self.mixup_alpha, mix_key, mostly_own=True)
         (labeled, unlabeled), (labels, targets) = (jnp.split(part, [len(batch.labels)]) for part in blends)
 
+        weight = self.consistency_weight * state.ramp(self.consistency_warmup_steps)
+        if self.consistency_backoff:
+            backoff = next_backoff(state.memory["backoff"], guesses)
+            weight = backed_off(weight, backoff, self.temperature)
+            state = state.replace(memory={"backoff": backoff})
+
         def loss(logits: Logits) -> Terms:
-            weight = self.consistency_weight * state.ramp(self.consistency_warmup_steps)
             supervised = cross_entropy(logits["labeled"], labels, state.student.settings.label_smoothing)
             return {"supervised": supervised, "consistency": weight * squared_error(logits["strong"], targets)}
 
         blended = batch.with_views(labeled=labeled, strong=unlabeled)
         updated, metrics, _ = train_student(state, blended, ("labeled", "strong"), student_key, loss)
-        return updated, metrics | pseudo_label_metrics(hard_labels(guesses))
+        return updated, {**metrics, **pseudo_label_metrics(hard_labels(guesses)), "consistency_weight": weight}

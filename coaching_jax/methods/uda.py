@@ -13,14 +13,13 @@ from coaching_jax.core.batch import Batch, View
 from coaching_jax.core.learner import Learner, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy
 from coaching_jax.core.search_space import between, optimizer_of, scaled
+from coaching_jax.methods.backoff import backed_off, first_backoff, next_backoff
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.support.schema import Count, Fraction, NonNegative, Positive
 
 _ALIGNMENT_DECAY = 0.99
 _ALIGNMENT_STRENGTH = 2
-_CONCENTRATION_LIMIT = 0.5
-_BACKOFF_RATE = 0.01  # slow, since one batch's concentration is noisy, and a weight that jumps with it costs accuracy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +36,7 @@ class UDALoss(Consistency):
         if self.alignment:
             statistics["mean_prediction"] = jnp.ones(num_classes) / num_classes
         if self.backoff:
-            statistics["backoff"] = jnp.ones(())  # in full, since a new network is the least stable
+            statistics["backoff"] = first_backoff()
         return statistics
 
     def observe(self, statistics: Tree, weak: jax.Array) -> Tree:
@@ -46,8 +45,7 @@ class UDALoss(Consistency):
             now = jax.nn.softmax(weak).mean(axis=0)
             updated["mean_prediction"] = optax.incremental_update(now, updated["mean_prediction"], 1 - _ALIGNMENT_DECAY)
         if self.backoff:
-            excess = concentration(self._targets(weak, updated)) - _CONCENTRATION_LIMIT
-            updated["backoff"] = jnp.clip(updated["backoff"] + _BACKOFF_RATE * excess, 0, 1)
+            updated["backoff"] = next_backoff(updated["backoff"], self._targets(weak, updated))
         return updated
 
     def mask(self, weak: jax.Array, statistics: Tree) -> jax.Array:
@@ -57,11 +55,7 @@ class UDALoss(Consistency):
         return {"consistency": cross_entropy(strong, self._targets(weak, statistics), mask=self.mask(weak, statistics))}
 
     def weight_in_force(self, weight: jax.Array, statistics: Tree) -> jax.Array:
-        """Ours: the weight backs off while the targets concentrate on a few classes. See docs/method.md."""
-        if not self.backoff:
-            return weight
-        safe_weight = self.temperature  # its gain is 1 - temperature, which is below 1
-        return weight * jnp.minimum(safe_weight / weight, 1) ** statistics["backoff"]
+        return backed_off(weight, statistics["backoff"], self.temperature) if self.backoff else weight
 
     def cause_of_collapse(self, weight: float) -> str | None:
         """Near a uniform prediction, a bias toward one class grows if sharpening gives it a gain above 1."""
@@ -77,21 +71,6 @@ class UDALoss(Consistency):
         if self.alignment:
             weak -= _ALIGNMENT_STRENGTH * jnp.log(statistics["mean_prediction"] + 1e-12)
         return jax.nn.softmax(jax.lax.stop_gradient(weak) / self.temperature)
-
-
-def concentration(targets: jax.Array) -> jax.Array:
-    """How uneven the classes' shares are, for the targets' confidence: 0 if even, and C - 1 if one class has all.
-
-    The chi-squared distance from even shares is estimated from how often two different images get the same class. That
-    has no bias, where the shares of a batch would look uneven merely because the batch is small.
-    """
-    count, num_classes = targets.shape
-    agreement_with_self = jnp.sum(targets**2)
-    agreement_with_others = jnp.sum(targets.sum(axis=0) ** 2) - agreement_with_self
-    pairs = max(count * (count - 1), 1)
-    chi_squared = num_classes * agreement_with_others / pairs - 1
-    confidence = agreement_with_self / count
-    return chi_squared / confidence
 
 
 @dataclasses.dataclass(frozen=True)

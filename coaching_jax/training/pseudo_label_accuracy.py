@@ -21,8 +21,8 @@ class PseudoLabelAccuracy:
         indices, classes = (_on_this_host(array) for array in pseudo_labels)
         scorable = (indices != UNUSED) & (indices < len(self._withheld_labels))
         truths = self._withheld_labels[indices[scorable]]
-        self._right += np.count_nonzero(truths == classes[scorable])
-        self._known += np.count_nonzero(truths != NO_LABEL)
+        self._right += int(np.sum(truths == classes[scorable]))
+        self._known += int(np.sum(truths != NO_LABEL))
 
     def metrics(self) -> dict[str, float]:
         """Over all hosts, each of which must call this. Empty if no image had a known label."""

@@ -14,6 +14,7 @@ from coaching_jax.training.log_files import Row
 from coaching_jax.training.stages import Stages
 
 _CONFIDENTLY_WRONG = 0.3  # nats above the loss of a uniform guess
+_NEARLY_ALL = 0.9
 _PROGRESS = 0.01  # the share by which a slow network's loss must fall
 
 
@@ -54,10 +55,11 @@ class Watch:
         """In words, once there is one."""
         if _span(self._collapsed) >= self._collapse_patience:
             shares = self._collapsed[-1]["class_shares"]
+            largest = self._classes[shares.index(max(shares))]
             return (
-                f"Training has collapsed: {max(shares):.0%} of the pseudo labels are "
-                f"{self._classes[np.argmax(shares)]!r}, and the {self._labeler} has done worse than a uniform guess "
-                f"since step {self._collapsed[0]['step']}. The likely cause is {self._method.cause_of_collapse()}."
+                f"Training has collapsed: {max(shares):.0%} of the pseudo labels are {largest!r}, and one class has "
+                f"had most of them since step {self._collapsed[0]['step']}. "
+                f"The likely cause is {self._method.cause_of_collapse()}."
             )
         if _span(self._stuck) >= self._chance_patience and not self._is_improving():
             return (
@@ -70,8 +72,12 @@ class Watch:
     def _shows_collapse(self, row: Row) -> bool:
         if row["step"] < self._end_of_warmup[self._labeler] or not self._is_concentrated(row):
             return False
-        if self._is_confidently_wrong(row, "validation") and self._contradicts_the_pool(row):
-            return True
+        if self._contradicts_the_pool(row):
+            # A network that has hardly left its random start may favour one class too, but it is unsure and at chance.
+            has_learned = self._labeler not in self._at_chance(row, "labeled")
+            is_total = max(row["class_shares"]) >= _NEARLY_ALL
+            if self._is_confidently_wrong(row, "validation") or (has_learned and is_total):
+                return True
         # The pool may be as skewed as its pseudo labels. Then only networks that know nothing have collapsed.
         return any(
             self._is_confidently_wrong(row, split) and self._at_chance(row, split) == self._roles

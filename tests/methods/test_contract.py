@@ -38,6 +38,7 @@ VARIANTS = {name: (name, EAGER.get(name, {})) for name in METHODS} | {
         },
     ),
     "uda with its back-off": ("uda", {"method.uda_backoff": True, "method.uda_weight": 20}),
+    "mixmatch with its back-off": ("mixmatch", {"method.consistency_backoff": True}),
     "freematch with targets from the average": ("freematch", {"method.targets": "average"}),
     "self_training from its teacher": ("self_training", {"start_from_teacher": True, "method.labeled_weight": 1}),
 }

@@ -12,12 +12,13 @@ from coaching_jax.core import losses
 from coaching_jax.core.batch import Batch
 from coaching_jax.experiment.settings import Settings
 from coaching_jax.methods import ict, mixmatch
+from coaching_jax.methods.backoff import concentration
 from coaching_jax.methods.fixmatch import FixMatchLoss
 from coaching_jax.methods.freematch import FreeMatchLoss
 from coaching_jax.methods.mixup import mix_up
 from coaching_jax.methods.per_example import write_rows
 from coaching_jax.methods.self_training import SelfTraining
-from coaching_jax.methods.uda import UDALoss, concentration
+from coaching_jax.methods.uda import UDALoss
 from coaching_jax.methods.vat import VATLoss
 from coaching_jax.models.dropblock import drop_blocks
 from tests.making import experiment_of, first_state, flat, raw_batch

@@ -100,11 +100,11 @@ def test_nor_is_one_on_a_pool_that_is_95_percent_one_class(config, labels_too, t
     assert max(max(row["class_shares"]) for row in rows(tmp_path / "run")) > 0.6
 
 
-def first_failure(name, row_at):
+def first_failure(name, row_at, pool_shares=None):
     """The step at which a full-length run would be stopped, if its checks gave these rows."""
     settings = load_settings(name, {"student.arch": "mlp8", "teacher.arch": "mlp8", "data.image_size": 8})
     assembly = experiment_of(settings, classes=1000)
-    watch = Watch(settings.stages, assembly.state_shapes(), assembly.data.classes, pool_shares=None)
+    watch = Watch(settings.stages, assembly.state_shapes(), assembly.data.classes, pool_shares)
     for step in range(settings.check_every, settings.steps, settings.check_every):
         row = row_at(step)
         watch.observe({"step": step, **row, **{f"teacher_{name}": value for name, value in row.items()}})
@@ -120,6 +120,13 @@ def test_a_run_of_half_a_million_steps_is_judged_within_its_first_twentieth():
     assert first_failure("imagenet10", lambda step: at_chance) == 22_500
     recovered = at_chance | {"labeled_balanced_top1": 0.2, "labeled_loss": 4}
     assert first_failure("imagenet10", lambda step: collapsed if step < 12_000 else recovered) is None
+
+
+def test_one_class_for_nearly_all_images_is_a_collapse_only_if_the_pool_is_known_to_be_otherwise():
+    row = {"labeled_balanced_top1": 0.1, "labeled_loss": 5, "class_shares": [0.95] + [0] * 999}
+    assert first_failure("imagenet10", lambda step: row, pool_shares=np.full(1000, 0.001)) == 12_500
+    assert first_failure("imagenet10", lambda step: row, pool_shares=np.array(row["class_shares"])) is None
+    assert first_failure("imagenet10", lambda step: row, pool_shares=None) is None
 
 
 def test_compare_counts_a_collapsed_run_with_its_score(tmp_path):

@@ -1,0 +1,84 @@
+"""What the log's metrics and the watch's checks cost a run of `cifar10_fast`, and whether they change a weight.
+
+    python benchmarks/diagnostics_cost.py [--steps 192]
+
+The step runs with all of its metrics and with its loss alone. A shared machine's speed drifts, so they take turns.
+"""
+
+import argparse
+import dataclasses
+import statistics
+import time
+
+import jax
+import numpy as np
+
+from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.learner import Metrics
+from coaching_jax.data.evaluation_set import LABELED_TO_EVALUATE
+from coaching_jax.experiment import preparing
+from coaching_jax.experiment.assembly import Assembly
+from coaching_jax.experiment.configuration import load_settings
+from coaching_jax.methods.interface import Method, State
+from coaching_jax.support import allocator
+from coaching_jax.training.mesh import make_mesh
+from coaching_jax.training.window import Window
+from coaching_jax.workflows.benchmark.made_up import made_up_source
+from coaching_jax.workflows.benchmark.timing import time_evaluation
+
+
+@dataclasses.dataclass(frozen=True)
+class LossAlone(Method):
+    """The compiler drops whatever only the other metrics needed."""
+
+    method: Method
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return self.method.views
+
+    def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
+        state, metrics = self.method.step(state, batch, key)
+        return state, {"student_loss": metrics["student_loss"]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--steps", type=int, default=192)
+    arguments = parser.parse_args()
+    allocator.keep_freed_memory()  # as the command line does
+    preparing.prepare_process()
+    settings = load_settings("cifar10_fast")
+    source = made_up_source(settings.data)
+    assembly = Assembly(settings, source.summary, make_mesh())
+    stepper = assembly.stepper(source)
+    states = {arm: assembly.start(source, {}) for arm in ("with", "without")}
+    windows = {arm: Window(0, source.labels) for arm in states}
+
+    seconds: dict[str, list[float]] = {arm: [] for arm in states}
+    with stepper.calls(settings.stages.start) as calls:
+        for step, call in zip(range(arguments.steps), calls, strict=False):
+            of_arm = {"with": call, "without": dataclasses.replace(call, method=LossAlone(call.method))}
+            for arm in sorted(states, reverse=step % 2):
+                started = time.perf_counter()
+                states[arm], measured = jax.block_until_ready(stepper.take(states[arm], of_arm[arm]))
+                windows[arm].add(measured)
+                seconds[arm].append(time.perf_counter() - started)
+
+    compiled = len(settings.method.cycle())  # the first cycle compiles
+    extra = np.subtract(seconds["with"], seconds["without"])[compiled:]
+    step_seconds = statistics.fmean(seconds["without"][compiled:])
+    error = statistics.stdev(extra) / len(extra) ** 0.5
+    print(f"A step takes {1000 * step_seconds:.1f} ms.")
+    print(f"Its metrics add {extra.mean() / step_seconds:.2%} ± {error / step_seconds:.2%}.")
+
+    framing = settings.data.evaluation_framing(source.summary.channels)
+    an_image = sum(time_evaluation(learner, framing, stepper.mesh) for learner in states["with"].learners.values())
+    checks = settings.steps // settings.check_every - settings.steps // settings.eval_every
+    print(f"The checks add {checks * LABELED_TO_EVALUATE * an_image / (settings.steps * step_seconds):.2%}.")
+    leaves = zip(*(jax.tree.leaves(jax.device_get(state)) for state in states.values()), strict=True)
+    print("The same bits:", all(one.tobytes() == other.tobytes() for one, other in leaves))
+
+
+if __name__ == "__main__":
+    main()
