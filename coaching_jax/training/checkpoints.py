@@ -77,17 +77,19 @@ class CheckpointWriter:
         options = ocp.CheckpointManagerOptions(preservation_policy=kept, cleanup_tmp_directories=True)
         self._manager = _Manager(directory, options=options, item_handlers=_handler())
 
-    def save(self, step: int, tree: Any, last_sound_step: int = 0) -> None:
+    def save(self, step: int, tree: Any) -> None:
         arrays = by_name(gather(tree))
         stored = traverse_util.unflatten_dict({**arrays, "checksum": checksum(arrays)}, sep="/")
         with self._reporting_failure():
             self._manager.wait_until_finished()
             _check_room(self._directory, sum(array.nbytes + _BYTES_BESIDE_AN_ARRAY for array in arrays.values()))
-            self._last_sound.step = last_sound_step
             self._manager.save(step, args=ocp.args.PyTreeSave(stored), force=True)
 
-    def newest_up_to(self, step: int) -> epath.Path | None:
-        found = _LastSound(step).among(self._manager.all_steps())
+    def mark_sound_up_to(self, step: int) -> None:
+        self._last_sound.step = step
+
+    def last_sound(self) -> epath.Path | None:
+        found = self._last_sound.among(self._manager.all_steps())
         return None if found is None else self._directory / str(found)
 
     def __enter__(self) -> "CheckpointWriter":

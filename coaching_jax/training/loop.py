@@ -100,12 +100,14 @@ class Loop:
                     logs.publish()
                     delivered = self._select(delivered, state, row)
                 if saves:
-                    checkpoints.save(step, {"state": state, "delivered": delivered}, watch.last_sound_step)
+                    checkpoints.mark_sound_up_to(watch.last_sound_step)
+                    checkpoints.save(step, {"state": state, "delivered": delivered})
                 if stop_signal:
                     raise Interrupted(step, stop_signal)
                 window = Window(step, source.withheld_labels)
             if self._must_stop(watch):
-                raise self._collapsed(watch, step, checkpoints.newest_up_to(watch.last_sound_step))
+                checkpoints.mark_sound_up_to(watch.last_sound_step)  # a resumed run may stop without a save
+                raise self._collapsed(watch, step, checkpoints.last_sound())
         stop_signal = interrupts.poll()
         if stop_signal:  # it came during the last save, and must still stop a series of runs
             raise Interrupted(step, stop_signal)

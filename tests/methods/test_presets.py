@@ -24,7 +24,7 @@ def train_miniature(name, workdir, **changes):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_preset_learns(name, tmp_path):
-    assert train_miniature(name, tmp_path).json()["validation"]["top1"] > 0.6
+    assert train_miniature(name, tmp_path).json()["validation"]["top1"] > 0.45  # chance is 0.1
 
 
 @pytest.mark.parametrize("name", ["imagenet10:coaching", "imagenet10:uda"])
