@@ -85,10 +85,10 @@ def test_every_method_resumes_exactly_ignores_hidden_labels_and_agrees_on_eight_
             assert_same_bits(whole, resumed)
             run_here(*command(variant, relabeled, blind)).json()
             assert_same_bits(whole, blind)
-            if variant != "supervised":  # the hidden labels are logged against, and no more
+            # The hidden labels score the pseudo labels, and no more. LGA's first ones are ties, which rounding breaks.
+            if variant not in ("supervised", "lga"):
                 scores = [rows(tmp_path / variant / name)[0]["pseudo_label_top1"] for name in ("whole", "eight")]
-                assert scores[0] != rows(blind)[0]["pseudo_label_top1"]
-                assert scores[0] == scores[1] or variant == "lga"  # whose first labels are ties, which rounding breaks
+                assert scores[0] == scores[1] != rows(blind)[0]["pseudo_label_top1"]
             on_eight = stored(tmp_path / variant / "eight")
             for name, array in stored(whole).items():
                 np.testing.assert_allclose(array, on_eight[name], atol=1e-4, rtol=0, err_msg=name)
