@@ -2,11 +2,12 @@
 
     python benchmarks/diagnostics_cost.py [--steps 192]
 
-The step runs with all of its metrics and with its loss alone. A shared machine's speed drifts, so they take turns.
+The step runs with and without its diagnostics. A shared machine's speed drifts, so they take turns.
 """
 
 import argparse
 import dataclasses
+import re
 import statistics
 import time
 
@@ -26,10 +27,12 @@ from coaching_jax.training.window import Window
 from coaching_jax.workflows.benchmark.made_up import made_up_source
 from coaching_jax.workflows.benchmark.timing import time_evaluation
 
+_DIAGNOSTICS = re.compile(r"_lr$|_gradient_norm$|mask_rate|pseudo_label|_supervised_loss$|_feedback_loss$")
+
 
 @dataclasses.dataclass(frozen=True)
-class LossAlone(Method):
-    """The compiler drops whatever only the other metrics needed."""
+class WithoutDiagnostics(Method):
+    """The compiler drops whatever only they needed."""
 
     method: Method
 
@@ -39,7 +42,7 @@ class LossAlone(Method):
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         state, metrics = self.method.step(state, batch, key)
-        return state, {"student_loss": metrics["student_loss"]}
+        return state, {name: value for name, value in metrics.items() if not _DIAGNOSTICS.search(name)}
 
 
 def main() -> None:
@@ -58,7 +61,7 @@ def main() -> None:
     seconds: dict[str, list[float]] = {arm: [] for arm in states}
     with stepper.calls(settings.stages.start) as calls:
         for step, call in zip(range(arguments.steps), calls, strict=False):
-            of_arm = {"with": call, "without": dataclasses.replace(call, method=LossAlone(call.method))}
+            of_arm = {"with": call, "without": dataclasses.replace(call, method=WithoutDiagnostics(call.method))}
             for arm in sorted(states, reverse=step % 2):
                 started = time.perf_counter()
                 states[arm], measured = jax.block_until_ready(stepper.take(states[arm], of_arm[arm]))
