@@ -31,10 +31,11 @@ _DIAGNOSTICS = re.compile(r"_lr$|_gradient_norm$|mask_rate|pseudo_label|_supervi
 
 
 @dataclasses.dataclass(frozen=True)
-class WithoutDiagnostics(Method):
-    """The compiler drops whatever only they needed."""
+class Reporting(Method):
+    """Both arms take this wrapper, since it makes the method's weights constants, which round differently."""
 
     method: Method
+    diagnostics: bool  # without them, the compiler drops whatever only they needed
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -42,7 +43,9 @@ class WithoutDiagnostics(Method):
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         state, metrics = self.method.step(state, batch, key)
-        return state, {name: value for name, value in metrics.items() if not _DIAGNOSTICS.search(name)}
+        return state, {
+            name: value for name, value in metrics.items() if self.diagnostics or not _DIAGNOSTICS.search(name)
+        }
 
 
 def main() -> None:
@@ -61,7 +64,7 @@ def main() -> None:
     seconds: dict[str, list[float]] = {arm: [] for arm in states}
     with stepper.calls(settings.stages.start) as calls:
         for step, call in zip(range(arguments.steps), calls, strict=False):
-            of_arm = {"with": call, "without": dataclasses.replace(call, method=WithoutDiagnostics(call.method))}
+            of_arm = {arm: dataclasses.replace(call, method=Reporting(call.method, arm == "with")) for arm in states}
             for arm in sorted(states, reverse=step % 2):
                 started = time.perf_counter()
                 states[arm], measured = jax.block_until_ready(stepper.take(states[arm], of_arm[arm]))
