@@ -1,6 +1,6 @@
 """What the log's metrics and the watch's checks cost a run of `cifar10_fast`, and whether they change a weight.
 
-    python benchmarks/diagnostics_cost.py [--steps 192]
+    python benchmarks/diagnostics_cost.py [--steps 1600]
 
 The step runs with and without its diagnostics. A shared machine's speed drifts, so they take turns.
 """
@@ -50,7 +50,7 @@ class Reporting(Method):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--steps", type=int, default=192)
+    parser.add_argument("--steps", type=int, default=1600)
     arguments = parser.parse_args()
     allocator.keep_freed_memory()  # as the command line does
     preparing.prepare_process()
@@ -71,7 +71,7 @@ def main() -> None:
                 windows[arm].add(measured)
                 seconds[arm].append(time.perf_counter() - started)
 
-    compiled = len(settings.method.cycle())  # the first cycle compiles
+    compiled = 2 * len(settings.method.cycle())  # the first cycle compiles, and the second faults its memory in
     extra = np.subtract(seconds["with"], seconds["without"])[compiled:]
     step_seconds = statistics.fmean(seconds["without"][compiled:])
     error = statistics.stdev(extra) / len(extra) ** 0.5
