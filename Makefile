@@ -34,7 +34,7 @@ test-newest: .venv/newest/installed
 	PYTHONDONTWRITEBYTECODE= .venv/newest/bin/pytest -q --disable-warnings \
 		tests/data/test_shards.py::test_the_high_data_recipe_from_shards_to_another_image_size \
 		tests/data/test_tfds_builders.py::test_open_images \
-		'tests/workflows/test_export.py::test_another_runtime_gives_the_same_predictions[savedmodel]'
+		'tests/experiment/test_export.py::test_another_runtime_gives_the_same_predictions[savedmodel]'
 
 test-systems: install
 	PYTHONDONTWRITEBYTECODE= tests/systems/run

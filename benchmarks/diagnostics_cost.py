@@ -19,13 +19,13 @@ from coaching_jax.core.learner import Metrics
 from coaching_jax.data.evaluation_set import LABELED_TO_EVALUATE
 from coaching_jax.experiment import preparing
 from coaching_jax.experiment.assembly import Assembly
+from coaching_jax.experiment.benchmark.made_up import made_up_source
+from coaching_jax.experiment.benchmark.timing import time_evaluation
 from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.support import allocator
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.window import Window
-from coaching_jax.workflows.benchmark.made_up import made_up_source
-from coaching_jax.workflows.benchmark.timing import time_evaluation
 
 _DIAGNOSTICS = re.compile(r"_lr$|_gradient_norm$|mask_rate|pseudo_label|_supervised_loss$|_feedback_loss$")
 

@@ -20,21 +20,21 @@ import onnxruntime
 from image_collections import Collection, Draw, collections_in, with_error
 
 import coaching_jax
+from coaching_jax.apps.distill.parts import Parts
+from coaching_jax.apps.distill.recipe import distill_request
+from coaching_jax.apps.distill.source import FramedImages, Lessons
+from coaching_jax.apps.distill.teaching import Classroom
+from coaching_jax.apps.features.logistic import Linear
+from coaching_jax.apps.fit import gathering
 from coaching_jax.data import copies
 from coaching_jax.data.table import ImageTable, Role
-from coaching_jax.features.logistic import Linear
+from coaching_jax.experiment.export.exporting import export
 from coaching_jax.inference.forward import Inference
 from coaching_jax.inference.scores import probabilities
 from coaching_jax.support import allocator
+from coaching_jax.training.loading import load_model
 from coaching_jax.training.mesh import make_mesh
-from coaching_jax.training.opening import load_model
 from coaching_jax.training.run_directory import RunDirectory
-from coaching_jax.workflows.distill.parts import Parts
-from coaching_jax.workflows.distill.recipe import distill_request
-from coaching_jax.workflows.distill.source import FramedImages, Lessons
-from coaching_jax.workflows.distill.teaching import Classroom
-from coaching_jax.workflows.export.exporting import export
-from coaching_jax.workflows.fit import gathering
 
 ARMS = ("fast", "best", "fast+method.feedback=exact", "alone")
 ALONE = {"steps": 100, "method.feature_weight": 0}

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from coaching_jax.configs import cifar10_fast
-from coaching_jax.workflows.compare.summary import estimate, in_points
+from coaching_jax.experiment.compare.summary import estimate, in_points
 
 _ROUNDS = 5
 _TEACHER_STEPS = cifar10_fast.get_config().start_on_labels  # as many as the other methods take on the labels first

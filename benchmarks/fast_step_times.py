@@ -11,11 +11,11 @@ import statistics
 from coaching_jax.configs import cifar10_fast
 from coaching_jax.experiment import preparing
 from coaching_jax.experiment.assembly import Assembly
+from coaching_jax.experiment.benchmark.made_up import made_up_source
+from coaching_jax.experiment.benchmark.timing import time_steps
 from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.support import allocator
 from coaching_jax.training.mesh import make_mesh
-from coaching_jax.workflows.benchmark.made_up import made_up_source
-from coaching_jax.workflows.benchmark.timing import time_steps
 
 _SECONDS_A_TURN = 2.0
 

@@ -25,13 +25,13 @@ _theirs: Any = None
 
 
 def main() -> None:
+    from coaching_jax.apps.features.projection import to_unit_length
+    from coaching_jax.apps.features.text import encode_texts
     from coaching_jax.data.folders import list_images
     from coaching_jax.data.settings import Framing
     from coaching_jax.experiment.preparing import prepare_process
-    from coaching_jax.features.projection import to_unit_length
-    from coaching_jax.features.text import encode_texts
     from coaching_jax.inference.forward import Inference
-    from coaching_jax.training.opening import load_model
+    from coaching_jax.training.loading import load_model
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path)

@@ -20,11 +20,11 @@ from fit_accuracy import print_row, scores
 from flax import linen as nn
 from image_collections import collections_in
 
-from coaching_jax.features import head, learning
-from coaching_jax.features.trust import Trust
+from coaching_jax.apps.features import head, learning
+from coaching_jax.apps.features.trust import Trust
+from coaching_jax.apps.fit.recipe import fit_settings
 from coaching_jax.models.network import Network, Outputs
 from coaching_jax.models.projection import NoBackbone
-from coaching_jax.workflows.fit.recipe import fit_settings
 
 
 class Mix(Network):

@@ -13,7 +13,7 @@ Pools: `skewed` is thinned to 20:1, `strangers` is 40% from the other collection
 labels changed. `one_class` has 184 images of one class and 4 of each other, and is scored on those images themselves.
 
 --validation scores on a fifth of the pool, with other seeds, and on no test image. Each of --try is settings joined by
-`+`: config keys, or constants of coaching_jax.features. It ends with what each collection would get, were it left
+`+`: config keys, or constants of coaching_jax.apps.features. It ends with what each collection would get, were it left
 out of the choice.
 """
 
@@ -33,9 +33,9 @@ from image_collections import Collection, Draw, collections_in, with_error, with
 from sklearn.linear_model import LogisticRegression
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
-from coaching_jax.experiment.settings import Settings
-from coaching_jax.workflows.fit.frozen import baseline_of
-from coaching_jax.workflows.fit.recipe import fit_settings
+from coaching_jax.apps.fit.frozen import baseline_of
+from coaching_jax.apps.fit.recipe import fit_settings
+from coaching_jax.training.settings import Settings
 
 OURS = ("fast", "best", "numbers", "wrong_names", "no_feedback")
 RIVALS = {
@@ -145,7 +145,7 @@ def trying(trial: str) -> Iterator[Settings]:
     with contextlib.ExitStack() as patches:
         for key in [key for key in changes if "._" in key]:
             module, name = key.split(".")
-            owner = importlib.import_module(f"coaching_jax.features.{module}")
+            owner = importlib.import_module(f"coaching_jax.apps.features.{module}")
             patches.enter_context(mock.patch.object(owner, name, type(getattr(owner, name))(changes.pop(key))))
         yield fit_settings(changes)
 

@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 from image_collections import Collection, Draw, collections_in, with_error, with_wrong_labels
 
-from coaching_jax.features import review
+from coaching_jax.apps.fit.frozen import calibrated
+from coaching_jax.apps.fit.recipe import fit_settings
+from coaching_jax.apps.fit.verdict import counted_once, interval_of
+from coaching_jax.inference import review
 from coaching_jax.inference.novelty import Familiar
 from coaching_jax.inference.scores import probabilities, wilson_interval
-from coaching_jax.workflows.fit.frozen import calibrated
-from coaching_jax.workflows.fit.recipe import fit_settings
-from coaching_jax.workflows.fit.verdict import counted_once, interval_of
 
 SETTINGS = fit_settings({})
 

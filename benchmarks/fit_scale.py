@@ -21,9 +21,9 @@ from arm import hardware
 from strain import measure
 
 import coaching_jax
+from coaching_jax.apps.fit.fitting import fast_encoder
 from coaching_jax.data.copies import content_digest
 from coaching_jax.sklearn import CoachingClassifier
-from coaching_jax.workflows.fit.fitting import fast_encoder
 
 _LABELED, _CLASSES = 250, 10
 

@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
+from coaching_jax.apps.features import projection
+from coaching_jax.apps.features.encoder import Encoder
+from coaching_jax.apps.fit import fitting
+from coaching_jax.apps.fit.classes import texts_of
+from coaching_jax.apps.fit.frozen import Encoded
+from coaching_jax.apps.fit.listing import SIGLIP
+from coaching_jax.apps.fit.recipe import fit_settings
 from coaching_jax.data import copies
 from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.experiment.preparing import prepare_process
-from coaching_jax.features import projection
-from coaching_jax.features.encoder import Encoder
 from coaching_jax.training.mesh import make_mesh
-from coaching_jax.workflows.fit import fitting
-from coaching_jax.workflows.fit.classes import texts_of
-from coaching_jax.workflows.fit.frozen import Encoded
-from coaching_jax.workflows.fit.listing import SIGLIP
-from coaching_jax.workflows.fit.recipe import fit_settings
 
 POOL = 800
 TEST = 400

@@ -17,13 +17,13 @@ from coaching_jax.data.source import Source, Summary
 from coaching_jax.experiment import preparing
 from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.experiment.configuration import load_settings, override
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.methods.interface import State
 from coaching_jax.support import compiler
 from coaching_jax.training.log_files import read_rows
 from coaching_jax.training.loop import Loop
 from coaching_jax.training.mesh import make_mesh, replicated, split_on
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.settings import Settings
 
 _METHODS: dict[str, dict[str, Any]] = {
     "supervised": {"name": "supervised"},

@@ -50,7 +50,7 @@ def main() -> None:
 def compare_predictions(photos: Path, torch_process: ProcessPoolExecutor) -> None:
     from coaching_jax.data.folders import list_images
     from coaching_jax.inference.forward import Inference
-    from coaching_jax.training.opening import load_model
+    from coaching_jax.training.loading import load_model
 
     for repo in REPOS:
         model = load_model(f"hf:{repo}")
@@ -74,15 +74,15 @@ def logits_in_timm(repo: str, pixels: np.ndarray) -> np.ndarray:
 def compare_steps(torch_process: ProcessPoolExecutor) -> None:
     import jax
 
+    from coaching_jax.apps.distill.recipe import distill_request
+    from coaching_jax.apps.distill.source import FramedImages, Lessons
+    from coaching_jax.apps.distill.teaching import Classroom
+    from coaching_jax.apps.features.logistic import Linear
+    from coaching_jax.apps.fit.gathering import summary
     from coaching_jax.data.copies import with_digests
     from coaching_jax.data.table import ImageTable
-    from coaching_jax.features.logistic import Linear
     from coaching_jax.support import allocator
     from coaching_jax.training.mesh import make_mesh
-    from coaching_jax.workflows.distill.recipe import distill_request
-    from coaching_jax.workflows.distill.source import FramedImages, Lessons
-    from coaching_jax.workflows.distill.teaching import Classroom
-    from coaching_jax.workflows.fit.gathering import summary
 
     allocator.keep_freed_memory()
     request, start = distill_request({}, 0)

@@ -20,14 +20,14 @@ import numpy as np
 from fit_accuracy import DEFAULTS, print_row, trying
 from image_collections import Collection, Draw, collections_in, with_error
 
+from coaching_jax.apps.features.projection import Projection
+from coaching_jax.apps.features.selection import select
+from coaching_jax.apps.fit.recipe import head_recipe
+from coaching_jax.apps.label import advising
+from coaching_jax.apps.label.dealing import Dealer
+from coaching_jax.apps.label.messages import Snapshot
 from coaching_jax.data.collection import NO_LABEL
-from coaching_jax.features.projection import Projection
-from coaching_jax.features.selection import select
 from coaching_jax.inference.scores import wilson_interval
-from coaching_jax.workflows.fit.recipe import head_recipe
-from coaching_jax.workflows.label import advising
-from coaching_jax.workflows.label.dealing import Dealer
-from coaching_jax.workflows.label.messages import Snapshot
 
 
 def main() -> None:

@@ -19,10 +19,10 @@ from jax.sharding import Mesh
 from coaching_jax.augment.views import make_views
 from coaching_jax.core.batch import RawBatch
 from coaching_jax.experiment.configuration import load_settings
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.launch.check import lower_step, measure, mesh_of
 from coaching_jax.launch.slices import Slice
 from coaching_jax.training.mesh import replicated, split_on
+from coaching_jax.training.settings import Settings
 
 _ARMS: dict[str, tuple[str, dict[str, Any]]] = {
     "supervised": ("imagenet10:supervised", {"batch_size": 2048}),

@@ -21,7 +21,7 @@ from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support import import_paths, process
 from coaching_jax.support.json_files import read_json
 from coaching_jax.support.paths import PathLike
-from coaching_jax.training.opening import load_model
+from coaching_jax.training.loading import load_model
 from coaching_jax.training.run_directory import RunDirectory
 
 
@@ -107,7 +107,7 @@ def fit(
         OSError: for a file that cannot be read or written.
     """
     with _one_call(trust_code), tempfile.TemporaryDirectory() as temporary:
-        from coaching_jax.workflows.fit import fitting, listing
+        from coaching_jax.apps.fit import fitting, listing
 
         overrides = flatten_dict(dict(config or {}), sep=".")
         given = listing.Given(
@@ -154,8 +154,8 @@ def distill(
         KeyboardInterrupt: after a signal, once the state is saved.
     """
     with _one_call(trust_code):
-        from coaching_jax.workflows.distill import distilling, listing
-        from coaching_jax.workflows.fit.listing import Images, columns_in
+        from coaching_jax.apps.distill import distilling, listing
+        from coaching_jax.apps.fit.listing import Images, columns_in
 
         overrides = flatten_dict(dict(config or {}), sep=".")
         images = Images(labeled, unlabeled, test, columns_in(overrides))
@@ -190,8 +190,8 @@ def suggest(
         ValueError: for a mistake in the arguments or the labels.
     """
     with _one_call(trust_code):
-        from coaching_jax.workflows.fit.listing import Images, columns_in, list_table
-        from coaching_jax.workflows.suggest import suggest
+        from coaching_jax.apps.fit.listing import Images, columns_in, list_table
+        from coaching_jax.apps.suggest import suggest
 
         overrides = flatten_dict(dict(config or {}), sep=".")
         return suggest(list_table(Images(labeled, unlabeled, None, columns_in(overrides))), count, overrides)

@@ -14,12 +14,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from coaching_jax.apps.features.head import HeadRecipe
+from coaching_jax.apps.features.learning import Task
+from coaching_jax.apps.features.projection import to_unit_length
+from coaching_jax.apps.fit.recipe import fit_settings, head_recipe
 from coaching_jax.data.collection import NO_LABEL
-from coaching_jax.features.head import HeadRecipe
-from coaching_jax.features.learning import Task
-from coaching_jax.features.projection import to_unit_length
 from coaching_jax.inference.scores import probabilities
-from coaching_jax.workflows.fit.recipe import fit_settings, head_recipe
 
 __all__ = ["CoachingClassifier"]
 

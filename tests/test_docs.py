@@ -11,8 +11,8 @@ import pytest
 
 from coaching_jax.cli.arguments import parse
 from coaching_jax.configs import config_file
+from coaching_jax.experiment.compare.arms import files_in, read_arms
 from coaching_jax.experiment.configuration import load_settings
-from coaching_jax.workflows.compare.arms import files_in, read_arms
 from tests.making import COLOURS, tinted, write_classes
 from tests.running import run_here
 

@@ -24,13 +24,13 @@ from coaching_jax.data.label_file import read_label_file
 from coaching_jax.data.settings import Framing
 from coaching_jax.data.shards import records
 from coaching_jax.data.table import Role
+from coaching_jax.experiment.compare.arms import read_arms
 from coaching_jax.experiment.configuration import load_settings, override
-from coaching_jax.experiment.settings import Settings
+from coaching_jax.experiment.tune.space import resolve
 from coaching_jax.inference.model_file import encode_model, read_model
 from coaching_jax.launch.slices import Slice
 from coaching_jax.support.errors import UserError
-from coaching_jax.workflows.compare.arms import read_arms
-from coaching_jax.workflows.tune.space import resolve
+from coaching_jax.training.settings import Settings
 from tests.making import write_classes
 
 DIGITS = load_settings("digits")

@@ -17,10 +17,10 @@ PACKAGE = Path(coaching_jax.__file__).parent
 LAYERS = [
     ("__init__", "__main__"),
     ("cli", "api", "sklearn", "extend"),
-    ("workflows",),
+    ("apps",),
     ("launch",),
     ("experiment",),
-    ("features",),
+    ("configs",),
     ("training",),
     ("inference",),
     ("data",),
@@ -29,7 +29,6 @@ LAYERS = [
     ("models",),
     ("support",),
 ]
-PART_OF = {"configs": "experiment"}  # users' own config files import the presets from where they are
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 
 
@@ -45,9 +44,13 @@ def imports():
 
 def test_imports_go_down_only():
     ours = [(file.parts[0], module[1]) for file, module in imports() if module[0] == "coaching_jax" and module[1:]]
-    ours = [(PART_OF.get(a, a), PART_OF.get(b, b)) for a, b in ours]
     assert len(ours) > 100
     assert [(a, b) for a, b in ours if a != b and DEPTH[a] >= DEPTH[b]] == []
+
+
+def test_only_the_public_surface_imports_the_apps():
+    importers = {file.parts[0] for file, module in imports() if module[:2] == ["coaching_jax", "apps"]}
+    assert importers == {"apps", "cli", "api", "sklearn"}
 
 
 def test_only_one_package_imports_tensorflow():

@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict
 
 from coaching_jax.inference.model_file import encode_model
 from coaching_jax.models import Network, initial_weights, make_backbone
-from coaching_jax.training.opening import load_model
+from coaching_jax.training.loading import load_model
 from tests.running import rows, run_here
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -11,8 +11,8 @@ from flax.traverse_util import flatten_dict
 import coaching_jax
 from coaching_jax.cli.arguments import make_parser
 from coaching_jax.configs import PRESETS, preset_methods
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.methods import METHODS
+from coaching_jax.training.settings import Settings
 from tests.running import rows
 
 # Those members of `extend`'s classes that are promised.

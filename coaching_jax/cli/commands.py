@@ -11,11 +11,11 @@ from coaching_jax.cli.paths import columns_of
 from coaching_jax.configs import PRESETS, preset_methods
 
 if TYPE_CHECKING:
-    from coaching_jax.workflows.fit.listing import Images
+    from coaching_jax.apps.fit.listing import Images
 
 
 def fit(arguments: argparse.Namespace) -> None:
-    from coaching_jax.workflows.fit.listing import SIGLIP, Given, list_inputs
+    from coaching_jax.apps.fit.listing import SIGLIP, Given, list_inputs
 
     given = Given(
         images=_images(arguments),
@@ -26,13 +26,13 @@ def fit(arguments: argparse.Namespace) -> None:
         overrides=arguments.overrides,
     )
     listed = list_inputs(given)
-    from coaching_jax.workflows.fit.fitting import fit
+    from coaching_jax.apps.fit.fitting import fit
 
     print(fit(given, listed)["verdict"]["text"])
 
 
 def distill(arguments: argparse.Namespace) -> None:
-    from coaching_jax.workflows.distill.listing import Asked, list_images
+    from coaching_jax.apps.distill.listing import Asked, list_images
 
     asked = Asked(
         model=arguments.model,
@@ -42,22 +42,22 @@ def distill(arguments: argparse.Namespace) -> None:
         overrides=arguments.overrides,
     )
     images, table = list_images(asked)
-    from coaching_jax.workflows.distill.distilling import distill
+    from coaching_jax.apps.distill.distilling import distill
 
     print(distill(asked, images, table)["verdict"]["text"])
 
 
 def suggest(arguments: argparse.Namespace) -> None:
-    from coaching_jax.workflows.fit.listing import list_table
+    from coaching_jax.apps.fit.listing import list_table
 
     table = list_table(_images(arguments))
-    from coaching_jax.workflows.suggest import suggest, write_blank_labels
+    from coaching_jax.apps.suggest import suggest, write_blank_labels
 
     write_blank_labels(suggest(table, arguments.count, arguments.overrides), sys.stdout)
 
 
 def label(arguments: argparse.Namespace) -> None:
-    from coaching_jax.workflows.label.serving import Opening, serve
+    from coaching_jax.apps.label.serving import Opening, serve
 
     opening = Opening(
         folder=arguments.path,
@@ -83,7 +83,7 @@ def train(arguments: argparse.Namespace) -> None:
 
 def finetune(arguments: argparse.Namespace) -> None:
     started = time.monotonic()
-    from coaching_jax.workflows.finetune import finetune
+    from coaching_jax.experiment.finetune import finetune
 
     _print_ending(finetune(arguments.run, arguments.workdir, arguments.overrides), arguments.workdir, started)
 
@@ -92,16 +92,16 @@ def rounds(arguments: argparse.Namespace) -> None:
     from coaching_jax.experiment.configuration import load_request
 
     request = load_request(arguments.config, arguments.overrides)
-    from coaching_jax.workflows.rounds import table, train_rounds
+    from coaching_jax.experiment.rounds import table, train_rounds
 
     _print(table(train_rounds(request, arguments.rounds, arguments.workdir)))
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    from coaching_jax.workflows.compare.arms import read_arms
+    from coaching_jax.experiment.compare.arms import read_arms
 
     arms = read_arms(arguments.config, arguments.methods, arguments.overrides, arguments.workdir)
-    from coaching_jax.workflows.compare import comparing, summary
+    from coaching_jax.experiment.compare import comparing, summary
 
     _print(summary.table(comparing.compare(arms, arguments.seeds, arguments.workdir)))
 
@@ -110,7 +110,7 @@ def tune(arguments: argparse.Namespace) -> None:
     from coaching_jax.experiment.configuration import load_request
 
     request = load_request(arguments.config, arguments.overrides)
-    from coaching_jax.workflows.tune.tuning import tune
+    from coaching_jax.experiment.tune.tuning import tune
 
     plan = arguments.space, arguments.seeds, arguments.trial_steps
     _print_json(tune(request, arguments.trials, arguments.workdir, *plan))
@@ -120,32 +120,36 @@ def benchmark(arguments: argparse.Namespace) -> None:
     from coaching_jax.experiment.configuration import load_settings
 
     settings = load_settings(arguments.config, arguments.overrides)
-    from coaching_jax.workflows.benchmark.benchmarking import benchmark
+    from coaching_jax.experiment.benchmark.benchmarking import benchmark
 
     _print_json(benchmark(settings, arguments.output))
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    from coaching_jax.workflows.evaluate import evaluate_model
+    from coaching_jax.experiment.evaluate import evaluate_model
 
     split = arguments.split or "test"
     _print_json(evaluate_model(arguments.model, split, arguments.test, arguments.image_size, columns_of(arguments)))
 
 
 def predict(arguments: argparse.Namespace) -> None:
-    from coaching_jax.workflows.predict import predict
+    from coaching_jax.experiment.predict import predict
 
     predict(arguments.model, arguments.paths, arguments.top, arguments.unknown, sys.stdout)
 
 
 def export(arguments: argparse.Namespace) -> None:
-    from coaching_jax.workflows.export.exporting import export
+    from coaching_jax.apps.fit.own_images import list_own_images
+    from coaching_jax.experiment.export.exporting import export
 
-    _print_json(export(arguments.model, arguments.format, arguments.output, arguments.quantize, arguments.images))
+    report = export(
+        arguments.model, arguments.format, arguments.output, arguments.quantize, arguments.images, list_own_images
+    )
+    _print_json(report)
 
 
 def report(arguments: argparse.Namespace) -> None:
-    from coaching_jax.workflows.report.page import write_report
+    from coaching_jax.experiment.report.page import write_report
 
     print(write_report(arguments.runs, arguments.output))
 
@@ -161,7 +165,7 @@ def config(arguments: argparse.Namespace) -> None:
 
 
 def data(arguments: argparse.Namespace) -> None:
-    from coaching_jax.workflows.data import check, shard
+    from coaching_jax.experiment.data_commands import check, shard
 
     if arguments.action == "check":
         _print_json(
@@ -186,7 +190,7 @@ def is_first_process() -> bool:
 
 
 def _images(arguments: argparse.Namespace) -> "Images":
-    from coaching_jax.workflows.fit.listing import Images
+    from coaching_jax.apps.fit.listing import Images
 
     return Images(arguments.labeled, arguments.unlabeled, getattr(arguments, "test", None), columns_of(arguments))
 

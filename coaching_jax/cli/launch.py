@@ -19,7 +19,7 @@ from coaching_jax.support import import_paths
 from coaching_jax.support.errors import UserError
 
 if TYPE_CHECKING:
-    from coaching_jax.experiment.settings import Settings
+    from coaching_jax.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -116,9 +116,9 @@ def _local_inputs(settings: "Settings") -> Iterator[str]:
 
 def _settings(tpu: Slice, wrapped: argparse.Namespace, dry_run: bool) -> "list[Settings]":
     """Of the command's run, or of each arm of a comparison."""
+    from coaching_jax.experiment.compare.arms import files_in, read_arms
     from coaching_jax.experiment.configuration import load_settings
     from coaching_jax.training.mesh import check_divides
-    from coaching_jax.workflows.compare.arms import files_in, read_arms
 
     files = [*files_in(getattr(wrapped, "methods", "")), *filter(None, [getattr(wrapped, "space", None)])]
     local = [file for file in files if "://" not in file]

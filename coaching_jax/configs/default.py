@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from ml_collections import ConfigDict
 
 if TYPE_CHECKING:
-    from coaching_jax.experiment.settings import Settings
+    from coaching_jax.training.settings import Settings
 
 
 def get_config(method: str = "coaching") -> ConfigDict:
-    from coaching_jax.experiment.settings import Settings  # it imports JAX, which listing the presets does not need
+    from coaching_jax.training.settings import Settings  # it imports JAX, which listing the presets does not need
 
     return as_config(Settings.of_method(method))
 

@@ -12,7 +12,6 @@ from coaching_jax.core.learner import Tree
 from coaching_jax.core.optimizers import NetworkSettings
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.source import Source, Summary
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.inference.stored_model import StoredModel, warm_start
 from coaching_jax.methods.interface import Curating, State
 from coaching_jax.models import Network, initial_weights, make_backbone
@@ -22,6 +21,7 @@ from coaching_jax.training.evaluation import evaluate
 from coaching_jax.training.loop import Delivered
 from coaching_jax.training.mesh import compute_dtype, replicated, to_devices
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.settings import Settings
 from coaching_jax.training.sharding import scatter, state_shardings, weight_shardings
 from coaching_jax.training.stepper import Stepper
 from coaching_jax.training.survey import survey

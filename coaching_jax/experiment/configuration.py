@@ -13,13 +13,13 @@ from ml_collections import ConfigDict
 from coaching_jax.configs import PRESETS, config_file, preset_methods, preset_module
 from coaching_jax.experiment.choices import as_last_chosen, with_method, with_names
 from coaching_jax.experiment.request import Request
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.models import without_suffixes
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.import_paths import check_trusted, is_import_path
 from coaching_jax.support.json_files import check_format, read_json
 from coaching_jax.support.paths import PathLike, local_copy
 from coaching_jax.training.run_directory import FORMAT_VERSION, RECORD_KEYS, RunDirectory
+from coaching_jax.training.settings import Settings
 
 
 def load_settings(source: str, overrides: Mapping[str, Any] | None = None) -> Settings:

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from coaching_jax.configs.default import as_config
 from coaching_jax.experiment.configuration import override
-from coaching_jax.experiment.settings import Settings
+from coaching_jax.training.settings import Settings
 
 
 def editable(settings: Settings) -> ConfigDict:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from coaching_jax.experiment.configuration import override
-from coaching_jax.experiment.settings import Settings
+from coaching_jax.training.settings import Settings
 
 _SWITCHED_OFF = ("weight_decay", "dropout", "dropblock", "warmup_steps", "wait_steps")
 

@@ -11,13 +11,13 @@ from coaching_jax.data.depth import Depth
 from coaching_jax.data.locate import absolute_location
 from coaching_jax.data.source import Source, Summary
 from coaching_jax.data.sources import open_source
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.support import allocator, compiler, process
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import PathLike
 from coaching_jax.training.distributed import join_job
-from coaching_jax.training.opening import absolute_model
+from coaching_jax.training.loading import absolute_model
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from flax.traverse_util import flatten_dict
 
 from coaching_jax.configs import PRESETS, preset_methods, preset_module
-from coaching_jax.experiment.settings import FREE_KEYS, Settings
+from coaching_jax.training.settings import FREE_KEYS, Settings
 
 logger = logging.getLogger(__name__)
 

@@ -19,17 +19,17 @@ from coaching_jax.experiment.preparing import (
     prepare_process,
     with_absolute_paths,
 )
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import read_json
 from coaching_jax.support.paths import PathLike
 from coaching_jax.training import checkpoints
 from coaching_jax.training.distributed import together
+from coaching_jax.training.loading import load_model, public_checksums
 from coaching_jax.training.loop import Loop
 from coaching_jax.training.mesh import check_divides, make_mesh
-from coaching_jax.training.opening import load_model, public_checksums
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 

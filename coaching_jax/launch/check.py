@@ -16,11 +16,11 @@ from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
 from coaching_jax.data.streamed import StreamedSource
 from coaching_jax.experiment.assembly import Assembly
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.launch.slices import Slice
 from coaching_jax.support import compiler
 from coaching_jax.support.errors import UserError
 from coaching_jax.training.mesh import make_mesh
+from coaching_jax.training.settings import Settings
 from coaching_jax.training.step import Step
 
 logger = logging.getLogger(__name__)

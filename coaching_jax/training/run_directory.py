@@ -18,6 +18,7 @@ from coaching_jax.training.distributed import together
 
 FORMAT_VERSION = 1
 RECORD_KEYS = ("format_version", "split", "versions")  # what config.json holds beside the config
+FIT_RUN = "coaching"  # the folder in which a fit that trains whole networks keeps its main run
 _PACKAGES = ("coaching-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
 

@@ -1,10 +1,40 @@
-"""The keys of the loop. docs/config.md describes each."""
+"""The whole config as checked, typed, frozen values. Each section is defined beside the code that reads it."""
 
 import dataclasses
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from coaching_jax.support.schema import Count, PositiveCount, Range
+from flax.traverse_util import flatten_dict
+
+from coaching_jax.augment.views import AugmentSettings
+from coaching_jax.core.batch import is_labeled
+from coaching_jax.core.optimizers import NetworkSettings
+from coaching_jax.data.settings import DataSettings
+from coaching_jax.methods import METHODS, method_named, name_of_method
+from coaching_jax.methods.interface import Method
+from coaching_jax.methods.supervised import Supervised
+from coaching_jax.models import make_backbone
+from coaching_jax.support import schema
+from coaching_jax.support.errors import UserError, unknown
+from coaching_jax.support.import_paths import note_given
+from coaching_jax.support.schema import Count, NonNegative, OptionalImageSize, PositiveCount, Range
+from coaching_jax.training.course import Course
 from coaching_jax.training.sharding import Sharding
+from coaching_jax.training.stages import Stages
+
+# These change no weight, so they may differ when a run resumes.
+_LOGGING_KEYS = ("preset", "log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "profile_steps")
+FREE_KEYS = frozenset({*_LOGGING_KEYS, "stop_on_collapse", "steps_per_call", "remat", "sharding"})
+
+
+@dataclasses.dataclass(frozen=True)
+class FinetuneSettings:
+    steps: PositiveCount = 5000
+    lr: NonNegative = 3e-5
+    batch_size: PositiveCount = 512
+    image_size: OptionalImageSize = 0
+    fixres: bool = False
+    between_rounds: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,3 +64,122 @@ class LoopSettings:
         """A call ends early where something is due, so intervals need not be multiples of `steps_per_call`."""
         until_due = (every - step % every for every in (self.log_every, self.eval_every, self.checkpoint_every))
         return min(self.steps_per_call, self.steps - step, *until_due)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(LoopSettings):
+    preset: str = ""
+    seed: Count = 0
+    batch_size: PositiveCount = 128
+    unlabeled_batch_size: Count = 0  # 0: as many as batch_size
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    remat: bool = False
+    start_on_labels: Count = 0
+    start_lr: NonNegative = 0.0  # 0: student.lr
+    end_on_labels: Count = 0
+    start_from_teacher: bool = False
+    data: DataSettings = dataclasses.field(default_factory=DataSettings)
+    augment: AugmentSettings = dataclasses.field(default_factory=AugmentSettings)
+    student: NetworkSettings = dataclasses.field(default_factory=lambda: NetworkSettings(ema_decay=0.99))
+    teacher: NetworkSettings = dataclasses.field(default_factory=NetworkSettings)
+    method: Method = dataclasses.field(default_factory=METHODS["coaching"])
+    finetune: FinetuneSettings = dataclasses.field(default_factory=FinetuneSettings)
+
+    def __post_init__(self) -> None:
+        for network in (self.student, self.teacher):
+            if not make_backbone(network.arch).drops_blocks and network.dropblock:  # an unknown one is refused too
+                raise UserError(f"dropblock needs a ResNet or a WideResNet, and {network.arch} is neither.")
+            if network.freeze == "first_layers" and not make_backbone(network.arch).first_layers:
+                raise UserError(
+                    f"freeze=first_layers needs a ResNet, a MobileNetV3 or an EfficientNet: not {network.arch}."
+                )
+        note_given(self.data.name)  # it is imported only when the data is opened
+        self.method.check(self.student, self.teacher)
+        if self.start_from_teacher:
+            self._check_start_from_teacher()
+
+    def _check_start_from_teacher(self) -> None:
+        if self.method.teacher == "none":
+            raise UserError(f"start_from_teacher needs a method with a teacher, and {self.method_name} has none.")
+        if self.student.init != "none":
+            raise UserError("The student has one start: set student.init=none, or start_from_teacher=false.")
+        if self.student.arch != self.teacher.arch:
+            raise UserError("start_from_teacher copies the teacher's weights: student.arch must be teacher.arch.")
+        if self.student.image_size != self.teacher.image_size:
+            raise UserError("With start_from_teacher, student.image_size must be teacher.image_size.")
+
+    @classmethod
+    def of_method(cls, name: str) -> "Settings":
+        return cls(method=method_named(name)())
+
+    @classmethod
+    def from_dict(cls, config: Mapping[str, Any]) -> "Settings":
+        """Keys that `config` leaves out take their defaults."""
+        given = flatten_dict(dict(config), sep=".")
+        defaults = cls.of_method(str(given.get("method.name", "coaching")))
+        known = defaults.to_flat_dict()
+        strangers = [key for key in given if key not in known]
+        if strangers:
+            raise unknown("config key", strangers[0], known)
+        return schema.replace(defaults, {key: value for key, value in given.items() if key != "method.name"})
+
+    def to_dict(self) -> dict[str, Any]:
+        config = dataclasses.asdict(self)
+        return {**config, "method": {"name": self.method_name, **config["method"]}}
+
+    def to_flat_dict(self) -> dict[str, Any]:
+        """With dotted keys."""
+        return flatten_dict(self.to_dict(), sep=".")
+
+    def reseeded(self, offset: int) -> "Settings":
+        """With other weights, batches and labeled images."""
+        return schema.replace(self, {"seed": self.seed + offset, "data.split_seed": self.data.split_seed + offset})
+
+    @property
+    def method_name(self) -> str:
+        return name_of_method(type(self.method))
+
+    @property
+    def networks(self) -> dict[str, NetworkSettings]:
+        return {"student": self.student} | ({} if self.method.teacher == "none" else {"teacher": self.teacher})
+
+    @property
+    def stages(self) -> Stages:
+        return Stages.of(self.method, self.steps, self.start_on_labels, self.end_on_labels)
+
+    @property
+    def course(self) -> Course:
+        return Course(self.stages, self.student, self.networks.get("teacher"), self.start_lr or self.student.lr)
+
+    def on_labels_alone(self) -> "Settings":
+        """The same student, with every step on the labels."""
+        return dataclasses.replace(
+            self, method=Supervised(), start_on_labels=0, end_on_labels=0, start_from_teacher=False
+        )
+
+    def of_teacher_alone(self) -> "Settings":
+        """The run that trains a teacher on the labels, for a method that needs one."""
+        # Another seed, or the student would start from the very weights that the teacher did.
+        return dataclasses.replace(self.on_labels_alone(), student=self.teacher, seed=self.seed ^ 2**30)
+
+    @property
+    def unlabeled_per_step(self) -> int:
+        return 0 if all(map(is_labeled, self.method.views)) else self.unlabeled_batch_size or self.batch_size
+
+    @property
+    def batch_sizes(self) -> dict[str, int]:
+        return {"batch_size": self.batch_size, "unlabeled_batch_size": self.unlabeled_per_step}
+
+    def check_resumes(self, stored: "Settings", where: object, also_free: tuple[str, ...] = ()) -> None:
+        """Refuses to carry on a run that was started with other settings."""
+        before = stored.to_flat_dict()
+        now = self.to_flat_dict()
+        changes = [
+            f"  {key}: {before.get(key, 'unset')!r} -> {now.get(key, 'unset')!r}"
+            for key in {**before, **now}
+            if key not in (*FREE_KEYS, *also_free) and before.get(key) != now.get(key)
+        ]
+        if changes:
+            raise UserError(
+                "\n".join([f"{where} holds a run with another config. Use a new directory, or undo:", *changes])
+            )

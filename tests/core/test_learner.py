@@ -6,9 +6,9 @@ from flax import linen as nn
 
 from coaching_jax.core.learner import Learner
 from coaching_jax.core.optimizers import FirstStage, NetworkSettings, learning_rate
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.models.batch_norm import batch_norm
+from coaching_jax.training.settings import Settings
 from tests.making import experiment_of, first_state, flat
 
 

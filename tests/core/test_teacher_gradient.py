@@ -9,8 +9,8 @@ import pytest
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from coaching_jax.core import feedback
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.methods import coaching
+from coaching_jax.training.settings import Settings
 from coaching_jax.training.step import jit_step
 from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step
 

@@ -13,10 +13,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from coaching_jax.apps.fit.listing import Images, list_table
 from coaching_jax.data.label_file import read_label_file
 from coaching_jax.data.table import Role
 from coaching_jax.support.errors import UserError
-from coaching_jax.workflows.fit.listing import Images, list_table
 from tests.data.exporting import LAYOUTS, put, put_all
 from tests.making import COLOURS, encoded, tinted
 from tests.running import run_here

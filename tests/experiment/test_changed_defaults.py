@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import coaching_jax
+from coaching_jax.apps.fit import recipe
 from coaching_jax.configs import digits
-from coaching_jax.workflows.fit import recipe
 from tests.running import QUICK, assert_same_bits, overrides, rows, run_here, snapshot
 
 SHORT = overrides(steps=4, student__arch="mlp8", teacher__arch="mlp8")

@@ -10,8 +10,8 @@ from flax.traverse_util import flatten_dict
 
 import coaching_jax
 from coaching_jax.configs import PRESETS
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.methods import METHODS
+from coaching_jax.training.settings import Settings
 from tests.running import run_apart, run_here, snapshot
 
 # The paper's Tables 4, 5 and 6, for CIFAR-10, SVHN and ImageNet.

@@ -10,7 +10,6 @@ from scipy.special import log_softmax, softmax
 from coaching_jax.augment.views import AugmentSettings, make_views
 from coaching_jax.core import losses
 from coaching_jax.core.batch import Batch
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.methods import ict, mixmatch
 from coaching_jax.methods.backoff import concentration
 from coaching_jax.methods.fixmatch import FixMatchLoss
@@ -21,6 +20,7 @@ from coaching_jax.methods.self_training import SelfTraining
 from coaching_jax.methods.uda import UDALoss
 from coaching_jax.methods.vat import VATLoss
 from coaching_jax.models.dropblock import drop_blocks
+from coaching_jax.training.settings import Settings
 from tests.making import experiment_of, first_state, flat, raw_batch
 
 KEY = jax.random.key(0)

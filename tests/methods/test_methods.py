@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from coaching_jax.augment.views import make_views
-from coaching_jax.experiment.settings import Settings
 from coaching_jax.launch.check import lower_step
 from coaching_jax.training.mesh import make_mesh
+from coaching_jax.training.settings import Settings
 from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step
 
 SMALL = {

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 
 from coaching_jax.models import Network, initial_weights, make_backbone, separable
 from coaching_jax.models.inverted_residual import _NormalisedConv
-from coaching_jax.training.opening import load_model
+from coaching_jax.training.loading import load_model
 
 
 def assert_same_values_and_gradients(ours, theirs, *inputs):

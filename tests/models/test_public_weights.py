@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 import coaching_jax
 from coaching_jax.inference.stored_model import warm_start
 from coaching_jax.models import hub
-from coaching_jax.training.opening import load_model
+from coaching_jax.training.loading import load_model
 from tests.making import photo
 from tests.running import run_here
 

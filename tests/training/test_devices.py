@@ -58,7 +58,7 @@ def test_one_device_and_eight_agree_and_resume_each_other(tmp_path):
 _SHARE_ON_A_DEVICE = """
 import jax
 from coaching_jax.experiment.configuration import load_settings
-from coaching_jax.workflows.benchmark.made_up import made_up_source
+from coaching_jax.experiment.benchmark.made_up import made_up_source
 from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.training.mesh import make_mesh
 

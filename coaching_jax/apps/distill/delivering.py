@@ -1,0 +1,121 @@
+"""Calibrates the student, sets it beside its teacher, and writes all that a finished distillation leaves."""
+
+import dataclasses
+import statistics
+import timeit
+from typing import Any
+
+import jax
+import numpy as np
+
+from coaching_jax.apps.distill.parts import Parts
+from coaching_jax.apps.distill.source import FramedImages
+from coaching_jax.apps.distill.teacher import Teacher
+from coaching_jax.apps.distill.verdict_text import in_words
+from coaching_jax.apps.features.trust import calibrating_scale
+from coaching_jax.apps.fit.verdict import sign_test
+from coaching_jax.data.table import ImageTable, Role
+from coaching_jax.experiment import findings
+from coaching_jax.inference import review
+from coaching_jax.inference.forward import Inference
+from coaching_jax.inference.scores import probabilities, score, wilson_interval
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.support.json_files import write_json
+from coaching_jax.support.paths import write_whole
+from coaching_jax.training.run_directory import RunDirectory
+
+_TIMED_IMAGES = 5
+
+
+def deliver(
+    run: RunDirectory,
+    steps: int,
+    table: ImageTable,
+    parts: Parts,
+    framed: FramedImages,
+    student: StoredModel,
+    model: StoredModel,
+    teacher: Teacher,
+) -> dict[str, Any]:
+    """Returns what results.json holds. `model` is the teacher as a whole."""
+    logits = np.zeros((len(table), len(table.classes)), np.float32)
+    logits[parts.unseen] = [outputs.logits for _, outputs in Inference(student).stream(framed.each(parts.unseen))]
+    # The student is as sure as it agrees with the teacher's beliefs, on images that it has not learned from.
+    scale = calibrating_scale(logits[parts.set_aside], probabilities(teacher.logits(parts.set_aside)), default=1)
+    logits *= scale
+    student = student.with_logits_scaled(scale)
+    write_whole(run.model, student.encode())
+
+    is_tested = bool(len(parts.scored) and len(table.rows(Role.TEST)))
+    scored = parts.scored if len(parts.scored) else parts.set_aside
+    scored_on = "test images" if is_tested else "labeled images that the student never saw"
+    if not len(parts.scored):
+        scored_on = "images that the student never saw, with the teacher's guesses for labels"
+        table = dataclasses.replace(table, labels=teacher.logits(np.arange(len(table))).argmax(axis=1))
+    write_json(run.path / findings.FILE, _findings(table, parts, scored, scored_on, logits, student, teacher))
+
+    facts: dict[str, Any] = {
+        "scored_on": scored_on,
+        "examples": len(scored),
+        "agreement": _agreement(logits, teacher, parts.unseen if is_tested else parts.set_aside),
+    }
+    facts |= {"student": _costs(student), "teacher": _costs(model)}
+    if len(parts.scored):
+        ours = logits[scored].argmax(axis=1) == table.labels[scored]
+        theirs = teacher.logits(scored).argmax(axis=1) == table.labels[scored]
+        facts |= _accuracy(ours)
+        facts["teacher"] |= _accuracy(theirs)
+        if is_tested:  # the teacher may have learned any other labels
+            facts["p_value"] = sign_test(ours, theirs)
+    results = {
+        "step": steps,
+        "test" if is_tested else "validation": score(logits[scored], table.labels[scored], table.classes),
+        "verdict": facts | {"text": in_words(facts, str(run.path))},
+    }
+    run.write_results(results)  # last, since it marks the directory as finished
+    return results
+
+
+def _accuracy(hits: np.ndarray) -> dict[str, Any]:
+    return {"top1": float(hits.mean()), "interval": wilson_interval(float(hits.mean()), len(hits))}
+
+
+def _agreement(logits: np.ndarray, teacher: Teacher, rows: np.ndarray) -> dict[str, Any]:
+    return _accuracy(logits[rows].argmax(axis=1) == teacher.logits(rows).argmax(axis=1)) | {"examples": len(rows)}
+
+
+def _costs(model: StoredModel) -> dict[str, Any]:
+    """Of its weights, and of one image at a time on this machine."""
+    inference = Inference(model)
+    image = np.zeros((model.framing.size, model.framing.size, model.framing.channels), model.input_type())
+    seconds = timeit.repeat(lambda: list(inference.stream([(0, image)])), repeat=1 + _TIMED_IMAGES, number=1)
+    size = sum(array.nbytes for array in jax.tree.leaves(model.weights))
+    return {"megabytes": size / 1e6, "milliseconds": 1000 * statistics.median(seconds[1:])}
+
+
+def _findings(
+    table: ImageTable,
+    parts: Parts,
+    scored: np.ndarray,
+    scored_on: str,
+    logits: np.ndarray,
+    student: StoredModel,
+    teacher: Teacher,
+) -> dict[str, Any]:
+    def judged(rows: np.ndarray) -> findings.Judged:
+        return findings.Judged(table, rows, logits[rows], student.framing)
+
+    nothing = judged(scored[:0])
+    found = findings.findings(
+        table.classes,
+        scored_on=scored_on,
+        scored=judged(scored),
+        labeled=nothing,
+        guessed_by="student",
+        guessed=judged(parts.set_aside),
+        unfamiliar=nothing,
+    )
+    unseen = judged(parts.unseen)
+    theirs = teacher.logits(parts.unseen).argmax(axis=1)
+    places = review.mistakes(unseen.beliefs, theirs)[: findings.SHOWN]
+    return found | {"disagreements": [findings.picture(unseen, place, theirs[place]) for place in places]}

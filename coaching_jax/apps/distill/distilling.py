@@ -1,0 +1,99 @@
+"""A distillation from start to end: the teacher looks at each image once, the student learns, and both are scored."""
+
+import dataclasses
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+
+from coaching_jax.apps.distill.delivering import deliver
+from coaching_jax.apps.distill.listing import Asked
+from coaching_jax.apps.distill.parts import Parts
+from coaching_jax.apps.distill.recipe import distill_request
+from coaching_jax.apps.distill.source import FramedImages, Lessons
+from coaching_jax.apps.distill.teacher import look_at
+from coaching_jax.apps.distill.teaching import Classroom
+from coaching_jax.apps.features.encoder import Encoder
+from coaching_jax.apps.fit import directory, gathering
+from coaching_jax.apps.fit.listing import Images
+from coaching_jax.data import copies
+from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.table import ImageTable, Role
+from coaching_jax.experiment.configuration import stored_settings
+from coaching_jax.experiment.preparing import describe_data, prepare_process, with_absolute_paths
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.methods.coaching import Coaching
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_json
+from coaching_jax.support.paths import cache_directory, writing
+from coaching_jax.training.loading import absolute_model, load_model, public_checksums
+from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
+from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.settings import Settings
+
+_SECONDS_TO_DELIVER = 20
+
+
+def distill(asked: Asked, images: Images, table: ImageTable) -> dict[str, Any]:
+    """Starts or finishes the distillation in `asked.workdir`, and returns its results."""
+    started = time.monotonic()
+    run = RunDirectory.at(asked.workdir)
+    prepare_process(asked.workdir)
+    request, start = distill_request(asked.overrides, len(table))
+    settings = request.resuming(stored_settings(run.path))
+    settings = with_absolute_paths(gathering.with_places(settings, images))
+    mesh = make_mesh()
+    check_divides(settings.batch_sizes, mesh.size)
+    model = load_model(asked.model)
+    table = _read(table, model, settings)
+    inputs = {"images": gathering.fingerprint(table), "teacher": Encoder(model, "").identity}
+
+    with run.locked():
+        if directory.is_finished(run, settings, inputs):
+            return read_json(run.results)
+        damage = DamageCount(table.origin, len(np.unique(table.originals)))
+        teacher, whole = look_at(model, compute_dtype(model.dtype, mesh), table, damage)
+        table = gathering.with_damage_marked(table, whole)
+        parts = Parts.of(table, settings.seed)
+        if len(parts.pool) < 2:
+            raise UserError("There are too few images to teach on, once copies and test images are left out.")
+        teacher = teacher.standardised(parts.pool)
+        summary = dataclasses.replace(gathering.summary(table), depth=model.framing.depth.to_stored())
+        describe_data(summary, mesh)
+
+        scratch = cache_directory("framed")  # the system's temporary folder may be in memory
+        scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=scratch) as file:
+            framing = settings.data.training_framing(3, depth=model.framing.depth)
+            with writing(scratch):
+                framed = FramedImages(table, np.union1d(parts.pool, parts.unseen), framing, file)
+            lessons = Lessons(summary, framed, teacher.features, table.labels, parts.labeled, parts.pool)
+            classroom = Classroom(settings, summary, mesh, teacher.head)
+            classroom.state_shapes()  # so that a network that cannot be built leaves no directory behind
+            if not run.exists():
+                if asked.minutes:
+                    deadline = started + 60 * asked.minutes - _SECONDS_TO_DELIVER
+                    settings = dataclasses.replace(settings, steps=classroom.steps_until(deadline, lessons, start))
+                    classroom = dataclasses.replace(classroom, settings=settings)
+                about = directory.about(images, inputs, teacher=absolute_model(asked.model))
+                public = public_checksums([start] if start else [])
+                run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=about)
+            weights = classroom.teach(lessons, start, run)
+            student = StoredModel(str(run.path), settings.student.arch, model.classes, framing, weights)
+            return deliver(run, settings.steps, table, parts, framed, student, model, teacher)
+
+
+def _read(table: ImageTable, model: StoredModel, settings: Settings) -> ImageTable:
+    """With the teacher's classes, and with its digests."""
+    model.check_classifies()
+    method = settings.method
+    assert isinstance(method, Coaching)
+    reads_labels = method.feedback != "none" or method.labeled_weight or method.supervised_weight
+    if reads_labels and not len(table.rows(Role.LABELED)):
+        raise UserError("The feedback and the losses on labels need --labeled images.")
+    strangers = sorted(set(table.classes) - set(model.classes))
+    if strangers:
+        raise UserError(f"{model.origin} does not know the class {strangers[0]!r} of the labels.")
+    table = dataclasses.replace(table.with_classes(model.classes), depth=model.framing.depth)
+    return copies.without_copies(copies.with_digests(table))

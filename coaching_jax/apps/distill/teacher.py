@@ -1,0 +1,42 @@
+"""The teacher as distillation sees it: a vector for each image, and a linear head on those."""
+
+import dataclasses
+
+import numpy as np
+
+from coaching_jax.apps.features.encoder import Encoder, encode_side_by_side, without_head
+from coaching_jax.apps.features.logistic import Linear
+from coaching_jax.apps.features.projection import to_unit_length
+from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.table import ImageTable
+from coaching_jax.inference.stored_model import StoredModel
+
+
+@dataclasses.dataclass(frozen=True)
+class Teacher:
+    features: np.ndarray  # for each row of the table
+    head: Linear
+
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        return self.head.logits(self.features[rows])
+
+    def standardised(self, rows: np.ndarray) -> "Teacher":
+        """The same logits, from features that are centred on these rows and have unit length in the mean."""
+        centre = self.features[rows].mean(axis=0)
+        length = np.sqrt(self.features[rows].var(axis=0).sum()) or np.float32(1)
+        head = Linear(self.head.kernel * length, self.head.logits(centre))
+        return Teacher((self.features - centre) / length, head)
+
+
+def look_at(model: StoredModel, dtype: str, table: ImageTable, damage: DamageCount) -> tuple[Teacher, np.ndarray]:
+    """And which rows are whole. What a fit has computed comes from the cache."""
+    head = model.weights["params"]["head"]
+    linear = Linear(head["kernel"], head.get("bias", np.zeros(len(model.classes), np.float32)))
+    backbones = without_head(model)
+    if not backbones:
+        features, whole = Encoder(model, dtype).encode_as_they_are(table, damage)
+        return Teacher(features, linear), whole
+    embeddings, whole = encode_side_by_side([Encoder(backbone, dtype) for backbone in backbones], table, damage)
+    projection = model.weights["constants"]["backbone"]
+    features = to_unit_length(embeddings @ projection["axes"] - projection["centre"] @ projection["axes"])
+    return Teacher(features, linear), whole

@@ -1,0 +1,89 @@
+"""Writes all that a finished fit leaves in its directory."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+
+from coaching_jax.apps.fit import spreadsheets
+from coaching_jax.apps.fit.directory import PREDICTIONS, SUSPECTS
+from coaching_jax.apps.fit.fitted import Examined, Fitted
+from coaching_jax.apps.fit.frozen import Encoded
+from coaching_jax.apps.fit.gathering import by_content, pool_of
+from coaching_jax.apps.fit.verdict import counted_once, verdict
+from coaching_jax.apps.fit.verdict_text import in_words
+from coaching_jax.data.copies import distinct
+from coaching_jax.data.table import ImageTable, Role
+from coaching_jax.experiment import findings
+from coaching_jax.inference import review
+from coaching_jax.inference.novelty import Familiar
+from coaching_jax.inference.scores import score
+from coaching_jax.support.json_files import write_json
+from coaching_jax.support.paths import write_whole
+from coaching_jax.training.log_files import MetricsFile, Row
+from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_MAX_GUESSED = 5000
+
+
+def deliver(run: RunDirectory, settings: Settings, encoded: Encoded, fitted: Fitted) -> dict[str, Any]:
+    """Returns what results.json holds."""
+    table = encoded.table
+    familiar = Familiar.of(fitted.embeddings, by_content(table, pool_of(table)))
+    write_whole(run.model, dataclasses.replace(fitted.model, familiar=familiar).encode())
+    spreadsheets.write_predictions(run.path, table, fitted, familiar)
+    spreadsheets.write_suspects(run.path, table, fitted)
+    counted = counted_once(table, fitted.scored.rows, encoded.groups)
+    scored = Examined(fitted.scored.rows[counted], fitted.scored.logits[counted])
+    write_json(run.path / findings.FILE, _findings(table, fitted, scored))
+    if fitted.metrics:
+        _write_metrics(run, settings, fitted.metrics)
+
+    results: dict[str, Any] = {"step": settings.finetune.steps}
+    if len(scored.rows):
+        split = "test" if len(table.rows(Role.TEST)) else "validation"
+        results[split] = score(scored.logits, table.labels[scored.rows], table.classes)
+    facts = verdict(table, fitted, counted, encoded.groups)
+    could_be_best = len(encoded.encoders) == 1 and settings.student.freeze == "backbone"
+    text = in_words(facts, table.classes, settings.method_name, could_be_best, encoded.name_kernel is not None)
+    results["verdict"] = facts | {"text": text}
+    run.write_results(results)  # last, since it marks the fit as finished
+    logger.info("In %s: the model, %s and %s.", run.path, PREDICTIONS, SUSPECTS)
+    return results
+
+
+def _findings(table: ImageTable, fitted: Fitted, scored: Examined) -> dict[str, Any]:
+    def judged(rows: np.ndarray, logits: np.ndarray | None = None) -> findings.Judged:
+        return findings.Judged(table, rows, fitted.logits_of(rows) if logits is None else logits, fitted.model.framing)
+
+    labeled = table.rows(Role.LABELED)
+    unlabeled = distinct(table, table.rows(Role.UNLABELED))
+    strangest_first = unlabeled[:0]
+    if len(labeled):
+        strangest_first = unlabeled[review.unfamiliar(fitted.features[unlabeled], fitted.features[labeled])]
+    return findings.findings(
+        table.classes,
+        scored_on=fitted.scored_on,
+        scored=judged(*scored),
+        labeled=judged(*fitted.held_out),
+        guessed_by="model",
+        guessed=judged(unlabeled[:_MAX_GUESSED]),
+        unfamiliar=judged(strangest_first[: findings.SHOWN]),
+    )
+
+
+def _write_metrics(run: RunDirectory, settings: Settings, metrics: dict[str, np.ndarray]) -> None:
+    """As a run would have logged them."""
+    file = MetricsFile(run.metrics, first_step=0)
+    for start in range(0, settings.steps, settings.log_every):
+        stop = min(start + settings.log_every, settings.steps)
+        row: Row = {"step": stop}
+        for name, values in metrics.items():
+            if not np.isnan(values[start:stop]).all():
+                row[name] = np.nanmean(values[start:stop], axis=0).tolist()
+        file.add(row)
+    file.publish()

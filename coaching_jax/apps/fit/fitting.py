@@ -1,0 +1,134 @@
+"""A fit from start to end: its listed images are read, encoded, learned from, reviewed and written, in that order."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from coaching_jax.apps.features.encoder import Encoder, encode_side_by_side
+from coaching_jax.apps.features.text import text_kernel
+from coaching_jax.apps.fit import directory, gathering
+from coaching_jax.apps.fit.delivering import deliver
+from coaching_jax.apps.fit.fitted import Fitted
+from coaching_jax.apps.fit.frozen import Encoded, fit_frozen
+from coaching_jax.apps.fit.listing import Given, Listed
+from coaching_jax.apps.fit.recipe import fit_request, on_backbone
+from coaching_jax.data import copies
+from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.depth import Depth
+from coaching_jax.data.table import ImageTable
+from coaching_jax.experiment.configuration import stored_settings
+from coaching_jax.experiment.preparing import describe_data, prepare_process, with_absolute_paths
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_json
+from coaching_jax.training.loading import load_model, public_checksums
+from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
+from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.settings import Settings
+
+
+def fit(given: Given, listed: Listed) -> dict[str, Any]:
+    """Starts or finishes the fit in `given.workdir`, and returns its results."""
+    run = RunDirectory.at(given.workdir)
+    settings = fit_request(given.overrides).resuming(stored_settings(run.path))
+    settings = with_absolute_paths(gathering.with_places(settings, given.images))
+    prepare_process(given.workdir)
+    mesh = make_mesh()
+    settings, encoders = open_encoders(
+        settings, given.overrides, given.siglip if listed.quality == "best" else None, mesh
+    )
+    table = _read(listed.table, encoders, run)
+    encoders = [encoder.with_depth(table.depth) for encoder in encoders]
+    inputs = _fingerprints(table, encoders, listed.texts)
+
+    with run.locked():
+        if directory.is_finished(run, settings, inputs):
+            return read_json(run.results)
+        encoded = encode(table, encoders, listed.texts)
+        summary = gathering.summary(encoded.table)
+        describe_data(summary, mesh)
+        if not run.exists():
+            about = directory.about(given.images, inputs, quality=listed.quality, texts=listed.texts)
+            public = public_checksums(encoder.model for encoder in encoders)
+            run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=about)
+        return deliver(run, settings, encoded, _learn(settings, encoded, run))
+
+
+def open_encoders(
+    settings: Settings, overrides: Mapping[str, Any], siglip_name: str | None, mesh: Mesh
+) -> tuple[Settings, list[Encoder]]:
+    """None for a fit from nothing. The settings gain the first one's architecture and image size."""
+    if settings.student.freeze == "none":
+        if siglip_name is not None:
+            raise UserError("--quality=best and --classes need frozen encoders: leave student.freeze and student.init.")
+        check_divides(settings.batch_sizes | {"finetune.batch_size": settings.finetune.batch_size}, mesh.size)
+    if settings.student.init == "none":
+        return settings, []
+    keeps_size = "data.image_size" in overrides
+    settings, backbone = on_backbone(settings, load_model(settings.student.init), keeps_size)
+    models = [backbone]
+    if siglip_name is not None:
+        siglip = load_model(siglip_name)
+        if not (siglip.arch.startswith("siglip") and siglip.sha256):
+            raise UserError(f"--siglip takes hf:REPO or hf:FOLDER of a SigLIP, and {siglip_name} is a {siglip.arch}.")
+        if backbone.framing.channels != 3:
+            raise UserError(f"{backbone.origin} takes gray images, and SigLIP beside it would need colours.")
+        models.append(dataclasses.replace(siglip, framing=backbone.framing))
+    return settings, [Encoder(model, compute_dtype(settings.dtype, mesh)) for model in models]
+
+
+def fast_encoder(overrides: Mapping[str, Any]) -> Encoder:
+    """The one that a fit with these settings would have, so that they share its cache."""
+    settings = fit_request(overrides).settings
+    if settings.student.init == "none":
+        raise UserError("Images are chosen by their features, and student.init=none leaves no encoder.")
+    _, (encoder,) = open_encoders(settings, overrides, None, make_mesh())
+    return encoder
+
+
+def encode(table: ImageTable, encoders: Sequence[Encoder], texts: list[str]) -> Encoded:
+    """With no encoder, the features have no columns."""
+    name_kernel = text_kernel(encoders[-1].model, texts) if texts else None
+    originals = np.unique(table.originals)
+    damage = DamageCount(table.origin, len(originals))
+    if encoders:
+        features, whole = encode_side_by_side(encoders, table, damage)
+    else:
+        features = np.zeros((len(table), 0), np.float32)
+        whole = np.isin(table.originals, [row for row, _ in table.each(lambda *_: None, originals, damage)])
+    table = gathering.without_damaged(table, whole)
+    return Encoded(table, encoders, features, gathering.near_copy_groups(table), name_kernel)
+
+
+def _read(table: ImageTable, encoders: Sequence[Encoder], run: RunDirectory) -> ImageTable:
+    """With its digests and its depth. A fit that has started keeps the depth that it had."""
+    if encoders:
+        with encoders[0].cache() as cache:
+            table = copies.with_digests(table, known_whole=cache)
+    else:
+        table = copies.with_digests(table)
+    table = copies.without_copies(table)
+    if run.config.exists():
+        return dataclasses.replace(table, depth=Depth.of_stored(run.read_record()["split"].get("depth")))
+    return dataclasses.replace(table, depth=gathering.measured_depth(table))
+
+
+def _fingerprints(table: ImageTable, encoders: Sequence[Encoder], texts: list[str]) -> dict[str, str]:
+    found = {"images": gathering.fingerprint(table), "backbone": encoders[0].identity if encoders else "none"}
+    if len(encoders) > 1:
+        found["siglip"] = encoders[1].identity
+        found["texts"] = copies.content_digest(json.dumps(texts).encode()).hex()
+    return found
+
+
+def _learn(settings: Settings, encoded: Encoded, run: RunDirectory) -> Fitted:
+    if encoded.encoders and settings.student.freeze == "backbone":
+        return fit_frozen(settings, encoded)
+    from coaching_jax.apps.fit import networks  # it brings the loop and Orbax, which a head does not wait for
+
+    if encoded.encoders:
+        return networks.fit_unfrozen(settings, encoded, run)
+    return networks.fit_from_nothing(settings, encoded, run)

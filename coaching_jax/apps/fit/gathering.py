@@ -1,0 +1,139 @@
+"""Which rows of a fit's table are learned from and scored, once its files have been read."""
+
+import collections
+import dataclasses
+import hashlib
+import json
+
+import numpy as np
+
+from coaching_jax.apps.features import near_copies
+from coaching_jax.apps.features.cache import open_cache
+from coaching_jax.apps.fit.listing import Images, place_of
+from coaching_jax.data.collection import NO_LABEL, DamageCount
+from coaching_jax.data.copies import content_digest
+from coaching_jax.data.depth import Depth
+from coaching_jax.data.source import Summary
+from coaching_jax.data.table import USED, ImageTable, Mark, Role
+from coaching_jax.support.errors import UserError
+from coaching_jax.training.settings import Settings
+
+
+def with_places(settings: Settings, images: Images) -> Settings:
+    """Where the unlabeled and the test images are, and which columns of a label file were named."""
+    data = dataclasses.replace(
+        settings.data,
+        unlabeled=place_of(images.unlabeled),
+        test=place_of(images.test) or "none",
+        path_column=images.columns.path,
+        label_column=images.columns.label,
+    )
+    return dataclasses.replace(settings, data=data)
+
+
+def with_damage_marked(table: ImageTable, whole: np.ndarray) -> ImageTable:
+    used = table.rows(*USED)
+    return table.with_role(used[~whole[used]], Role.DAMAGED)
+
+
+def without_damaged(table: ImageTable, whole: np.ndarray) -> ImageTable:
+    """Refuses a table of which too little is left for a fit."""
+    labeled_before = table.labels[table.rows(Role.LABELED)]
+    table = with_damage_marked(table, whole)
+    emptied = np.setdiff1d(labeled_before, table.labels[table.rows(Role.LABELED)])
+    if len(emptied):
+        raise UserError(f"Every labeled image of the class {table.classes[emptied[0]]!r} is damaged.")
+    if len(pool_of(table)) < len(table.classes):
+        raise UserError("There are fewer images to learn from than classes, once copies and test images are left out.")
+    return table
+
+
+def pool_of(table: ImageTable) -> np.ndarray:
+    """The rows to learn from without labels: each image once, and no test image."""
+    learned_from = table.originals[table.rows(Role.LABELED, Role.UNLABELED)]
+    return np.setdiff1d(learned_from, table.originals[table.rows(Role.TEST)])
+
+
+def by_content(table: ImageTable, rows: np.ndarray) -> np.ndarray:
+    """In an order that names and folders have no part in, so that every layout of the same images gives one model."""
+    return np.array(sorted(rows.tolist(), key=table.digests.__getitem__), np.int64)
+
+
+def training_labels(table: ImageTable) -> np.ndarray:
+    """For each row. A test image's label is not among them."""
+    return np.where(table.roles == Role.LABELED, table.labels, NO_LABEL)
+
+
+def was_chosen(table: ImageTable) -> bool:
+    """Whether its label file says how the images to label were chosen."""
+    return not {Mark.RANDOM, Mark.SUGGESTED}.isdisjoint(table.marks.values())
+
+
+def is_fair(table: ImageTable, rows: np.ndarray) -> np.ndarray:
+    """A mask over `rows`. An image that was chosen for what it would teach says little about the accuracy."""
+    return (table.roles[rows] == Role.TEST) | table.marked(Mark.RANDOM)[rows] | (not was_chosen(table))
+
+
+def measured_depth(table: ImageTable) -> Depth:
+    """On the images to learn from. Only if none of those has more than 8 bits, on the test images."""
+    for rows in (pool_of(table), table.rows(Role.TEST)):
+        depth = Depth.of_images(table.deep_sample(by_content(table, rows)))
+        if depth:
+            return depth
+    return Depth()
+
+
+def near_copy_groups(table: ImageTable) -> np.ndarray:
+    """For each row, a number that it shares with its near copies. Only labeled and test images are compared."""
+    groups = np.arange(len(table))
+    labeled = by_content(table, table.rows(Role.LABELED))
+    test = by_content(table, table.rows(Role.TEST))
+    if len(labeled):  # on their own, since what is learned must not depend on the test images
+        groups[labeled] = labeled[near_copies.group_near_copies(_thumbnails(table, labeled))]
+    if len(test):
+        both = np.concatenate([labeled, test])
+        firsts = both[near_copies.group_near_copies(_thumbnails(table, both))]
+        groups[test] = groups[firsts[len(labeled) :]]
+    return groups
+
+
+def _thumbnails(table: ImageTable, rows: np.ndarray) -> np.ndarray:
+    with open_cache(f"thumbnails-{content_digest(repr(table.depth).encode()).hex()}") as cache:
+        found = {row: cache.get(table.digests[row], np.uint8) for row in rows.tolist()}
+        missing = np.array([row for row, pixels in found.items() if pixels is None], np.int64)
+        damage = DamageCount(table.origin, len(rows), has_blank=True)  # those have been named
+        for row, pixels in table.each(lambda image, _: near_copies.thumbnail(image), missing, damage):
+            cache.put(table.digests[row], pixels)
+            found[row] = pixels.ravel()
+    return np.array(list(found.values())).reshape(-1, near_copies.SIDE, near_copies.SIDE)
+
+
+def fingerprint(table: ImageTable) -> str:
+    """Of the images' bytes, their roles and their labels. It is stored, so it must never change."""
+    originals, numbers = np.unique(table.originals, return_inverse=True)
+    digest = hashlib.sha256(json.dumps(table.classes).encode())
+    digest.update(b"".join(table.digests[row] for row in originals))
+    for role in USED:
+        rows = table.rows(role)
+        digest.update(np.concatenate([[len(rows)], numbers[rows], table.labels[rows]]).astype("<i8").tobytes())
+    if table.marks:  # they decide which labels are scored
+        digest.update(table.marked(Mark.RANDOM).tobytes())
+    return digest.hexdigest()[:16]
+
+
+def summary(table: ImageTable) -> Summary:
+    counts = collections.Counter(table.roles.tolist())
+    passed_over = collections.Counter({role: count for role, count in counts.items() if role not in USED})
+    per_class = np.bincount(table.labels[table.rows(Role.LABELED)], minlength=len(table.classes))
+    return Summary(
+        classes=list(table.classes),
+        channels=table.channels,
+        labeled=counts[Role.LABELED],
+        unlabeled=counts[Role.UNLABELED],
+        validation=0,
+        test=counts[Role.TEST],
+        skipped=dict(table.skipped + passed_over),
+        labeled_per_class=per_class.tolist(),
+        fingerprint=fingerprint(table),
+        depth=table.depth.to_stored(),
+    )

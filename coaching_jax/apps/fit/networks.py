@@ -1,0 +1,109 @@
+"""A fit that trains whole networks on the images, as ordinary runs inside its directory.
+
+Cross-validation would be too slow. Without test images, one fold of the labels is held out, and never learned from.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from coaching_jax.apps.features.encoder import with_head
+from coaching_jax.apps.features.folds import make_folds
+from coaching_jax.apps.features.trust import calibrating_scale
+from coaching_jax.apps.fit.directory import COACHING, FINETUNE, LABELS_ONLY, MAY_MOVE
+from coaching_jax.apps.fit.fitted import Examined, Fitted
+from coaching_jax.apps.fit.frozen import Encoded, baseline_of
+from coaching_jax.apps.fit.gathering import pool_of
+from coaching_jax.apps.fit.recipe import baseline_settings, with_networks
+from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.sources import source_of
+from coaching_jax.data.table import USED, Role
+from coaching_jax.experiment import running
+from coaching_jax.experiment.finetuning import finetune_settings
+from coaching_jax.inference.forward import Inference, Seen
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.training.loading import load_model
+from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.settings import Settings
+
+
+def fit_from_nothing(settings: Settings, encoded: Encoded, fit: RunDirectory) -> Fitted:
+    runs = _Runs(settings, encoded, fit)
+    alone = runs.train(baseline_settings(settings), LABELS_ONLY)
+    runs.train(settings, COACHING)
+    return runs.finish(settings, "the same network on the labels alone", runs.look(alone, runs.scored).logits)
+
+
+def fit_unfrozen(settings: Settings, encoded: Encoded, fit: RunDirectory) -> Fitted:
+    """The networks start as the encoder, with a head that was fitted to its frozen features."""
+    runs = _Runs(settings, encoded, fit)
+    task, rows = dataclasses.replace(encoded, table=runs.table).task(settings)
+    first = with_head(encoded.encoders, task.projection, task.learn().classifier, encoded.table.classes)
+    settings = with_networks(settings, arch=first.arch, init="none")
+    runs.train(settings, COACHING, starts=dict.fromkeys(settings.networks, first))
+
+    baseline = baseline_of(task)
+    assert baseline is not None
+    baseline_logits = baseline.classifier.logits(task.projection.centred(encoded.features[runs.scored]))
+    fitted = runs.finish(settings, "logistic regression on the frozen features", baseline_logits)
+    # The frozen head can be cross-validated, so it can doubt every label.
+    logits = task.cross_validate()
+    scale = calibrating_scale(logits, task.labels[task.held_out])
+    held_out = Examined(
+        rows=np.concatenate([fitted.held_out.rows, rows[task.held_out]]),
+        logits=np.concatenate([fitted.held_out.logits, scale * logits]),
+    )
+    return dataclasses.replace(fitted, held_out=held_out)
+
+
+class _Runs:
+    """Those of one fit, which all learn from the same images."""
+
+    def __init__(self, settings: Settings, encoded: Encoded, fit: RunDirectory) -> None:
+        self._fit = fit
+        table = encoded.table
+        labeled = table.rows(Role.LABELED)
+        self._held_out = labeled[:0]
+        knows_near_copies = fit.read_record()["fit"].get("format_version", 1) >= 3  # an earlier fit keeps its fold
+        folds = make_folds(table.labels[labeled], settings.seed, encoded.groups[labeled] if knows_near_copies else None)
+        if folds and not len(table.rows(Role.TEST)):
+            self._held_out = labeled[folds[0]]
+            table = table.with_role(self._held_out, Role.TEST)
+            labeled = labeled[~folds[0]]
+        self.table = table
+        self.scored = table.rows(Role.TEST)
+        train = dataclasses.replace(table.take(labeled), depth=table.depth)
+        unlabeled = table.take(np.setdiff1d(pool_of(table), labeled))
+        self._source = source_of(train, {"unlabeled": unlabeled}, settings.data, settings.augment.crop == "inception")
+
+    def train(self, settings: Settings, name: str, starts: dict[str, StoredModel] | None = None) -> StoredModel:
+        running.train(settings, self._fit.path / name, source=self._source, starts=starts, movable=MAY_MOVE)
+        return load_model(str(self._fit.path / name))
+
+    def look(self, model: StoredModel, rows: np.ndarray) -> Seen:
+        return Inference(model).over(self.table, rows, DamageCount(self.table.origin, len(self.table)))
+
+    def finish(self, settings: Settings, baseline: str, baseline_logits: np.ndarray) -> Fitted:
+        """Fine-tunes the student, runs it over every image, and calibrates it on the held-out labels."""
+        model = self.train(finetune_settings(settings, str(self._fit.path / COACHING)), FINETUNE)
+        rows = self.table.rows(*USED)
+        seen = self.look(model, rows)
+        place_of = np.zeros(len(self.table), np.int64)  # the rows that are passed over get any
+        place_of[rows] = np.arange(len(rows))
+        logits = seen.logits[place_of]
+        if len(self._held_out):
+            scale = np.float32(calibrating_scale(logits[self._held_out], self.table.labels[self._held_out], default=1))
+            logits = scale * logits
+            model = model.with_logits_scaled(float(scale))
+        return Fitted(
+            model=model,
+            features=seen.features[place_of],
+            embeddings=seen.embeddings[place_of],
+            held_out=Examined(self._held_out, logits[self._held_out]),
+            is_calibrated=bool(len(self._held_out)),
+            scored=Examined(self.scored, logits[self.scored]),
+            scored_on="labeled images that were held out" if len(self._held_out) else "test images",
+            baseline=baseline,
+            baseline_logits=baseline_logits,
+            parts={"unlabeled images and the method together": logits[self.scored]},
+        )

@@ -1,0 +1,176 @@
+"""The settings of a fit. `student.init` and `student.freeze` choose one of three recipes, and any key goes on top."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from flax.traverse_util import flatten_dict
+
+from coaching_jax.apps.features.head import HeadRecipe, Phase
+from coaching_jax.configs import cifar10_fast
+from coaching_jax.data.locate import GIVEN_TO_FIT
+from coaching_jax.experiment.choices import with_method, with_names
+from coaching_jax.experiment.configuration import override
+from coaching_jax.experiment.finetuning import finetune_settings
+from coaching_jax.experiment.request import Request
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.support import schema
+from coaching_jax.support.errors import UserError
+from coaching_jax.training.settings import Settings
+
+BACKBONE = "hf:facebook/dinov2-small"
+_CHOOSE_THE_RECIPE = ("student.init", "student.freeze", "teacher.init", "teacher.freeze")
+
+
+def _both(**values: Any) -> dict[str, Any]:
+    return {f"{role}.{key}": value for role in ("student", "teacher") for key, value in values.items()}
+
+
+_EVERY_FIT = {"select": "last", "data.name": GIVEN_TO_FIT, "data.test": "none", "data.framing": "whole"}
+_COACHING = {
+    "method.feedback": "exact",
+    "method.student_view": "strong",
+    "method.uda_temperature": 0.5,
+    "method.uda_threshold": 0.8,
+}
+_FROZEN = {
+    "steps": 100,
+    "batch_size": 256,
+    "unlabeled_batch_size": 128,
+    "log_every": 20,
+    "augment.crop": 0,
+    "augment.flip": False,
+    "augment.ops": "none",
+    "augment.feature_dropout": 0.3,
+    **_both(lr=3, warmup_steps=20, weight_decay=3e-4, ema_decay=0),
+    "teacher.lr": 0.3,
+    "finetune.steps": 30,
+    "finetune.lr": 1,
+    "finetune.batch_size": 1024,
+}
+_FROZEN_COACHING = {"teacher.lr": 1, "method.label_temperature": 0.5}
+# A consistency loss pushes toward the clusters, which need not be the classes. It is off unless one of these is set.
+_OF_CONSISTENCY = ("method.consistency", "method.uda_", "method.alignment", "method.vat_", "method.threshold_decay")
+_UNFROZEN = {
+    "steps": 500,
+    "batch_size": 16,
+    "unlabeled_batch_size": 32,
+    "log_every": 20,
+    "checkpoint_every": 100,
+    **_both(optimizer="adamw", lr=1e-5, warmup_steps=50, weight_decay=0.01, clip_norm=1),
+    **_both(bn_decay=1),  # the heads were fitted under the backbone's own statistics, and small batches' are noisy
+    "finetune.steps": 50,
+    "finetune.lr": 3e-6,
+    "finetune.batch_size": 32,
+}
+# The beginnings of the keys that a fit sets itself.
+_FIXED = (
+    "data.",
+    "select",
+    "finetune.image_size",
+    "finetune.fixres",
+    "finetune.between",
+    "teacher.arch",
+    "teacher.init",
+    "teacher.freeze",
+)
+_FREE = ("data.image_size", "data.eval_crop", "data.framing", "data.path_column", "data.label_column")
+_NEED_PIXELS = (
+    "augment.crop",
+    "augment.flip",
+    "augment.ops",
+    "augment.cutout",
+    "augment.cutmix",
+    "augment.noise",
+    "student.image_size",
+    "teacher.image_size",
+)
+
+
+def fit_request(overrides: Mapping[str, Any]) -> Request:
+    return Request(fit_settings(overrides), frozenset({*with_names(overrides), *_CHOOSE_THE_RECIPE}))
+
+
+def fit_settings(overrides: Mapping[str, Any]) -> Settings:
+    overrides = with_names(overrides)
+    init = overrides.get("student.init", BACKBONE)
+    freeze = overrides.get("student.freeze", "none" if init == "none" else "backbone")
+    method = str(overrides.get("method.name", "coaching"))
+    on_a_backbone = _COACHING | (_FROZEN if freeze == "backbone" else _UNFROZEN)
+    recipe = _from_nothing(method) if init == "none" else on_a_backbone
+    if freeze == "backbone" and method == "coaching":
+        has_consistency = any(key.startswith(_OF_CONSISTENCY) for key in overrides)
+        recipe |= _FROZEN_COACHING | {"method.uda_weight": float(has_consistency)}
+    arch = _both(arch=overrides["student.arch"]) if "student.arch" in overrides else {}
+    framing = {"data.framing": "square"} if "data.eval_crop" in overrides else {}  # which is a share of that square
+    settings = override(_EVERY_FIT | recipe | framing | arch | _both(init=init, freeze=freeze), overrides)
+
+    for key in overrides:
+        if key.startswith(_FIXED) and key not in _FREE:
+            raise UserError(f"`fit` sets {key} itself. Its teacher is built as its student is, on the images given.")
+        if key in _NEED_PIXELS and freeze == "backbone":
+            raise UserError(f"A frozen backbone sees each image once, so {key} needs student.freeze=none.")
+    if freeze not in ("none", "backbone"):
+        raise UserError("A fit trains all of its backbone or none: set student.freeze to none or backbone.")
+    if init == "none" and freeze == "backbone":
+        raise UserError("student.init=none leaves no backbone to freeze.")
+    if init != "none" and "student.arch" in overrides:
+        raise UserError("The backbone is the model that student.init names. student.arch needs student.init=none.")
+    return settings
+
+
+def on_backbone(settings: Settings, backbone: StoredModel, keeps_size: bool) -> tuple[Settings, StoredModel]:
+    """The settings with the backbone's architecture and image size, and the backbone with the settings' framing."""
+    if backbone.framing.channels == 1 and settings.student.freeze == "none":
+        raise UserError(f"{backbone.origin} takes gray images, and a fit can only use such a backbone frozen.")
+    data = settings.data if keeps_size else dataclasses.replace(settings.data, image_size=backbone.framing.size)
+    framed = dataclasses.replace(backbone, framing=data.evaluation_framing(backbone.framing.channels))
+    return with_networks(dataclasses.replace(settings, data=data), arch=backbone.arch), framed
+
+
+def with_networks(settings: Settings, **values: Any) -> Settings:
+    networks: dict[str, Any] = {
+        role: dataclasses.replace(network, **values) for role, network in settings.networks.items()
+    }
+    return dataclasses.replace(settings, **networks)
+
+
+def baseline_settings(settings: Settings) -> Settings:
+    """The same network on the labels alone. If the fit begins on the labels, this is that stage, at full length."""
+    alone = settings.on_labels_alone()
+    if not settings.start_on_labels:
+        return alone
+    first_stage = {
+        "batch_size": sum(settings.batch_sizes.values()),
+        "student.lr": settings.start_lr or settings.student.lr,
+    }
+    return schema.replace(alone, first_stage)
+
+
+def head_recipe(settings: Settings) -> HeadRecipe:
+    """From the fit's own settings, unless those are for training the backbone."""
+    if settings.student.freeze != "backbone":
+        settings = fit_settings({"seed": settings.seed})
+    settings = with_networks(settings, arch="none", init="none", freeze="none", dropblock=0)
+    return HeadRecipe(_phase(settings), _phase(finetune_settings(settings, "none")), settings.seed)
+
+
+def _phase(settings: Settings) -> Phase:
+    return Phase(
+        course=settings.course,
+        batch_size=settings.batch_size,
+        unlabeled_batch_size=settings.unlabeled_per_step,
+        dropout=settings.augment.feature_dropout,
+        labeled_view=settings.augment.labeled,
+    )
+
+
+def _from_nothing(method: str) -> dict[str, Any]:
+    """The fast recipe, with that preset's settings for the method if it has any."""
+    tuned_for = method if method in cifar10_fast.METHODS else "coaching"
+    preset = flatten_dict(cifar10_fast.get_config(tuned_for).to_dict(), sep=".")
+    recipe = {key: value for key, value in preset.items() if not key.startswith("data.")}
+    recipe["data.image_size"] = 32
+    if tuned_for == "coaching":
+        recipe["method.label_alignment"] = 0  # it assumes balanced classes, and a user's pool may have any mix
+    return with_method(recipe, method)

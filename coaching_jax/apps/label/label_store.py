@@ -1,0 +1,126 @@
+"""Keeps the labels of a sitting on disk, while a spreadsheet may save the same file."""
+
+import logging
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from coaching_jax.apps.label.label_sheet import BLANK, HEADER, Entry, LabelSheet
+from coaching_jax.data import labels
+from coaching_jax.data.label_formats import Columns, read_text
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import write_whole
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_TO_SETTLE = 0.3
+
+
+class LabelStore:
+    """Its caller lets one thread in at a time."""
+
+    def __init__(self, file: Path, columns: Columns) -> None:
+        self._file = file
+        self._columns = columns
+        self._stamp = self._stamp_now()
+        is_new = not file.exists() or not file.stat().st_size
+        self._sheet = LabelSheet.parse(file, HEADER if is_new else read_text(file), columns)
+        self._ours: dict[str, Entry] = {}  # this sitting's changes
+        self._replaced: dict[str, set[Entry]] = {}  # what stood there before each, as an open spreadsheet may have it
+        self._unreadable: tuple[tuple[int, ...], str] | None = None  # such a save, and why
+        self.version = 0
+        self.notices: list[str] = []
+        if is_new:
+            self._write(self._sheet)
+
+    @property
+    def entries(self) -> Mapping[str, Entry]:
+        return self._sheet.entries
+
+    def change(self, changes: Mapping[str, Entry]) -> dict[str, Entry]:
+        """Returns what they replaced, once they are on disk."""
+        self.take_in_other_saves()
+        before = {image: self.entries.get(image, BLANK) for image in changes}
+        self._write(self._sheet.changed(changes))
+        self._ours |= changes
+        for image, entry in before.items():
+            self._replaced.setdefault(image, {BLANK}).add(entry)
+        return before
+
+    def take_in_other_saves(self) -> None:
+        """Another program's edits count. What it lost of this sitting, by saving an older copy, is put back.
+
+        Raises:
+            UserError: while the file cannot be read. Nothing is written then.
+        """
+        if self._stamp_now() == self._stamp:
+            return
+        if self._unreadable and self._unreadable[0] == self._stamp_now():
+            raise UserError(self._unreadable[1])
+        stamp = self._settled_stamp()
+        if stamp is None:
+            self._write(self._sheet)
+            self.tell(f"{self._file.name} had gone, and was written again.")
+            return
+        theirs = self._read_theirs(stamp)
+        spelling = {labels.plain(entry.label): entry.label for entry in theirs.entries.values()}
+        lost = {}
+        for image, ours in list(self._ours.items()):
+            ours = self._ours[image] = ours._replace(label=spelling.get(labels.plain(ours.label), ours.label))
+            now = theirs.entries.get(image, BLANK)
+            is_older = now in self._replaced[image] or (now.label, now.status) == (ours.label, ours.status)
+            if now != ours and is_older and os.path.isfile(image):  # noqa: PTH113
+                lost[image] = ours
+            elif now != ours:
+                del self._ours[image]
+        if lost:
+            self._write(theirs.changed(lost))
+            self.tell(f"Another program saved {self._file.name} without {len(lost):,} of these labels. They are back.")
+        else:
+            self._sheet = theirs
+            self._stamp = stamp
+            self.version += 1
+
+    def _read_theirs(self, stamp: tuple[int, ...]) -> LabelSheet:
+        """If it cannot be read, this sitting's labels are no longer on disk. So they go to a file beside it."""
+        try:
+            return LabelSheet.parse(self._file, read_text(self._file), self._columns)
+        except UserError as error:
+            rescue = self._file.with_name(f"{self._file.stem}_rescued_{time.strftime('%Y%m%d_%H%M%S')}.csv")
+            write_whole(rescue, self._sheet.encode())
+            self._unreadable = (stamp, f"{error} The labels as they were before that save are in {rescue}.")
+            logger.warning("Warning: %s", self._unreadable[1])
+            raise UserError(self._unreadable[1]) from error
+
+    def _write(self, sheet: LabelSheet) -> None:
+        write_whole(self._file.resolve(), sheet.encode())  # a link stays a link
+        self._stamp = self._stamp_now()
+        self._sheet = sheet
+        self.version += 1
+
+    def _settled_stamp(self) -> tuple[int, ...] | None:
+        """A program that is still writing the file must not be taken at its word."""
+        while True:
+            stamp = self._stamp_now()
+            time.sleep(_SECONDS_TO_SETTLE)
+            if self._stamp_now() == stamp:
+                return stamp
+
+    def _stamp_now(self) -> tuple[int, ...] | None:
+        try:
+            status = self._file.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def tell(self, notice: str) -> None:
+        logger.warning("%s", notice)
+        self.notices.append(notice)
+
+
+def check_is_a_sheet(file: Path) -> None:
+    if file.suffix.lower() not in (".csv", ".tsv") or file.is_dir():
+        raise UserError(f"--labels names a CSV file, such as labels.csv, and {file} is none.")
+    if not file.parent.is_dir():
+        raise UserError(f"The folder {file.parent} does not exist.")

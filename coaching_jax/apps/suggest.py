@@ -1,0 +1,62 @@
+"""`coaching suggest`: the images most worth labeling next."""
+
+import csv
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TextIO
+
+import numpy as np
+
+from coaching_jax.apps.features.projection import Projection
+from coaching_jax.apps.features.selection import select
+from coaching_jax.apps.fit import gathering
+from coaching_jax.apps.fit.fitting import fast_encoder
+from coaching_jax.data import copies
+from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.table import ImageTable, Mark, Role
+from coaching_jax.experiment.preparing import prepare_process
+from coaching_jax.support.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+MAX_POOL = 10_000  # of a larger one, a random sample is looked at. It is the same one in every round
+
+
+def suggest(table: ImageTable, count: int, overrides: Mapping[str, Any]) -> list[str]:
+    """The whole paths of up to `count` of the table's unlabeled images, the best first."""
+    prepare_process()
+    encoder = fast_encoder(overrides)
+    rows = np.union1d(table.rows(Role.LABELED), _sampled(table, max(MAX_POOL, 2 * count)))
+    with encoder.cache() as cache:
+        table = copies.without_copies(copies.with_digests(table.take(rows), known_whole=cache))
+    table = dataclasses.replace(table, depth=gathering.measured_depth(table))
+    features, whole = encoder.with_depth(table.depth).encode(table, DamageCount(table.origin, len(table)))
+    table = gathering.with_damage_marked(table, whole)
+
+    rows = gathering.by_content(table, gathering.pool_of(table))
+    is_open = (table.roles[rows] == Role.UNLABELED) & ~table.marked(Mark.SKIPPED)[rows]
+    if not is_open.any():
+        raise UserError("Every image has a label already, or was skipped.")
+    projection = Projection.of(features, rows, len(table.classes))
+    labels = gathering.training_labels(table)[rows]
+    chosen = rows[select(projection.projected(features[rows]), labels, np.flatnonzero(is_open), count)]
+    if len(chosen) < count:
+        logger.warning("Warning: only %d different images are left to label.", len(chosen))
+    return [table.paths[row] for row in chosen]
+
+
+def write_blank_labels(paths: Sequence[str], output: TextIO) -> None:
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(["path", "label"])
+    writer.writerows([path.encode(errors="backslashreplace").decode(), ""] for path in paths)
+
+
+def _sampled(table: ImageTable, count: int) -> np.ndarray:
+    """By a hash of each path, so that the sample stays as images are labeled or added, and its features are cached."""
+    unlabeled = table.rows(Role.UNLABELED).tolist()
+    if len(unlabeled) > count:
+        logger.info("Choosing among a random %s of the %s unlabeled images.", f"{count:,}", f"{len(unlabeled):,}")
+    unlabeled.sort(key=lambda row: copies.content_digest(os.fsencode(table.paths[row])))
+    return np.array(unlabeled[:count], np.int64)

@@ -1,0 +1,87 @@
+"""comparison.json and its table: means, paired differences and cost."""
+
+import statistics
+from typing import Any
+
+from etils import epath
+
+from coaching_jax.experiment.compare.arms import Arm
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_stored
+
+FILE = "comparison.json"
+FORMAT_VERSION = 1
+Run = dict[str, Any]
+Estimate = dict[str, Any]
+
+
+def read(directory: epath.Path) -> dict[str, Any] | None:
+    file = directory / FILE
+    if not file.exists():
+        return None
+    comparison = read_stored(file, FORMAT_VERSION)
+    if "arms" not in comparison:
+        raise UserError(f"{file} was not written by `coaching compare`.")
+    return comparison
+
+
+def summarise(arms: list[Arm], runs: dict[str, list[Run]]) -> dict[str, Any]:
+    finished = [run for of_arm in runs.values() for run in of_arm if not run["diverged"]]
+    scored_on = "test" if all("test" in run for run in finished) else "validation"
+
+    def gain(name: str, other: str) -> Estimate | None:
+        return None if other in ("", name) else paired_gain(runs[name], runs[other], scored_on)
+
+    def row(arm: Arm) -> dict[str, Any]:
+        return {
+            "name": arm.name,
+            "control": arm.control or None,
+            **{
+                measure: estimate([*_by_seed(runs[arm.name], measure).values()])
+                for measure in ("validation", "test", "seconds")
+            },
+            "minus_first": gain(arm.name, arms[0].name),
+            "minus_control": gain(arm.name, arm.control),
+            "runs": runs[arm.name],
+        }
+
+    return {"format_version": FORMAT_VERSION, "scored_on": scored_on, "arms": [row(arm) for arm in arms]}
+
+
+def paired_gain(runs: list[Run], others: list[Run], measure: str) -> Estimate | None:
+    ours = _by_seed(runs, measure)
+    theirs = _by_seed(others, measure)
+    return estimate([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
+
+
+def _by_seed(runs: list[Run], measure: str) -> dict[int, float]:
+    return {run["seed"]: run[measure] for run in runs if measure in run}
+
+
+def estimate(values: list[float]) -> Estimate | None:
+    error = statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None
+    return {"mean": statistics.mean(values), "standard_error": error, "seeds": len(values)} if values else None
+
+
+def in_points(estimated: Estimate | None, sign: str = "") -> str:
+    if estimated is None:
+        return "-"
+    error = estimated["standard_error"]
+    return f"{100 * estimated['mean']:{sign}.2f}" + ("" if error is None else f" ± {100 * error:.2f}")
+
+
+def table(comparison: dict[str, Any]) -> str:
+    rows = [["arm", "seeds", "validation", "test", "minus the first", "minus its control", "seconds"]]
+    for arm in comparison["arms"]:
+        diverged = sum(run["diverged"] for run in arm["runs"])
+        collapsed = sum(run.get("collapsed", False) for run in arm["runs"])
+        seeds = str(len(arm["runs"]) - diverged)
+        seeds += f" ({collapsed} collapsed)" if collapsed else ""
+        seeds += f" (+{diverged} diverged)" if diverged else ""
+        scores = [in_points(arm[split]) for split in ("validation", "test")]
+        gains = [in_points(arm[other], "+") for other in ("minus_first", "minus_control")]
+        rows.append([arm["name"], seeds, *scores, *gains, f"{arm['seconds']['mean']:.0f}" if arm["seconds"] else "-"])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    note = f"Top-1 in percent, ± a standard error. Differences are on {comparison['scored_on']}, paired by seed."
+    return "\n".join([*lines, "", note])

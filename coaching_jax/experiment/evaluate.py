@@ -1,0 +1,72 @@
+"""One score for a stored model."""
+
+import dataclasses
+
+from coaching_jax.data import locate, sources
+from coaching_jax.data.account import say_what_was_read
+from coaching_jax.data.collection import Collection
+from coaching_jax.data.evaluation_set import EvaluationSet
+from coaching_jax.data.label_formats import Columns
+from coaching_jax.experiment.configuration import settings_of_record
+from coaching_jax.experiment.preparing import check_same_data, open_data, prepare_process
+from coaching_jax.inference.scores import Score
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.support import schema
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_json
+from coaching_jax.training.evaluation import evaluate
+from coaching_jax.training.loading import TEACHER, load_model
+from coaching_jax.training.mesh import compute_dtype, make_mesh, replicated, to_devices
+from coaching_jax.training.run_directory import RunDirectory
+
+
+def evaluate_model(name: str, split: str, test: str | None, image_size: int | str | None, columns: Columns) -> Score:
+    """On a split of the run's own data, or on the labeled images at `test`."""
+    size = None if image_size is None else schema.convert("--image-size", image_size, schema.ImageSize)
+    prepare_process()
+    model = load_model(name)
+    model.check_classifies()
+    if size:
+        model = dataclasses.replace(model, framing=dataclasses.replace(model.framing, size=size))
+    if test:
+        images = locate.open_labeled(test, len(model.classes), columns)
+        return _score(model, _examples(images, model))
+    if model.directory is None:
+        raise UserError(f"{name} comes with no data. Give it some with --test.")
+
+    run = RunDirectory(model.directory)
+    data = run.read_record()["data"]
+    if data["name"] == locate.GIVEN_TO_FIT or (data["name"] == sources.GIVEN_IN_PYTHON and not data["path"]):
+        # Such a directory cannot find its images again, but it has their scores.
+        results = read_json(run.results) if run.results.exists() else {}
+        if size or name.endswith(TEACHER) or split not in results:
+            raise UserError(f"{name} keeps no images, and has no such {split} score. Give it images with --test.")
+        return results[split]
+    return _score(model, _own_split(model, run, split))
+
+
+def _examples(images: Collection, model: StoredModel) -> EvaluationSet:
+    say_what_was_read("To score", images)
+    return EvaluationSet.of(images.with_classes(model.classes), model.framing)
+
+
+def _score(model: StoredModel, examples: EvaluationSet) -> Score:
+    """By the evaluation of training, which shares the images among all devices and hosts."""
+    mesh = make_mesh()
+    network, weights = model.network(compute_dtype(model.dtype, mesh))
+    return evaluate(network, to_devices(weights, replicated(mesh)), examples, mesh)
+
+
+def _own_split(model: StoredModel, run: RunDirectory, split: str) -> EvaluationSet:
+    record = run.read_record()
+    settings = settings_of_record(record, run.config)
+    if split == "test":
+        test = sources.open_test(settings.data)
+        if test is not None:
+            return _examples(test, model)
+    elif record["split"]["validation"]:
+        data = dataclasses.replace(settings.data, eval_size=model.framing.size, test="none")
+        source = open_data(dataclasses.replace(settings, data=data), record=record)
+        check_same_data(record["split"], source.summary, run)
+        return source.evaluation_sets["validation"]
+    raise UserError(f"{run.path} has no {split} images. Give it some with --test.")

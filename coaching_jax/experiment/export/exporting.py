@@ -1,0 +1,79 @@
+"""Chooses the format, and makes the output appear whole or not at all."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from coaching_jax.experiment.export.checking import as_inputs, compare
+from coaching_jax.experiment.export.samples import ListFit, samples_for
+from coaching_jax.experiment.preparing import prepare_process
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import absolute, is_remote, writing
+from coaching_jax.training.loading import load_model
+
+
+def export(
+    model_name: str, format: str, output: str, quantize: str | None, images: str | None, list_fit: ListFit
+) -> dict[str, Any]:
+    if quantize and format != "onnx":
+        raise UserError("--quantize needs --format=onnx.")
+    target = epath.Path(absolute(output))
+    if target.exists():
+        raise UserError(f"{target} exists already. Remove it, or choose another --output.")
+    prepare_process()
+    model = load_model(model_name)
+    model.check_classifies()
+    samples = samples_for(model, images, bool(quantize), list_fit)
+    with writing(target), _appearing_at(target) as partial:
+        if format == "safetensors":
+            partial.write_bytes(model.encode())
+        elif format == "onnx":
+            from coaching_jax.experiment.export.onnx_model import encode_onnx
+
+            partial.write_bytes(encode_onnx(model))
+        else:
+            from coaching_jax.experiment.export.saved_model import write_saved_model
+
+            write_saved_model(model, partial)
+        if quantize:
+            from coaching_jax.experiment.export.quantising import quantise
+
+            quantise(partial, as_inputs(samples.calibrating, model.framing))
+        checked = compare(model, format, partial, samples, bool(quantize))
+        size = sum(file.stat().st_size for file in (partial, *partial.rglob("*")) if file.is_file())
+    return {
+        "output": str(target),
+        "input": ["batch", model.framing.size, model.framing.size, model.framing.channels],
+        "resizing": model.framing.in_words(),
+        "classes": model.classes,
+        "megabytes": round(size / 1e6, 3),
+        **checked,
+    }
+
+
+@contextlib.contextmanager
+def _appearing_at(target: epath.Path) -> Iterator[Path]:
+    """A local place for a file or a folder, which becomes `target` if the block ends well."""
+    beside = None if is_remote(target) else Path(target).parent
+    if beside:
+        beside.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", beside) as folder:
+        partial = Path(folder, "model")
+        yield partial
+        if beside:
+            partial.rename(target)
+        else:
+            _upload(partial, target)
+
+
+def _upload(local: Path, target: epath.Path) -> None:
+    if local.is_file():
+        target.write_bytes(local.read_bytes())
+        return
+    # A bucket cannot rename a folder. A SavedModel is none until it has this file.
+    for child in sorted(local.iterdir(), key=lambda child: child.name == "saved_model.pb"):
+        _upload(child, target / child.name)

@@ -1,0 +1,37 @@
+"""Section 3, detail 6: the student has never learned from the labels, so it can still be fine-tuned on them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from coaching_jax.data.locate import GIVEN_TO_FIT
+from coaching_jax.experiment import running
+from coaching_jax.experiment.configuration import override, settings_of_record
+from coaching_jax.experiment.finetuning import finetune_settings
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import PathLike
+from coaching_jax.training.loading import TEACHER
+from coaching_jax.training.run_directory import RunDirectory
+
+
+def finetune(run: PathLike, workdir: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    parent = RunDirectory.at(str(run).removesuffix(TEACHER))
+    if parent == RunDirectory.at(workdir):
+        raise UserError(f"Fine-tuning is a run of its own: give it another --workdir than {parent.path}.")
+    record = parent.read_record()
+    if record["data"]["name"] == GIVEN_TO_FIT:
+        raise UserError(f"{parent.path} belongs to a fit, whose model is fine-tuned already.")
+    if not parent.results.exists():
+        raise UserError(f"{parent.path} has not finished. Resume it first.")
+    # The `finetune.` keys shape the recipe, and any other key then changes the result.
+    recipe = {key: value for key, value in overrides.items() if key.startswith("finetune.")}
+    trained = override(settings_of_record(record, parent.config).to_dict(), recipe)
+    settings = finetune_settings(trained, str(parent.path))
+    if str(run).endswith(TEACHER):
+        as_student = {
+            "student.init": f"{parent.path}{TEACHER}",
+            "student.arch": trained.teacher.arch,
+            "student.image_size": 0 if trained.finetune.image_size else trained.teacher.image_size,
+        }
+        settings = override(settings.to_dict(), as_student)
+    inside = parent.path in RunDirectory.at(workdir).path.parents  # then the two move together
+    return running.train(override(settings.to_dict(), overrides), workdir, movable=("student.init",) * inside)

@@ -1,0 +1,92 @@
+"""`coaching predict`: a row of CSV for each image, written as soon as it is known."""
+
+import collections
+import csv
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from coaching_jax.data import folders
+from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.spreadsheet import as_path, as_text
+from coaching_jax.data.table import ImageTable
+from coaching_jax.experiment.preparing import prepare_process
+from coaching_jax.inference.forward import Inference
+from coaching_jax.inference.novelty import as_cells
+from coaching_jax.inference.scores import probabilities
+from coaching_jax.support.errors import UserError
+from coaching_jax.training.loading import load_model
+
+logger = logging.getLogger(__name__)
+
+
+class _Files(ImageTable):
+    def read(self, indices: Sequence[int]) -> list[bytes]:
+        """Among a million files, one that is locked or has gone since it was listed must not stop the rest."""
+        contents = []
+        for index in indices:
+            try:
+                contents += super().read([index])
+            except (FileNotFoundError, PermissionError) as error:
+                logger.warning("%s", error)
+                contents.append(b"")
+        return contents
+
+
+def predict(model_name: str, paths: Sequence[str], top: int, unknown: bool, output: TextIO) -> None:
+    found = _list(paths)
+    prepare_process()
+    model = load_model(model_name)
+    model.check_classifies()
+    if unknown and model.familiar is None:
+        raise UserError(
+            f"--unknown cannot be used with {model_name}: it needs the sample of training images that a new fit keeps. "
+            "A distilled student has none, since its features would miss most strangers. Use its teacher."
+        )
+    names = [as_text(name) for name in model.classes]
+    top = min(top, len(names))
+    damage = DamageCount("the images", len(found), stops=False)
+    framed = found.framed(model.framing, np.arange(len(found)), damage)
+    writer = csv.writer(output, lineterminator="\n")
+    for count, (index, outputs) in enumerate(Inference(model).stream(framed)):
+        if not count:
+            writer.writerow(_header(top) + ["novelty", "unknown"] * unknown)
+        belief = probabilities(outputs.logits)
+        cells = [as_path(os.fsencode(found.name(index)).decode(errors="backslashreplace"))]
+        for label in np.argsort(-belief, kind="stable")[:top]:
+            cells += [names[label], f"{belief[label]:.4f}"]
+        if unknown and model.familiar:
+            cells += as_cells(model.familiar.novelty(outputs.embeddings[None]).item())
+        writer.writerow(cells)
+    if len(damage.reasons) == len(set(found.paths)):
+        raise UserError("No image could be read.")
+    if damage.reasons:
+        logger.warning("%d of %d images were passed over.", len(damage.reasons), len(found))
+
+
+def _header(top: int) -> list[str]:
+    header = ["path", "label", "confidence"]
+    for rank in range(2, top + 1):
+        header += [f"label_{rank}", f"confidence_{rank}"]
+    return header
+
+
+def _list(paths: Sequence[str]) -> ImageTable:
+    names: list[str] = []
+    skipped = collections.Counter[str]()
+    for path in map(Path, paths):
+        if not path.exists():
+            raise UserError(f"{path} does not exist.")
+        if path.is_dir():
+            names += [str(path / inside) for inside in folders.walk_images(path, skipped)]
+        else:
+            names.append(str(path))
+    if skipped:
+        logger.info("Skipped: %s.", ", ".join(f"{count:,} ({reason})" for reason, count in skipped.items()))
+    if not names:
+        raise UserError(f"No images in {', '.join(paths)}.")
+    return _Files.of_paths("the images", names)

@@ -1,0 +1,114 @@
+"""Gathers what each run has to show, and fills the page."""
+
+import base64
+import dataclasses
+import importlib.resources
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from etils import epath
+
+from coaching_jax.experiment import findings
+from coaching_jax.experiment.compare import summary
+from coaching_jax.experiment.preparing import prepare_process
+from coaching_jax.experiment.report import curves, gains
+from coaching_jax.experiment.report.inspection import inspect
+from coaching_jax.inference.scores import wilson_interval
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import check_format, read_json
+from coaching_jax.support.paths import absolute, write_whole
+from coaching_jax.training.log_files import Row, read_rows
+from coaching_jax.training.run_directory import FIT_RUN, RunDirectory
+
+logger = logging.getLogger(__name__)
+
+MAX_CLASSES = 30  # of more, the page shows those with the lowest recall
+_MARK = b'<meta name="generator" content="coaching report">'
+
+
+@dataclasses.dataclass(frozen=True)
+class _Shown:
+    name: str
+    record: dict[str, Any]
+    results: dict[str, Any]
+    rows: list[Row]
+    findings: dict[str, Any]
+    missing: str  # why there are no findings
+
+    @property
+    def classes(self) -> list[dict[str, Any]]:
+        """Each shown class with its recall, and with its row of the confusion matrix."""
+        names = self.findings["classes"]
+        truths, guesses, counts = np.array(self.findings["confusion"], int).reshape(-1, 3).T
+        seen = np.bincount(truths, counts, len(names))
+        right = np.bincount(truths, counts * (truths == guesses), len(names))
+        recall = np.divide(right, seen, out=np.full(len(names), np.inf), where=seen > 0)
+        shown = np.sort(np.argsort(recall, kind="stable")[:MAX_CLASSES]).tolist()
+        count_of = {(truth, guess): count for truth, guess, count in self.findings["confusion"]}
+        rows = []
+        for truth in shown:
+            cells = [count_of.get((truth, guess), 0) for guess in shown]
+            row = {"name": names[truth], "seen": int(seen[truth]), "recall": recall[truth], "counts": cells}
+            if seen[truth]:
+                of_verdict = self.results.get("verdict", {}).get("classes", {}).get(names[truth], {})
+                row["interval"] = of_verdict.get("interval") or wilson_interval(recall[truth], seen[truth])
+            rows.append(row)
+        return rows
+
+    def interval(self, split: str) -> list[float]:
+        """Of the score on that split. A verdict's allows for cross-validation."""
+        score = self.results[split]
+        return self.results.get("verdict", {}).get("interval") or wilson_interval(score["top1"], score["examples"])
+
+
+def write_report(names: Sequence[str], output: str) -> str:
+    target = epath.Path(absolute(output))
+    if target.exists() and _MARK not in target.read_bytes()[:1000]:
+        raise UserError(f"{target} exists and is no report. Choose another --output.")
+    prepare_process()
+    runs = [_read(name, run) for given in names for name, run in _runs_in(given)]
+    charts = {title: base64.b64encode(svg).decode() for title, svg in curves.charts([r.rows for r in runs]).items()}
+    comparisons = [summary.read(RunDirectory.at(name).path) for name in names]
+    bars = [gains.of_comparison(comparison) for comparison in comparisons if comparison]
+    if not bars:
+        bars = gains.of_runs([(run.name, run.results) for run in runs])
+    template = importlib.resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"format": format, "file_name": lambda name: Path(name).name}
+    page = environment.from_string(template).render(runs=runs, charts=charts, gains=bars, colour=curves.colour)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(target, page.encode(errors="backslashreplace"))
+    return str(target)
+
+
+def _runs_in(name: str) -> list[tuple[str, RunDirectory]]:
+    """The run itself, or the runs in a directory of several, such as that of `coaching rounds`."""
+    run = RunDirectory.at(name)
+    comparison = summary.read(run.path)
+    if comparison:  # its first seed
+        firsts = (arm["runs"][0]["directory"] for arm in comparison["arms"])
+        return [(first, RunDirectory(run.path / first)) for first in firsts]
+    if run.config.exists() or not run.path.is_dir():
+        return [(name, run)]
+    folders = sorted(run.path.iterdir(), key=lambda path: (len(path.name), path.name))  # round_9 before round_10
+    inside = [RunDirectory(folder) for folder in folders if RunDirectory(folder).config.exists()]
+    return [(f"{name.rstrip('/')}/{one.path.name}", one) for one in inside] or [(name, run)]
+
+
+def _read(name: str, run: RunDirectory) -> _Shown:
+    record = run.read_record()
+    results = read_json(run.results) if run.results.exists() else {}
+    rows = read_rows(run.metrics)
+    if "fit" in record and not rows:  # it trained whole networks, or is of format 1
+        rows = read_rows(RunDirectory(run.path / FIT_RUN).metrics)
+    try:
+        found = read_json(run.path / findings.FILE) if "fit" in record and results else inspect(run)
+        check_format(found, findings.FORMAT_VERSION, run.path / findings.FILE)
+    except (UserError, FileNotFoundError) as reason:
+        logger.warning("The report shows no images of %s: %s", name, reason)
+        return _Shown(name, record, results, rows, {}, str(reason))
+    return _Shown(name, record, results, rows, found, "")

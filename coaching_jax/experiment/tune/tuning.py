@@ -1,0 +1,88 @@
+"""Runs the trials, each as ordinary runs, and writes the best config."""
+
+import functools
+import logging
+import statistics
+from typing import Any
+
+import jax
+
+from coaching_jax.experiment import preparing, running
+from coaching_jax.experiment.configuration import override
+from coaching_jax.experiment.request import Request
+from coaching_jax.experiment.tune.space import resolve, suggest
+from coaching_jax.experiment.tune.study import Study, Trial
+from coaching_jax.support.errors import Collapsed, Diverged, UserError
+from coaching_jax.support.json_files import read_json, write_json
+from coaching_jax.support.paths import PathLike
+from coaching_jax.training.run_directory import FORMAT_VERSION, RunDirectory
+from coaching_jax.training.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_PAPERS_TRIAL_STEPS = 50_000
+_SEED_OFFSET = 1000  # so that `compare` then has seeds and splits on which nothing was chosen
+
+
+def tune(
+    request: Request, trials: int, workdir: PathLike, space_file: str | None, seeds: int, trial_steps: int | None
+) -> dict[str, Any]:
+    root = RunDirectory.at(workdir)
+    study = Study(root.path)
+    settings = request.resuming(study.stored_settings())
+    if not settings.data.validation and not settings.data.num_validation:
+        raise UserError("Trials are scored on validation images: set data.num_validation or data.validation.")
+    settings, steps = preparing.with_absolute_paths(settings), trial_steps or min(settings.steps, _PAPERS_TRIAL_STEPS)
+    space = resolve(read_json(space_file) if space_file else settings.method.search_space, settings)
+    preparing.prepare_process(workdir)
+    if root.exists():
+        raise UserError(f"{root.path} holds a single run. Give the trials a directory of their own.")
+    shortened = override(settings.to_dict(), {"steps": steps, "data.test": "none"})
+    if not root.path.exists():
+        preparing.open_data(shortened)  # so that a wrong path can be corrected in the same directory
+    study.open(settings, {"space": space, "seeds": seeds, "trial_steps": steps})
+    while True:
+        with study.claimed(trials, functools.partial(suggest, space, shortened)) as trial:
+            if trial is None:
+                return _conclude(study, settings)
+            logger.info("Trial %d of %d: %s", trial["number"] + 1, trials, trial["values"])
+            study.record(trial | _outcome(study, trial, shortened, seeds))
+
+
+def _outcome(study: Study, trial: Trial, shortened: Settings, seeds: int) -> dict[str, Any]:
+    try:
+        settings = override(shortened.to_dict(), trial["values"])
+    except UserError as clash:  # values that are each allowed, but not together
+        return _failed(clash)
+    try:
+        runs = (settings.reseeded(_SEED_OFFSET + number) for number in range(seeds))
+        results = [running.train(run, study.folder(trial["number"]) / f"seed_{run.seed}") for run in runs]
+    except Collapsed as collapse:
+        return _failed(collapse)
+    except Diverged:
+        return _failed("Training diverged.")
+    means = {name: statistics.mean(result["validation"][name] for result in results) for name in ("top1", "loss")}
+    return {"state": "complete", "validation_top1": means["top1"], "validation_loss": means["loss"]}
+
+
+def _failed(reason: object) -> dict[str, Any]:
+    logger.warning("The trial failed. %s", reason)
+    return {"state": "failed", "reason": str(reason)}
+
+
+def _conclude(study: Study, settings: Settings) -> dict[str, Any]:
+    with study.locked():  # so that the worker that ends last also writes last
+        trials = study.read()["trials"]
+        file = study.path / "best_config.json"
+        counts = {state: sum(t["state"] == state for t in trials) for state in ("complete", "failed", "running")}
+        if not counts["complete"]:
+            if counts["running"]:
+                return counts
+            raise Diverged(f"All {len(trials)} trials failed. {study.path / 'study.json'} has the reasons.")
+        complete = (trial for trial in trials if trial["state"] == "complete")
+        best = max(complete, key=lambda trial: (trial["validation_top1"], -trial["validation_loss"]))
+        if jax.process_index() == 0:
+            write_json(
+                file, {"format_version": FORMAT_VERSION, **override(settings.to_dict(), best["values"]).to_dict()}
+            )
+    return {**counts, "best": best, "config": str(file)}

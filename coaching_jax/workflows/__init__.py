@@ -1,1 +1,0 @@
-"""Plain functions over `train` and run directories."""

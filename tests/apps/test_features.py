@@ -1,0 +1,249 @@
+"""The parts of a fit against theory, or against another implementation."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import scipy.spatial
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+
+from coaching_jax.apps.features import advisers, graph, near_copies, neighbours, review, selection
+from coaching_jax.apps.features.folds import make_folds
+from coaching_jax.apps.features.learning import Task
+from coaching_jax.apps.features.logistic import logistic_regression
+from coaching_jax.apps.features.projection import Projection, to_unit_length
+from coaching_jax.apps.features.trust import calibrating_scale
+from coaching_jax.apps.fit.frozen import baseline_of
+from coaching_jax.apps.fit.recipe import fit_settings, head_recipe
+from coaching_jax.apps.fit.verdict import interval_of, sign_test
+from coaching_jax.apps.fit.verdict_text import in_words
+from coaching_jax.data.settings import Framing
+from coaching_jax.inference.forward import Inference
+from coaching_jax.inference.novelty import Familiar
+from coaching_jax.inference.scores import probabilities
+from coaching_jax.models.transformer import _bicubic
+from coaching_jax.training.loading import load_model
+from tests.making import photo
+from tests.tiny_backbone import features_at_full_size, write_backbone
+
+RECIPE = head_recipe(fit_settings({}))
+
+
+def labels_of(count, rows, classes):
+    labels = np.full(count, -1)
+    labels[rows] = classes
+    return labels
+
+
+def test_dinov2_gives_the_features_that_its_stored_layout_defines(tmp_path):
+    tensors, pixels = write_backbone(tmp_path / "model"), np.asarray(photo().resize((518, 518), Image.NEAREST))
+    model = dataclasses.replace(load_model(f"hf:{tmp_path / 'model'}"), framing=Framing(518))
+    ((_, ours),) = Inference(model).stream([(0, pixels)])
+    np.testing.assert_allclose(ours.features, features_at_full_size(tensors, pixels), atol=2e-5)
+
+
+def test_positions_are_resampled_with_pytorchs_kernel():
+    np.testing.assert_allclose(_bicubic(8, 4)[1], [0, -0.09375, 0.59375, 0.59375, -0.09375, 0, 0, 0])  # a = -3/4
+
+
+def test_propagation_reaches_the_closed_form_on_the_dense_graph(monkeypatch):
+    monkeypatch.setattr(graph, "_ITERATIONS", 400)
+    monkeypatch.setattr(neighbours, "_BLOCK", 16)
+    features = to_unit_length(np.random.default_rng(0).normal(size=(90, 5)).astype(np.float32))
+    labels = labels_of(90, [3, 40, 41], [0, 1, 1])
+    cosines = features @ features.T - 9 * np.eye(90)
+    weights = np.where(cosines >= np.sort(cosines)[:, -20, None], cosines.clip(0) ** 3, 0)
+    weights += weights.T
+    seeds = np.zeros((90, 2))
+    seeds[[3, 40, 41], [0, 1, 1]] = 1
+    expected = np.linalg.solve(np.eye(90) - 0.9 * weights / np.sqrt(np.outer(*[weights.sum(1)] * 2)), seeds)
+    expected /= expected.sum(axis=0)
+    ours = graph.Graph.of(np.arange(90), features, 2).propagate(labels, 2)
+    np.testing.assert_allclose(ours, expected / expected.sum(axis=1, keepdims=True), atol=1e-4)
+
+
+def test_the_graph_advises_by_the_clusters_where_the_labels_alone_mislead(monkeypatch):
+    monkeypatch.setattr(graph, "MAX_NODES", 150)
+    angles = np.concatenate([np.linspace(0, 1.2, 100), np.linspace(1.6, 2.8, 100)])
+    features, truth = np.float32([np.cos(angles), np.sin(angles)]).T, np.repeat([0, 1], 100)
+    labels = labels_of(200, [0, 100], [0, 1])  # halfway between these two lies deep inside the first cluster
+    nodes = graph.choose_nodes(labels, np.arange(200), 0)
+    teacher = advisers.of_graph(graph.Graph.of(nodes, features[nodes], 2), features, labels, 2)
+    alone = logistic_regression(features[[0, 100]], np.array([0, 1]), 100, bias=False)[0]
+    assert np.mean((features @ alone).argmax(1) == truth) < 0.85
+    assert np.mean((features @ teacher).argmax(1) == truth) > 0.95
+
+
+@pytest.mark.parametrize("unlabeled", [0, 600])
+def test_cross_validation_finds_nothing_in_noise(unlabeled):
+    """If the held-out images took part in the centring, the four labels alone would score 100%."""
+    random, right = np.random.default_rng(0), []
+    labels = labels_of(4 + unlabeled, range(4), [0, 0, 1, 1])
+    for _ in range(5):
+        task = Task(to_unit_length(random.normal(size=(len(labels), 128)).astype(np.float32)), labels, 2, RECIPE)
+        right += list(task.cross_validate().argmax(axis=1) == labels[task.held_out])
+    assert len(right) == 20 and np.mean(right) <= 0.7
+
+
+def clusters(counts, spread=1.0, seed=0):
+    """Features of unit length around a centre for each class, with a part that all share. And their classes."""
+    random = np.random.default_rng(seed)
+    truth = np.repeat(range(len(counts)), counts)
+    centres = random.normal(size=(len(counts), 128)) * 0.35 + random.normal(size=128)
+    return to_unit_length(np.float32(random.normal(centres[truth], spread))), truth
+
+
+def first_of_each(truth, count):
+    rows = np.concatenate([np.flatnonzero(truth == label)[:count] for label in np.unique(truth)])
+    return labels_of(len(truth), rows, truth[rows])
+
+
+def accuracy_of(task, truth):
+    guesses = task.learn().classifier.logits(task.projection.projected(task.features)).argmax(axis=1)
+    return np.mean((guesses == truth)[task.labels < 0])
+
+
+def accuracy_of_baseline(task, truth):
+    guesses = baseline_of(task).classifier.logits(task.projection.centred(task.features)).argmax(axis=1)
+    return np.mean((guesses == truth)[task.labels < 0])
+
+
+def test_the_unlabeled_rows_help_where_the_classes_are_the_clusters():
+    features, truth = clusters([100] * 6)
+    task = Task(features, first_of_each(truth, 2), 6, RECIPE)
+    assert accuracy_of(task, truth) > accuracy_of_baseline(task, truth) + 0.1
+
+
+def test_a_pool_that_is_mostly_one_class_does_no_harm():
+    """It has 184 unlabeled rows of one class, and 4 of each of five others."""
+    gains = []
+    for seed in range(3):
+        features, truth = clusters([188] + [8] * 5, spread=0.8, seed=seed)
+        task = Task(features, first_of_each(truth, 4), 6, RECIPE)
+        gains.append(accuracy_of(task, truth) - accuracy_of_baseline(task, truth))
+    assert np.mean(gains) > -0.01
+
+
+def test_the_labels_show_when_the_classes_are_not_the_clusters():
+    features, cluster = clusters([100] * 6, spread=0.3)
+    truth = np.random.default_rng(1).integers(0, 2, 600)
+    across = features.copy()
+    across[:, 0] += np.float32(0.03) * (2 * truth - 1)
+    misled = Task(to_unit_length(across), first_of_each(truth, 32), 2, RECIPE)
+    assert accuracy_of(misled, truth) > accuracy_of_baseline(misled, truth) - 0.04 > 0.6
+    assert misled.trust().graph < 0.1 < Task(features, first_of_each(cluster, 2), 6, RECIPE).trust().graph
+
+
+def test_names_serve_with_no_label_and_wrong_ones_lose_their_weight():
+    features, truth = clusters([100] * 6)
+    name_logits = np.random.default_rng(0).normal(np.eye(6)[truth] * 1.5 + [3, 0, 0, 0, 0, 0])  # one appeals to all
+    assert np.mean(name_logits.argmax(axis=1) == truth) < 0.5
+    assert accuracy_of(Task(features, np.full(600, -1), 6, RECIPE, name_logits=name_logits), truth) > 0.9
+
+    apt = Task(features, first_of_each(truth, 4), 6, RECIPE, name_logits=name_logits)
+    wrong = dataclasses.replace(apt, name_logits=np.roll(name_logits, 1, axis=1))
+    assert wrong.trust().names < 0.05 * apt.trust().names
+    assert accuracy_of(wrong, truth) > accuracy_of(dataclasses.replace(apt, name_logits=None), truth) - 0.01
+
+
+def test_calibration_finds_the_temperature_that_made_the_labels():
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 4, (4000, 3))
+    beliefs = probabilities(0.4 * logits)
+    labels = (random.random((4000, 1)) > beliefs.cumsum(axis=1)).sum(axis=1)
+    assert calibrating_scale(logits, labels) == pytest.approx(0.4, abs=0.03)
+    assert calibrating_scale(logits, beliefs) == pytest.approx(0.4, abs=0.001)
+
+
+def test_suspects_are_only_labels_that_the_model_contradicts():
+    beliefs = np.array([[0.9, 0.1], [0.55, 0.45], [0.02, 0.98], [0.1, 0.9], [0.4, 0.6]])
+    assert review.doubted(beliefs, np.array([0, 1, 0, 0, 1])).tolist() == [2, 3]
+    assert review.doubted(beliefs, beliefs.argmax(axis=1)).tolist() == []
+
+
+def test_novelty_flags_strangers_and_few_of_its_own():
+    features, truth = clusters([400, 400], spread=0.3)
+    familiar = Familiar.of(features, np.flatnonzero(truth == 0)[:200])
+    flagged = familiar.novelty(features) > 1
+    assert flagged[200:400].mean() < 0.08 and flagged[400:].all()
+
+
+@given(st.integers(0, 99), st.integers(0, 6))
+def test_selection_is_the_greedy_cover(seed, labeled):
+    features = to_unit_length(np.random.default_rng(seed).normal(size=(40, 6)).astype(np.float32))
+    labels = labels_of(40, range(labeled), 0)  # of one class, so that no doubt weights the images
+    similarity = np.exp(-scipy.spatial.distance.cdist(features, features, "sqeuclidean"))
+    known = list(range(labeled))
+    for row in selection.select(features, labels, np.arange(labeled, 40), 8):
+        covers = [similarity[[*known, other]].max(axis=0).sum() for other in range(40)]
+        assert row not in known and covers[row] == pytest.approx(max(covers), abs=1e-4)
+        known.append(row)
+    assert len(known) == labeled + 8
+
+
+def test_a_burst_of_frames_is_one_picture():
+    turns = np.random.default_rng(0).uniform(-1, 1, (6, 20))
+    frames = [photo(seed, (96, 96)).rotate(turn, Image.BILINEAR) for seed in range(6) for turn in turns[seed]]
+    groups = near_copies.group_near_copies(np.array([near_copies.thumbnail(frame) for frame in frames]))
+    assert groups.tolist() == [20 * (place // 20) for place in range(120)]
+
+
+def test_selection_finds_a_small_class_that_random_draws_would_miss():
+    features, truth = clusters([300, 150, 40, 20], spread=0.3)
+    projected = Projection.of(features, np.arange(510), 0).projected(features)
+    assert set(truth[selection.select(projected, np.full(510, -1), np.arange(510), 12)]) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_kernel_gives_scikit_learns_probabilities(classes):
+    features, labels = np.random.default_rng(0).normal(size=(30, 4)), np.arange(30) % classes
+    kernel, bias = logistic_regression(features, labels, 10)
+    tenfold = np.tile(features, (10, 1)), np.tile(labels, 10)  # against the same decay, which is what C=10 means
+    expected = LogisticRegression(tol=1e-8).fit(*tenfold).predict_proba(features)
+    np.testing.assert_allclose(probabilities(features @ kernel + bias), expected, atol=1e-3)
+
+
+@given(st.lists(st.integers(1, 12), min_size=2, max_size=6), st.integers(0, 99))
+def test_folds_hold_out_each_spare_label_once_and_never_a_whole_class(counts, seed):
+    labels = np.random.default_rng(seed).permutation(np.repeat(range(len(counts)), counts))
+    folds = make_folds(labels, seed)
+    assert np.array_equal(sum(folds, np.zeros(len(labels))), np.array(counts)[labels] > 1)
+    assert all(fold.any() and len(set(labels[~fold])) == len(counts) for fold in folds)
+
+
+@given(st.lists(st.integers(0, 5), min_size=4, max_size=30), st.integers(0, 99))
+def test_near_copies_share_a_fold(groups, seed):
+    groups = np.array(groups)
+    for fold in make_folds(groups % 2, seed, groups):
+        assert set(groups[fold]).isdisjoint(groups[~fold])
+
+
+@given(st.integers(0, 30), st.integers(0, 30), st.integers(1, 100))
+def test_the_sign_test_and_the_interval_are_scipys(only_ours, only_theirs, both):
+    kinds = np.repeat(range(3), [both, only_ours, only_theirs])
+    expected = scipy.stats.binomtest(only_ours, only_ours + only_theirs).pvalue if only_ours + only_theirs else 1
+    assert sign_test(kinds < 2, kinds != 1) == pytest.approx(expected)
+    wilson = scipy.stats.binomtest(both + only_ours, len(kinds)).proportion_ci(method="wilson")
+    assert interval_of(kinds < 2, is_cross_validated=False) == pytest.approx(list(wilson), abs=1e-6)
+    assert np.ptp(wilson) < np.ptp(interval_of(kinds < 2, is_cross_validated=True)) < 1.5 * np.ptp(wilson)
+
+
+@pytest.mark.parametrize(
+    ("gain", "p_value", "words"),
+    [(0.1, 0.01, "better than the labels alone, by 10.0"), (-0.1, 0.01, "worse than"), (0.01, 0.6, "cannot tell")],
+)
+def test_the_words_follow_the_sign_test_and_credit_each_part(gain, p_value, words):
+    score = {"examples": 200, "recall": 0.8, "interval": [0.75, 0.85]}
+    gains = {"unlabeled images": {"top1": gain, "p_value": p_value}, "feedback": {"top1": 0, "p_value": 1}}
+    facts = score | {"top1": 0.8, "scored_on": "images", "classes": {"a": score}, "pool_shares": {"rare": 1}}
+    facts |= {"baseline": "b", "baseline_top1": 0.8 - gain, "baseline_interval": [0, 1], "p_value": p_value}
+    text = in_words(
+        facts | {"gains": gains, "near_copies": [], "calibrated": True}, ["a", "rare"], "coaching", True, False
+    )
+    assert words in text and "feedback           +0.0  (within chance)" in text
+    assert "to judge 1 of the classes: 'rare'" in text and "another mix, with 100% 'rare'" in text
+    assert "Next: label more images, above all of 'a'. Also try --quality=best" in text
