@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from image_collections import Collection, Draw, collections_in, with_error
+from scipy.special import softmax
 
 import coaching_jax
 from coaching_jax.apps.distill.parts import Parts
@@ -25,12 +26,11 @@ from coaching_jax.apps.distill.recipe import distill_request
 from coaching_jax.apps.distill.source import FramedImages, Lessons
 from coaching_jax.apps.distill.teaching import Classroom
 from coaching_jax.apps.features.logistic import Linear
-from coaching_jax.apps.fit import gathering
+from coaching_jax.apps.fit import dataset
 from coaching_jax.data import copies
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.experiment.export.exporting import export
 from coaching_jax.inference.forward import Inference
-from coaching_jax.inference.scores import probabilities
 from coaching_jax.support import allocator
 from coaching_jax.training.loading import load_model
 from coaching_jax.training.mesh import make_mesh
@@ -103,7 +103,7 @@ def distilled(
 
     student = load_model(str(workdir))
     pixels = table.decoded(student.framing, draw.scored).pixels
-    beliefs = probabilities(np.array([each.logits for _, each in Inference(student).stream(enumerate(pixels))]))
+    beliefs = softmax(np.array([each.logits for _, each in Inference(student).stream(enumerate(pixels))]), axis=-1)
     small = workdir / "int8.onnx"
     small.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as pool:
@@ -131,7 +131,7 @@ def on_labels_alone(collection: Collection, draw: Draw, config: dict[str, Any]) 
     classes = len(table.classes)
     framing = settings.data.training_framing(3)
     one_hot = np.eye(classes, dtype=np.float32)
-    summary = gathering.summary(table)
+    summary = dataset.summary(table)
     scored = counted_as_a_verdict_does(table, draw)
     with tempfile.TemporaryFile() as file, tempfile.TemporaryDirectory() as workdir:
         framed = FramedImages(table, np.concatenate([draw.labeled, scored]), framing, file)

@@ -15,13 +15,15 @@ from pathlib import Path
 
 import numpy as np
 from image_collections import Collection, Draw, collections_in, with_error, with_wrong_labels
+from scipy.special import softmax
 
+from coaching_jax.apps.fit.dataset import counted_once
 from coaching_jax.apps.fit.frozen import calibrated
 from coaching_jax.apps.fit.recipe import fit_settings
-from coaching_jax.apps.fit.verdict import counted_once, interval_of
+from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.inference import review
-from coaching_jax.inference.novelty import Familiar
-from coaching_jax.inference.scores import probabilities, wilson_interval
+from coaching_jax.inference.novelty import ReferenceFeatures
+from coaching_jax.inference.scores import wilson_interval
 
 SETTINGS = fit_settings({})
 
@@ -51,7 +53,7 @@ class Fit:
         known = np.unique(draw.labels)
         scored = draw.scored[np.isin(collection.table.labels[draw.scored], known)]
         features = task.projection.projected(collection.encoded(quality).features[scored])
-        self.beliefs = probabilities(head.logits(features))
+        self.beliefs = softmax(head.logits(features), axis=-1)
         self.hits = known[self.beliefs.argmax(axis=1)] == collection.table.labels[scored]
 
 
@@ -66,7 +68,7 @@ def interval(collections: list[Collection], arguments: argparse.Namespace) -> No
             table = fit.encoded.table
             right = fit.held_out_logits.argmax(axis=1) == table.labels[fit.held_out]
             right = right[counted_once(table, fit.held_out, fit.encoded.groups)]
-            low, high = interval_of(right, is_cross_validated=True)
+            low, high = accuracy_interval(right, is_cross_validated=True)
             holds.append(low <= fit.hits.mean() <= high)
             widths.append((high - low) / np.ptp(wilson_interval(right.mean(), len(right))))
     by_collection = np.reshape(holds, (len(collections), -1)).mean(axis=1)
@@ -103,7 +105,9 @@ def suspects(collections: list[Collection], arguments: argparse.Namespace) -> No
                 draw = collection.draw(16, seed, arguments.validation)
                 given = with_wrong_labels(draw, len(collection.table.classes), seed) if flips else draw
                 fit = Fit(collection, given, arguments.quality)
-                listed = fit.held_out[review.doubted(probabilities(fit.held_out_logits), given.labels[fit.held_out])]
+                listed = fit.held_out[
+                    review.suspect_labels(softmax(fit.held_out_logits, axis=-1), given.labels[fit.held_out])
+                ]
                 is_flipped = given.labels != draw.labels
                 counts += len(is_flipped), is_flipped.sum(), len(listed), is_flipped[listed].sum()
         labels, flipped, listed, found = counts
@@ -114,7 +118,7 @@ def suspects(collections: list[Collection], arguments: argparse.Namespace) -> No
 def unknown(collections: list[Collection], arguments: argparse.Namespace) -> None:
     for collection in collections:
         pool, scored = collection.split(0, arguments.validation)
-        familiar = Familiar.of(collection.encoded(arguments.quality).features, pool)
+        familiar = ReferenceFeatures.of(collection.encoded(arguments.quality).features, pool)
         flagged = {each: familiar.novelty(each.encoded(arguments.quality).features[scored]) > 1 for each in collections}
         own = flagged.pop(collection).mean()
         print(f"{collection.folder.name}: {np.mean(list(flagged.values())):.1%} of strangers, {own:.1%} of its own.")

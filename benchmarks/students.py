@@ -78,7 +78,7 @@ def compare_steps(torch_process: ProcessPoolExecutor) -> None:
     from coaching_jax.apps.distill.source import FramedImages, Lessons
     from coaching_jax.apps.distill.teaching import Classroom
     from coaching_jax.apps.features.logistic import Linear
-    from coaching_jax.apps.fit.gathering import summary
+    from coaching_jax.apps.fit.dataset import summary
     from coaching_jax.data.copies import with_digests
     from coaching_jax.data.table import ImageTable
     from coaching_jax.support import allocator

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
+from scipy.special import softmax
 
 from coaching_jax.data.arrays import Data
 from coaching_jax.data.images import as_input
@@ -16,7 +17,6 @@ from coaching_jax.data.sources import GIVEN_IN_PYTHON
 from coaching_jax.experiment.configuration import load_settings, request_of_program, stored_settings
 from coaching_jax.experiment.editable import editable
 from coaching_jax.inference.forward import Inference
-from coaching_jax.inference.scores import probabilities
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support import import_paths, process
 from coaching_jax.support.json_files import read_json
@@ -254,7 +254,7 @@ class Classifier:
         each: Iterable[Any] = [images] if self._is_one(images) else images
         framed = ((None, as_input(image, self._model.framing)) for image in each)
         logits = [outputs.logits for _, outputs in self._inference.stream(framed)]
-        return probabilities(np.array(logits, np.float32).reshape(-1, len(self.classes)))
+        return softmax(np.array(logits, np.float32).reshape(-1, len(self.classes)), axis=-1)
 
     def _is_one(self, images: object) -> bool:
         if isinstance(images, np.ndarray):

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from flax.traverse_util import flatten_dict
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_random_state
@@ -19,7 +20,6 @@ from coaching_jax.apps.features.learning import Task
 from coaching_jax.apps.features.projection import to_unit_length
 from coaching_jax.apps.fit.recipe import fit_settings, head_recipe
 from coaching_jax.data.collection import NO_LABEL
-from coaching_jax.inference.scores import probabilities
 
 __all__ = ["CoachingClassifier"]
 
@@ -104,7 +104,9 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "classes_")
         rows = validate_data(self, X, dtype=np.float64, reset=False)
         # In float64, a row's result does not depend on how many others come with it.
-        return probabilities(self._head.logits(self._projection.projected(self._directions(rows).astype(np.float64))))
+        return softmax(
+            self._head.logits(self._projection.projected(self._directions(rows).astype(np.float64))), axis=-1
+        )
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The most likely label of each row of X."""

@@ -27,7 +27,7 @@ from coaching_jax.data.table import Role
 from coaching_jax.experiment.compare.arms import read_arms
 from coaching_jax.experiment.configuration import load_settings, override
 from coaching_jax.experiment.tune.space import resolve
-from coaching_jax.inference.model_file import encode_model, read_model
+from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.launch.slices import Slice
 from coaching_jax.support.errors import UserError
 from coaching_jax.training.settings import Settings
@@ -166,17 +166,17 @@ def test_manifests(data, folder):
     weight=st.floats(width=32, allow_nan=False),
 )
 def test_good_model_files(classes, framing, weight, folder):
-    model = ("mlp4", classes, framing, {"params": {"bias": np.float32([weight])}})
-    (folder / "model").write_bytes(encode_model(*model))
-    assert read_model(folder / "model") == (*model, None)
+    model = StoredModel("model", "mlp4", classes, framing, {"params": {"bias": np.float32([weight])}})
+    (folder / "model").write_bytes(model.encode())
+    assert StoredModel.read("model", folder / "model") == model
 
 
 @given(data=st.data())
 def test_model_files_are_never_read_changed(data, folder):
-    model = ("mlp4", ("a", "b"), Framing(8), {"params": {"bias": np.ones(1, np.float32)}})
-    (folder / "model").write_bytes(data.draw(damaged(encode_model(*model))))
+    model = StoredModel("model", "mlp4", ("a", "b"), Framing(8), {"params": {"bias": np.ones(1, np.float32)}})
+    (folder / "model").write_bytes(data.draw(damaged(model.encode())))
     with contextlib.suppress(UserError):
-        assert read_model(folder / "model") == (*model, None)
+        assert StoredModel.read("model", folder / "model") == model
 
 
 @given(steps=st.integers(1, 2**31 - 1), lr=st.floats(0, 1e9), remat=st.booleans(), typed=st.booleans())

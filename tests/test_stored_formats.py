@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
-from coaching_jax.inference.model_file import encode_model
+from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.training.loading import load_model
 from tests.running import rows, run_here
@@ -81,7 +81,8 @@ def write_backbone_of(fit, file):
     no_head = {"kernel": np.zeros((128, 0), np.float32), "bias": np.zeros(0, np.float32)}
     params = {"backbone": model.weights["params"]["backbone"]["inner"], "head": no_head}
     constants = {name: model.weights["constants"][name] for name in ("pixel_mean", "pixel_std")}
-    file.write_bytes(encode_model("dinov2_1_64", (), model.framing, {"params": params, "constants": constants}))
+    weights = {"params": params, "constants": constants}
+    file.write_bytes(StoredModel("backbone", "dinov2_1_64", (), model.framing, weights).encode())
 
 
 def test_an_unfinished_fit_of_version_1_is_finished(fit, tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 
 from coaching_jax.apps.features.projection import Projection
 from coaching_jax.apps.features.selection import select
-from coaching_jax.apps.fit import gathering
+from coaching_jax.apps.fit import dataset
 from coaching_jax.apps.fit.fitting import fast_encoder
 from coaching_jax.data import copies
 from coaching_jax.data.collection import DamageCount
@@ -31,16 +31,16 @@ def suggest(table: ImageTable, count: int, overrides: Mapping[str, Any]) -> list
     rows = np.union1d(table.rows(Role.LABELED), _sampled(table, max(MAX_POOL, 2 * count)))
     with encoder.cache() as cache:
         table = copies.without_copies(copies.with_digests(table.take(rows), known_whole=cache))
-    table = dataclasses.replace(table, depth=gathering.measured_depth(table))
+    table = dataclasses.replace(table, depth=dataset.measured_depth(table))
     features, whole = encoder.with_depth(table.depth).encode(table, DamageCount(table.origin, len(table)))
-    table = gathering.with_damage_marked(table, whole)
+    table = dataset.with_damage_marked(table, whole)
 
-    rows = gathering.by_content(table, gathering.pool_of(table))
+    rows = dataset.sorted_by_content(table, dataset.training_rows(table))
     is_open = (table.roles[rows] == Role.UNLABELED) & ~table.marked(Mark.SKIPPED)[rows]
     if not is_open.any():
         raise UserError("Every image has a label already, or was skipped.")
     projection = Projection.of(features, rows, len(table.classes))
-    labels = gathering.training_labels(table)[rows]
+    labels = dataset.training_labels(table)[rows]
     chosen = rows[select(projection.projected(features[rows]), labels, np.flatnonzero(is_open), count)]
     if len(chosen) < count:
         logger.warning("Warning: only %d different images are left to label.", len(chosen))

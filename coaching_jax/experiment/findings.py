@@ -1,4 +1,4 @@
-"""What a report shows of a model's images: its confusions, its confident mistakes, doubted labels and strangers."""
+"""What a report shows of a model's predictions: confusions, confident mistakes, suspect labels and outliers."""
 
 import base64
 import collections
@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy.special import softmax
 
 from coaching_jax.data.collection import NO_LABEL, Collection
 from coaching_jax.data.settings import Framing
 from coaching_jax.inference import review
-from coaching_jax.inference.scores import probabilities
 
-FILE = "findings.json"  # a fit stores its findings, since its images may be arrays
+FILE = "findings.json"  # a fit stores its findings, since its images may be arrays that exist only in memory
 FORMAT_VERSION = 1
-SHOWN = 24
-_THUMBNAIL = 96
-_GUESSED = 6
+SHOWN = 24  # images in a gallery
+_SHOWN_WITH_TOP_CLASSES = 6
 _TOP_CLASSES = 5
+_THUMBNAIL_SIZE = 96
 
 
 @dataclasses.dataclass(frozen=True)
-class Judged:
+class PredictedImages:
     """Some images of a collection, and a model's logits for them."""
 
     collection: Collection
@@ -33,66 +33,65 @@ class Judged:
     framing: Framing  # the model's
 
     @functools.cached_property
-    def beliefs(self) -> np.ndarray:
-        return probabilities(self.logits)
+    def probabilities(self) -> np.ndarray:
+        return softmax(self.logits, axis=1)
 
     @property
     def labels(self) -> np.ndarray:
         return self.collection.labels[self.indices]
+
+    def picture(self, row: int, label: int = NO_LABEL) -> dict[str, Any]:
+        """Returns a gallery's entry for the image of this row of the logits."""
+        return {
+            "name": self.collection.name(self.indices[row]),
+            "label": int(label),
+            "predicted": int(self.probabilities[row].argmax()),
+            "confidence": float(self.probabilities[row].max()),
+            "jpeg": base64.b64encode(self._thumbnail(row)).decode(),
+        }
+
+    def picture_with_top_classes(self, row: int) -> dict[str, Any]:
+        """Returns an entry with the prediction's entropy and top classes, as in the paper's Figure 2."""
+        probabilities = self.probabilities[row]
+        top = [[int(label), float(probabilities[label])] for label in np.argsort(-probabilities)[:_TOP_CLASSES]]
+        return self.picture(row) | {"entropy": float(review.entropy(probabilities)), "top": top}
+
+    def _thumbnail(self, row: int) -> bytes:
+        framing = dataclasses.replace(self.framing, size=_THUMBNAIL_SIZE, crop=1, channels=self.collection.channels)
+        (pixels,) = self.collection.decoded(framing, self.indices[[row]]).pixels
+        if framing.channels != 3:
+            pixels = pixels.mean(axis=-1)
+        content = io.BytesIO()
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(content, "JPEG", quality=85)
+        return content.getvalue()
 
 
 def findings(
     classes: tuple[str, ...],
     *,
     scored_on: str,
-    scored: Judged,
-    labeled: Judged,
-    guessed_by: str,
-    guessed: Judged,
-    unfamiliar: Judged,
+    scored: PredictedImages,
+    labeled: PredictedImages,
+    predicted_by: str,
+    unlabeled: PredictedImages,
+    outliers: PredictedImages,
 ) -> dict[str, Any]:
-    """What findings.json holds. `guessed` are unlabeled images, and `unfamiliar` the strangest of them, in order."""
-    pairs = collections.Counter(zip(scored.labels.tolist(), scored.beliefs.argmax(axis=1).tolist(), strict=True))
-    mistakes = review.mistakes(scored.beliefs, scored.labels)
-    suspects = review.doubted(labeled.beliefs, labeled.labels)
+    """Returns the content of findings.json.
+
+    `predicted_by` names the network behind the logits of `unlabeled`. `outliers` are shown in the order given.
+    """
+    pairs = collections.Counter(zip(scored.labels.tolist(), scored.logits.argmax(axis=1).tolist(), strict=True))
+    mistakes = review.mistakes(scored.probabilities, scored.labels)
+    suspects = review.suspect_labels(labeled.probabilities, labeled.labels)
+    examples = review.spread_by_entropy(unlabeled.probabilities, _SHOWN_WITH_TOP_CLASSES)
     return {
         "format_version": FORMAT_VERSION,
         "classes": classes,
         "scored_on": scored_on,
-        "confusion": [[truth, guess, count] for (truth, guess), count in sorted(pairs.items())],
-        "mistakes": [picture(scored, place, scored.labels[place]) for place in mistakes[:SHOWN]],
-        "suspects": [picture(labeled, place, labeled.labels[place]) for place in suspects[:SHOWN]],
-        "guessed_by": guessed_by,
-        "guesses": [_guess(guessed, place) for place in review.across_entropy(guessed.beliefs, _GUESSED)],
-        "unfamiliar": [picture(unfamiliar, place) for place in range(len(unfamiliar.indices))],
+        "confusion": [[truth, predicted, count] for (truth, predicted), count in sorted(pairs.items())],
+        "mistakes": [scored.picture(row, scored.labels[row]) for row in mistakes[:SHOWN]],
+        "suspects": [labeled.picture(row, labeled.labels[row]) for row in suspects[:SHOWN]],
+        "guessed_by": predicted_by,
+        "guesses": [unlabeled.picture_with_top_classes(row) for row in examples],
+        "unfamiliar": [outliers.picture(row) for row in range(len(outliers.indices))],
     }
-
-
-def _guess(images: Judged, place: int) -> dict[str, Any]:
-    """As in the paper's Figure 2: an image with its entropy and its top classes."""
-    belief = images.beliefs[place]
-    top = [[int(label), float(belief[label])] for label in np.argsort(-belief)[:_TOP_CLASSES]]
-    return picture(images, place) | {"entropy": float(review.entropy(belief)), "top": top}
-
-
-def picture(images: Judged, place: int, label: int = NO_LABEL) -> dict[str, Any]:
-    index = images.indices[place]
-    belief = images.beliefs[place]
-    return {
-        "name": images.collection.name(index),
-        "label": int(label),
-        "predicted": int(belief.argmax()),
-        "confidence": float(belief.max()),
-        "jpeg": base64.b64encode(_thumbnail(images, index)).decode(),
-    }
-
-
-def _thumbnail(images: Judged, index: int) -> bytes:
-    """An image that has not three channels is shown as their mean."""
-    framing = dataclasses.replace(images.framing, size=_THUMBNAIL, crop=1, channels=images.collection.channels)
-    (pixels,) = images.collection.decoded(framing, np.array([index])).pixels
-    if framing.channels != 3:
-        pixels = pixels.mean(axis=-1)
-    content = io.BytesIO()
-    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(content, "JPEG", quality=85)
-    return content.getvalue()

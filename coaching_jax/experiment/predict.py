@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
+from scipy.special import softmax
 
 from coaching_jax.data import folders
 from coaching_jax.data.collection import DamageCount
@@ -16,8 +17,7 @@ from coaching_jax.data.spreadsheet import as_path, as_text
 from coaching_jax.data.table import ImageTable
 from coaching_jax.experiment.preparing import prepare_process
 from coaching_jax.inference.forward import Inference
-from coaching_jax.inference.novelty import as_cells
-from coaching_jax.inference.scores import probabilities
+from coaching_jax.inference.novelty import novelty_cells
 from coaching_jax.support.errors import UserError
 from coaching_jax.training.loading import load_model
 
@@ -42,7 +42,7 @@ def predict(model_name: str, paths: Sequence[str], top: int, unknown: bool, outp
     prepare_process()
     model = load_model(model_name)
     model.check_classifies()
-    if unknown and model.familiar is None:
+    if unknown and model.reference_features is None:
         raise UserError(
             f"--unknown cannot be used with {model_name}: it needs the sample of training images that a new fit keeps. "
             "A distilled student has none, since its features would miss most strangers. Use its teacher."
@@ -55,12 +55,12 @@ def predict(model_name: str, paths: Sequence[str], top: int, unknown: bool, outp
     for count, (index, outputs) in enumerate(Inference(model).stream(framed)):
         if not count:
             writer.writerow(_header(top) + ["novelty", "unknown"] * unknown)
-        belief = probabilities(outputs.logits)
+        belief = softmax(outputs.logits, axis=-1)
         cells = [as_path(os.fsencode(found.name(index)).decode(errors="backslashreplace"))]
         for label in np.argsort(-belief, kind="stable")[:top]:
             cells += [names[label], f"{belief[label]:.4f}"]
-        if unknown and model.familiar:
-            cells += as_cells(model.familiar.novelty(outputs.embeddings[None]).item())
+        if unknown and model.reference_features:
+            cells += novelty_cells(model.reference_features.novelty(outputs.embeddings[None]).item())
         writer.writerow(cells)
     if len(damage.reasons) == len(set(found.paths)):
         raise UserError("No image could be read.")

@@ -16,7 +16,7 @@ from coaching_jax.support import compiler
 Tag = TypeVar("Tag")
 
 
-class Seen(NamedTuple):
+class Predictions(NamedTuple):
     """Those of a collection's images that were whole, and a row of outputs for each."""
 
     indices: np.ndarray
@@ -35,14 +35,14 @@ class Inference:
         images = int(np.clip(pixels // model.framing.size**2, 1, 256))
         self._batch_size = power_of_two(images // 2 + 1)
 
-    def over(self, collection: Collection, indices: np.ndarray, damage: DamageCount) -> Seen:
+    def predict(self, collection: Collection, indices: np.ndarray, damage: DamageCount) -> Predictions:
         """For as many images as fit in memory."""
         seen = list(self.stream(collection.framed(self._model.framing, indices, damage)))
         whole = np.array([index for index, _ in seen], np.int64)
         if not seen:
             widths = (self._model.width, len(self._model.classes), self._model.width)
-            return Seen(whole, *(np.zeros((0, width), np.float32) for width in widths))
-        return Seen(whole, *map(np.stack, zip(*(outputs for _, outputs in seen), strict=True)))
+            return Predictions(whole, *(np.zeros((0, width), np.float32) for width in widths))
+        return Predictions(whole, *map(np.stack, zip(*(outputs for _, outputs in seen), strict=True)))
 
     def stream(self, images: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, Outputs]]:
         """The outputs of each framed image, with the tag that it came with. The device works while more are read."""

@@ -14,7 +14,7 @@ _BLOCK = 1024
 
 
 @dataclasses.dataclass(frozen=True)
-class Familiar:
+class ReferenceFeatures:
     """A sample of the encoder's features, before any centring, and the distance within which most of them lie."""
 
     sample: np.ndarray  # float16, of shape (images, features)
@@ -43,7 +43,7 @@ class Familiar:
         return _directions(self.sample.astype(np.float32))
 
 
-def as_cells(novelty: float) -> list[str]:
+def novelty_cells(novelty: float) -> list[str]:
     """The columns `novelty` and `unknown`."""
     return [f"{novelty:.3f}", "yes" if round(novelty, 3) > 1 else "no"]
 

@@ -9,7 +9,7 @@ _MAX_COMPARED = 5000
 _BLOCK = 2048
 
 
-def doubted(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def suspect_labels(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The labels that the model firmly contradicts, worst first. It should not have learned from them."""
     belief = probabilities[np.arange(len(labels)), labels]
     contradicted = np.flatnonzero(belief < _DOUBTED_BELOW * probabilities.max(axis=1))
@@ -22,13 +22,13 @@ def mistakes(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return wrong[np.argsort(-probabilities[wrong].max(axis=1))]
 
 
-def across_entropy(probabilities: np.ndarray, count: int) -> np.ndarray:
+def spread_by_entropy(probabilities: np.ndarray, count: int) -> np.ndarray:
     """Evenly spaced, from the lowest entropy to the highest."""
     ranks = np.linspace(0, len(probabilities) - 1, min(count, len(probabilities)))
     return np.argsort(entropy(probabilities))[ranks.round().astype(int)]
 
 
-def unfamiliar(features: np.ndarray, known: np.ndarray) -> np.ndarray:
+def farthest_first(features: np.ndarray, known: np.ndarray) -> np.ndarray:
     """The furthest from any `known` row first. Confidence would not do: a model is as sure of classes it never saw."""
     directions = normalize(known[:: 1 + len(known) // _MAX_COMPARED])
     if not len(features):

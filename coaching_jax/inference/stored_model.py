@@ -1,42 +1,93 @@
-"""A trained network with all that using it takes, and the two uses: to predict, and to start another network."""
+"""A trained model with everything needed to use it, and its file format.
+
+The file is a safetensors file. Its tensors are the weights, and its metadata holds the rest.
+"""
 
 import dataclasses
+import hashlib
+import json
 import logging
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import safetensors.numpy
 from etils import epath
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from coaching_jax.core.learner import Tree
 from coaching_jax.data.settings import Framing
-from coaching_jax.inference.model_file import encode_model, read_model
-from coaching_jax.inference.novelty import Familiar
+from coaching_jax.inference.novelty import ReferenceFeatures
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.support.errors import UserError
-from coaching_jax.support.paths import PathLike
-from coaching_jax.support.trees import fill
+from coaching_jax.support.json_files import check_format
+from coaching_jax.support.paths import PathLike, local_copy
+from coaching_jax.support.trees import checksum, fill
 
 logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2  # version 1 has no reference features and fewer options for the framing, and is read the same way
+_METADATA_KEY = "coaching_jax"
+_REFERENCE_KEY = "familiar"
+
+
+class DamagedModel(UserError):
+    pass
 
 
 @dataclasses.dataclass(frozen=True)
 class StoredModel:
-    origin: str  # names it in messages
+    origin: str  # names the model in messages
     arch: str
     classes: tuple[str, ...]
     framing: Framing
     weights: Tree
     dtype: str = "auto"
-    directory: epath.Path | None = None  # of the run or the fit that it came from
-    sha256: str = ""  # of the file of weights, for a model from the hub
-    familiar: Familiar | None = None  # only a fit's model knows which images it learned from
+    directory: epath.Path | None = None  # the run or the fit that it came from
+    sha256: str = ""  # the checksum of the weights file, for a model from the hub
+    reference_features: ReferenceFeatures | None = None  # only the model of a fit has them
 
     @classmethod
-    def read(cls, origin: str, file: PathLike) -> "StoredModel":
-        arch, classes, framing, weights, familiar = read_model(file)
-        return cls(origin, arch, classes, framing, weights, familiar=familiar)
+    def read(cls, origin: str, path: PathLike) -> "StoredModel":
+        """Reads a file that `encode` wrote, and verifies its checksum."""
+        try:
+            with local_copy(path) as local, safetensors.safe_open(local, "numpy") as file:
+                metadata = json.loads((file.metadata() or {}).get(_METADATA_KEY) or "{}")
+                arrays = {name: file.get_tensor(name) for name in file.keys()} if metadata else {}  # noqa: SIM118
+        except (safetensors.SafetensorError, ValueError) as error:
+            raise DamagedModel(f"{path} is not a whole safetensors file ({error}).") from error
+        if not metadata:
+            advice = "For public weights, give their folder as hf:DIR."
+            raise UserError(f"{path} was not written by `coaching export`. {advice}")
+        check_format(metadata, FORMAT_VERSION, path)
+        if metadata.pop("sha256", None) != _digest(metadata, arrays):
+            raise DamagedModel(f"{path} is damaged: its checksum does not match.")
+        framing = Framing.of_stored(**metadata["framing"])
+        weights = unflatten_dict(arrays, sep="/")
+        reference = ReferenceFeatures(**weights.pop(_REFERENCE_KEY)) if _REFERENCE_KEY in weights else None
+        return cls(origin, metadata["arch"], tuple(metadata["classes"]), framing, weights, reference_features=reference)
+
+    def encode(self) -> bytes:
+        """Returns the content of the model's file."""
+        tree = dict(self.weights)
+        if self.reference_features:
+            tree[_REFERENCE_KEY] = dataclasses.asdict(self.reference_features)
+        arrays = {name: np.ascontiguousarray(array) for name, array in flatten_dict(tree, sep="/").items()}
+        metadata = {
+            "format_version": FORMAT_VERSION,
+            "arch": self.arch,
+            "classes": self.classes,
+            "framing": self.framing.to_stored(),
+            "resizing": self.framing.in_words(),
+        }
+        metadata["sha256"] = _digest(metadata, arrays)
+        return safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(metadata)})
+
+    @property
+    def width(self) -> int:
+        """The number of features that the head reads."""
+        return len(self.weights["params"]["head"]["kernel"])
 
     def knows(self, classes: list[str]) -> bool:
         return set(classes) <= set(self.classes)
@@ -45,24 +96,15 @@ class StoredModel:
         if not self.classes:
             raise UserError(f"{self.origin} is a backbone with no classes. `coaching fit` gives it some.")
 
-    @property
-    def width(self) -> int:
-        """Of the features that the head reads."""
-        return len(self.weights["params"]["head"]["kernel"])
-
     def with_logits_scaled(self, scale: float) -> "StoredModel":
         params = self.weights["params"]
         head = {name: np.float32(scale) * array for name, array in params["head"].items()}
         return dataclasses.replace(self, weights=self.weights | {"params": params | {"head": head}})
 
-    def encode(self) -> bytes:
-        """As a safetensors file."""
-        return encode_model(self.arch, self.classes, self.framing, self.weights, self.familiar)
-
     def network(self, dtype: Any = jnp.float32) -> tuple[Network, Tree]:
-        """The network and its weights, once they are known to fit each other and the framing."""
+        """Returns the network and its weights, after checking that their shapes agree."""
         network = Network(make_backbone(self.arch, dtype), len(self.classes))
-        if not self.classes:  # a backbone alone has a head with no columns, which the network leaves out
+        if not self.classes:  # a bare backbone has a head with no columns, which the network leaves out
             return network, self.weights
         shapes = initial_weights.eval_shape(network, jax.random.key(0), self.framing.size, self.framing.channels)
         return network, fill(shapes, self.weights, self.origin)
@@ -72,9 +114,9 @@ class StoredModel:
 
 
 def warm_start(fresh: Tree, model: StoredModel, classes: list[str]) -> Tree:
-    """`model`'s weights in place of `fresh` ones. The head stays fresh unless `model` knows all of `classes`."""
+    """Returns `model`'s weights in place of `fresh` ones. The head stays fresh unless `model` has all `classes`."""
     if model.knows(classes):
-        if len(classes) < len(model.classes):  # numbers name ImageNet's classes, but digits too
+        if len(classes) < len(model.classes):  # perhaps by accident: digits and ImageNet's classes are both numbered
             some = ", ".join(classes[:3])
             logger.warning("Keeping the last layer of %s for its classes named %s, ...", model.origin, some)
         column_of = {name: column for column, name in enumerate(model.classes)}
@@ -86,3 +128,7 @@ def warm_start(fresh: Tree, model: StoredModel, classes: list[str]) -> Tree:
         head = fresh["params"]["head"]
     params = {**model.weights["params"], "head": head}
     return fill(fresh, {**model.weights, "params": params}, model.origin)
+
+
+def _digest(metadata: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
+    return hashlib.sha256(json.dumps(metadata).encode() + checksum(arrays).tobytes()).hexdigest()

@@ -9,8 +9,7 @@ from typing import Any
 from coaching_jax.core.learner import Tree
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.settings import Framing
-from coaching_jax.inference.model_file import DamagedModel
-from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.inference.stored_model import DamagedModel, StoredModel
 from coaching_jax.models import without_suffixes
 from coaching_jax.models.hub import load_public_model
 from coaching_jax.support.errors import UserError

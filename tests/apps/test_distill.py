@@ -15,7 +15,7 @@ from coaching_jax.apps.distill import teaching
 from coaching_jax.data.settings import Framing
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.training.loading import load_model
-from tests.apps.test_fit import read_csv, stored
+from tests.apps.fit_files import read_csv, stored
 from tests.browsing import from_npm, texts
 from tests.making import COLOURS, tinted, write_classes
 from tests.running import assert_same_bits, overrides, rows, run_here, snapshot

@@ -9,22 +9,23 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from coaching_jax.apps.features import advisers, graph, near_copies, neighbours, review, selection
+from coaching_jax.apps.features import advisers, graph, near_copies, neighbours, selection
 from coaching_jax.apps.features.folds import make_folds
 from coaching_jax.apps.features.learning import Task
-from coaching_jax.apps.features.logistic import logistic_regression
+from coaching_jax.apps.features.logistic import calibration_scale, logistic_regression
 from coaching_jax.apps.features.projection import Projection, to_unit_length
-from coaching_jax.apps.features.trust import calibrating_scale
 from coaching_jax.apps.fit.frozen import baseline_of
 from coaching_jax.apps.fit.recipe import fit_settings, head_recipe
-from coaching_jax.apps.fit.verdict import interval_of, sign_test
+from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.apps.fit.verdict_text import in_words
 from coaching_jax.data.settings import Framing
+from coaching_jax.inference import review
 from coaching_jax.inference.forward import Inference
-from coaching_jax.inference.novelty import Familiar
-from coaching_jax.inference.scores import probabilities
+from coaching_jax.inference.novelty import ReferenceFeatures
+from coaching_jax.inference.scores import sign_test
 from coaching_jax.models.transformer import _bicubic
 from coaching_jax.training.loading import load_model
 from tests.making import photo
@@ -153,21 +154,21 @@ def test_names_serve_with_no_label_and_wrong_ones_lose_their_weight():
 def test_calibration_finds_the_temperature_that_made_the_labels():
     random = np.random.default_rng(0)
     logits = random.normal(0, 4, (4000, 3))
-    beliefs = probabilities(0.4 * logits)
+    beliefs = softmax(0.4 * logits, axis=-1)
     labels = (random.random((4000, 1)) > beliefs.cumsum(axis=1)).sum(axis=1)
-    assert calibrating_scale(logits, labels) == pytest.approx(0.4, abs=0.03)
-    assert calibrating_scale(logits, beliefs) == pytest.approx(0.4, abs=0.001)
+    assert calibration_scale(logits, labels) == pytest.approx(0.4, abs=0.03)
+    assert calibration_scale(logits, beliefs) == pytest.approx(0.4, abs=0.001)
 
 
 def test_suspects_are_only_labels_that_the_model_contradicts():
     beliefs = np.array([[0.9, 0.1], [0.55, 0.45], [0.02, 0.98], [0.1, 0.9], [0.4, 0.6]])
-    assert review.doubted(beliefs, np.array([0, 1, 0, 0, 1])).tolist() == [2, 3]
-    assert review.doubted(beliefs, beliefs.argmax(axis=1)).tolist() == []
+    assert review.suspect_labels(beliefs, np.array([0, 1, 0, 0, 1])).tolist() == [2, 3]
+    assert review.suspect_labels(beliefs, beliefs.argmax(axis=1)).tolist() == []
 
 
 def test_novelty_flags_strangers_and_few_of_its_own():
     features, truth = clusters([400, 400], spread=0.3)
-    familiar = Familiar.of(features, np.flatnonzero(truth == 0)[:200])
+    familiar = ReferenceFeatures.of(features, np.flatnonzero(truth == 0)[:200])
     flagged = familiar.novelty(features) > 1
     assert flagged[200:400].mean() < 0.08 and flagged[400:].all()
 
@@ -204,7 +205,7 @@ def test_a_kernel_gives_scikit_learns_probabilities(classes):
     kernel, bias = logistic_regression(features, labels, 10)
     tenfold = np.tile(features, (10, 1)), np.tile(labels, 10)  # against the same decay, which is what C=10 means
     expected = LogisticRegression(tol=1e-8).fit(*tenfold).predict_proba(features)
-    np.testing.assert_allclose(probabilities(features @ kernel + bias), expected, atol=1e-3)
+    np.testing.assert_allclose(softmax(features @ kernel + bias, axis=-1), expected, atol=1e-3)
 
 
 @given(st.lists(st.integers(1, 12), min_size=2, max_size=6), st.integers(0, 99))
@@ -228,8 +229,8 @@ def test_the_sign_test_and_the_interval_are_scipys(only_ours, only_theirs, both)
     expected = scipy.stats.binomtest(only_ours, only_ours + only_theirs).pvalue if only_ours + only_theirs else 1
     assert sign_test(kinds < 2, kinds != 1) == pytest.approx(expected)
     wilson = scipy.stats.binomtest(both + only_ours, len(kinds)).proportion_ci(method="wilson")
-    assert interval_of(kinds < 2, is_cross_validated=False) == pytest.approx(list(wilson), abs=1e-6)
-    assert np.ptp(wilson) < np.ptp(interval_of(kinds < 2, is_cross_validated=True)) < 1.5 * np.ptp(wilson)
+    assert accuracy_interval(kinds < 2, is_cross_validated=False) == pytest.approx(list(wilson), abs=1e-6)
+    assert np.ptp(wilson) < np.ptp(accuracy_interval(kinds < 2, is_cross_validated=True)) < 1.5 * np.ptp(wilson)
 
 
 @pytest.mark.parametrize(

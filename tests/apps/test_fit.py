@@ -1,8 +1,5 @@
 """`coaching fit` and `coaching predict`, as a user runs them, on a small backbone."""
 
-import csv
-import io
-import json
 import shutil
 import sqlite3
 
@@ -15,27 +12,9 @@ from coaching_jax.apps.features import learning
 from coaching_jax.apps.features.cache import FeatureCache
 from coaching_jax.data import images
 from coaching_jax.support.paths import cache_directory
+from tests.apps.fit_files import predictions, read_csv, stored, write_csv
 from tests.making import COLOURS, encoded, tinted, write_classes
 from tests.running import overrides, rows, run_here, snapshot
-
-
-def read_csv(text):
-    return list(csv.DictReader(io.StringIO(text)))
-
-
-def predictions(workdir):
-    return read_csv((workdir / "predictions.csv").read_text(encoding="utf-8-sig"))
-
-
-def write_csv(file, rows):
-    with file.open("w", newline="", encoding="utf-8") as opened:
-        writer = csv.DictWriter(opened, rows[0])
-        writer.writeheader()
-        writer.writerows(rows)
-
-
-def stored(workdir, name):
-    return json.loads((workdir / name).read_text())
 
 
 def test_a_fit_labels_the_pool_and_gives_a_verdict_beside_its_baseline(fitted):

@@ -5,10 +5,11 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from coaching_jax.apps.features import text
-from coaching_jax.apps.features.encoder import Encoder, without_head
+from coaching_jax.apps.features.encoder import Encoder
+from coaching_jax.apps.features.full_model import without_head
 from coaching_jax.apps.fit import fitting
 from coaching_jax.training.loading import load_model
-from tests.apps.test_fit import predictions, read_csv, stored
+from tests.apps.fit_files import predictions, read_csv, stored
 from tests.making import COLOURS, photo, tinted, write_classes
 from tests.running import run_here
 

@@ -18,7 +18,7 @@ from coaching_jax.apps.label.label_store import LabelStore
 from coaching_jax.data.label_file import read_label_file
 from coaching_jax.data.label_formats import Columns
 from coaching_jax.support.errors import UserError
-from tests.apps.test_fit import predictions, read_csv, stored, write_csv
+from tests.apps.fit_files import predictions, read_csv, stored, write_csv
 from tests.labeling import kill_while_labeling, labeling, saved
 from tests.making import COLOURS, write_classes
 from tests.running import run_here

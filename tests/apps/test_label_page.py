@@ -3,7 +3,7 @@
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
-from tests.apps.test_fit import read_csv
+from tests.apps.fit_files import read_csv
 from tests.browsing import serious_findings, texts
 from tests.labeling import labeling, saved
 from tests.making import tinted, write_classes

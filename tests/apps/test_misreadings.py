@@ -16,7 +16,7 @@ from PIL import Image
 
 import coaching_jax
 from coaching_jax.support.paths import cache_directory
-from tests.apps.test_fit import predictions, read_csv, stored, write_csv
+from tests.apps.fit_files import predictions, read_csv, stored, write_csv
 from tests.making import COLOURS, tinted, write_classes
 from tests.running import run_here
 

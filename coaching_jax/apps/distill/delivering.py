@@ -7,18 +7,18 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.special import softmax
 
 from coaching_jax.apps.distill.parts import Parts
 from coaching_jax.apps.distill.source import FramedImages
 from coaching_jax.apps.distill.teacher import Teacher
 from coaching_jax.apps.distill.verdict_text import in_words
-from coaching_jax.apps.features.trust import calibrating_scale
-from coaching_jax.apps.fit.verdict import sign_test
+from coaching_jax.apps.features.logistic import calibration_scale
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.experiment import findings
 from coaching_jax.inference import review
 from coaching_jax.inference.forward import Inference
-from coaching_jax.inference.scores import probabilities, score, wilson_interval
+from coaching_jax.inference.scores import score, sign_test, wilson_interval
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support.json_files import write_json
 from coaching_jax.support.paths import write_whole
@@ -41,7 +41,7 @@ def deliver(
     logits = np.zeros((len(table), len(table.classes)), np.float32)
     logits[parts.unseen] = [outputs.logits for _, outputs in Inference(student).stream(framed.each(parts.unseen))]
     # The student is as sure as it agrees with the teacher's beliefs, on images that it has not learned from.
-    scale = calibrating_scale(logits[parts.set_aside], probabilities(teacher.logits(parts.set_aside)), default=1)
+    scale = calibration_scale(logits[parts.set_aside], softmax(teacher.logits(parts.set_aside), axis=-1), default=1)
     logits *= scale
     student = student.with_logits_scaled(scale)
     write_whole(run.model, student.encode())
@@ -102,8 +102,8 @@ def _findings(
     student: StoredModel,
     teacher: Teacher,
 ) -> dict[str, Any]:
-    def judged(rows: np.ndarray) -> findings.Judged:
-        return findings.Judged(table, rows, logits[rows], student.framing)
+    def judged(rows: np.ndarray) -> findings.PredictedImages:
+        return findings.PredictedImages(table, rows, logits[rows], student.framing)
 
     nothing = judged(scored[:0])
     found = findings.findings(
@@ -111,11 +111,11 @@ def _findings(
         scored_on=scored_on,
         scored=judged(scored),
         labeled=nothing,
-        guessed_by="student",
-        guessed=judged(parts.set_aside),
-        unfamiliar=nothing,
+        predicted_by="student",
+        unlabeled=judged(parts.set_aside),
+        outliers=nothing,
     )
     unseen = judged(parts.unseen)
     theirs = teacher.logits(parts.unseen).argmax(axis=1)
-    places = review.mistakes(unseen.beliefs, theirs)[: findings.SHOWN]
-    return found | {"disagreements": [findings.picture(unseen, place, theirs[place]) for place in places]}
+    places = review.mistakes(unseen.probabilities, theirs)[: findings.SHOWN]
+    return found | {"disagreements": [unseen.picture(place, theirs[place]) for place in places]}

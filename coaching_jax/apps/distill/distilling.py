@@ -15,7 +15,7 @@ from coaching_jax.apps.distill.source import FramedImages, Lessons
 from coaching_jax.apps.distill.teacher import look_at
 from coaching_jax.apps.distill.teaching import Classroom
 from coaching_jax.apps.features.encoder import Encoder
-from coaching_jax.apps.fit import directory, gathering
+from coaching_jax.apps.fit import dataset, directory
 from coaching_jax.apps.fit.listing import Images
 from coaching_jax.data import copies
 from coaching_jax.data.collection import DamageCount
@@ -42,24 +42,24 @@ def distill(asked: Asked, images: Images, table: ImageTable) -> dict[str, Any]:
     prepare_process(asked.workdir)
     request, start = distill_request(asked.overrides, len(table))
     settings = request.resuming(stored_settings(run.path))
-    settings = with_absolute_paths(gathering.with_places(settings, images))
+    settings = with_absolute_paths(dataset.with_image_paths(settings, images))
     mesh = make_mesh()
     check_divides(settings.batch_sizes, mesh.size)
     model = load_model(asked.model)
     table = _read(table, model, settings)
-    inputs = {"images": gathering.fingerprint(table), "teacher": Encoder(model, "").identity}
+    inputs = {"images": dataset.fingerprint(table), "teacher": Encoder(model, "").identity}
 
     with run.locked():
         if directory.is_finished(run, settings, inputs):
             return read_json(run.results)
         damage = DamageCount(table.origin, len(np.unique(table.originals)))
         teacher, whole = look_at(model, compute_dtype(model.dtype, mesh), table, damage)
-        table = gathering.with_damage_marked(table, whole)
+        table = dataset.with_damage_marked(table, whole)
         parts = Parts.of(table, settings.seed)
         if len(parts.pool) < 2:
             raise UserError("There are too few images to teach on, once copies and test images are left out.")
         teacher = teacher.standardised(parts.pool)
-        summary = dataclasses.replace(gathering.summary(table), depth=model.framing.depth.to_stored())
+        summary = dataclasses.replace(dataset.summary(table), depth=model.framing.depth.to_stored())
         describe_data(summary, mesh)
 
         scratch = cache_directory("framed")  # the system's temporary folder may be in memory
@@ -76,7 +76,7 @@ def distill(asked: Asked, images: Images, table: ImageTable) -> dict[str, Any]:
                     deadline = started + 60 * asked.minutes - _SECONDS_TO_DELIVER
                     settings = dataclasses.replace(settings, steps=classroom.steps_until(deadline, lessons, start))
                     classroom = dataclasses.replace(classroom, settings=settings)
-                about = directory.about(images, inputs, teacher=absolute_model(asked.model))
+                about = directory.fit_record(images, inputs, teacher=absolute_model(asked.model))
                 public = public_checksums([start] if start else [])
                 run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=about)
             weights = classroom.teach(lessons, start, run)

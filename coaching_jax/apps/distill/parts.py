@@ -4,8 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from coaching_jax.apps.fit.gathering import by_content, near_copy_groups, pool_of
-from coaching_jax.apps.fit.verdict import counted_once
+from coaching_jax.apps.fit.dataset import counted_once, near_copy_groups, sorted_by_content, training_rows
 from coaching_jax.data.table import ImageTable, Role
 
 _SHARE_SET_ASIDE = 0.08
@@ -22,13 +21,13 @@ class Parts:
     @classmethod
     def of(cls, table: ImageTable, seed: int) -> "Parts":
         random = np.random.RandomState(seed)
-        labeled = random.permutation(by_content(table, table.rows(Role.LABELED)))
+        labeled = random.permutation(sorted_by_content(table, table.rows(Role.LABELED)))
         scored = table.rows(Role.TEST)
         if not len(scored):
             by_class = [labeled[table.labels[labeled] == label] for label in range(len(table.classes))]
             scored = np.sort(np.concatenate([rows[1::2][: 1 + _MOST_SET_ASIDE // len(by_class)] for rows in by_class]))
         scored = scored[counted_once(table, scored, near_copy_groups(table))]
-        pool = random.permutation(by_content(table, np.setdiff1d(pool_of(table), scored)))
+        pool = random.permutation(sorted_by_content(table, np.setdiff1d(training_rows(table), scored)))
         count = int(np.clip(_SHARE_SET_ASIDE * len(pool), 1, _MOST_SET_ASIDE))
         set_aside = pool[np.argsort(np.isin(pool, labeled), kind="stable")[:count]]  # unlabeled ones, if there are any
         pool = pool[~np.isin(pool, set_aside)]

@@ -4,7 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from coaching_jax.apps.features.encoder import Encoder, encode_side_by_side, without_head
+from coaching_jax.apps.features.encoder import Encoder, encode_side_by_side
+from coaching_jax.apps.features.full_model import without_head
 from coaching_jax.apps.features.logistic import Linear
 from coaching_jax.apps.features.projection import to_unit_length
 from coaching_jax.data.collection import DamageCount
@@ -34,7 +35,7 @@ def look_at(model: StoredModel, dtype: str, table: ImageTable, damage: DamageCou
     linear = Linear(head["kernel"], head.get("bias", np.zeros(len(model.classes), np.float32)))
     backbones = without_head(model)
     if not backbones:
-        features, whole = Encoder(model, dtype).encode_as_they_are(table, damage)
+        features, whole = Encoder(model, dtype).encode_unnormalized(table, damage)
         return Teacher(features, linear), whole
     embeddings, whole = encode_side_by_side([Encoder(backbone, dtype) for backbone in backbones], table, damage)
     projection = model.weights["constants"]["backbone"]

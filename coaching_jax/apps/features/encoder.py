@@ -13,9 +13,7 @@ from flax.traverse_util import flatten_dict
 from PIL import Image
 
 from coaching_jax.apps.features.cache import FeatureCache, open_cache
-from coaching_jax.apps.features.logistic import Linear
-from coaching_jax.apps.features.projection import Projection, to_unit_length
-from coaching_jax.core.learner import Tree
+from coaching_jax.apps.features.projection import to_unit_length
 from coaching_jax.data import images
 from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.copies import content_digest
@@ -23,13 +21,10 @@ from coaching_jax.data.depth import Depth
 from coaching_jax.data.table import ImageTable
 from coaching_jax.inference.forward import Inference
 from coaching_jax.inference.stored_model import StoredModel
-from coaching_jax.models import parts_of
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.trees import checksum
 
 logger = logging.getLogger(__name__)
-
-_PUBLISHED_DECIMALS = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,10 +57,10 @@ class Encoder:
 
         An interrupted encoding carries on from what the cache holds.
         """
-        features, whole = self.encode_as_they_are(table, damage)
+        features, whole = self.encode_unnormalized(table, damage)
         return to_unit_length(features), whole
 
-    def encode_as_they_are(self, table: ImageTable, damage: DamageCount) -> tuple[np.ndarray, np.ndarray]:
+    def encode_unnormalized(self, table: ImageTable, damage: DamageCount) -> tuple[np.ndarray, np.ndarray]:
         """At the length that the model's own head expects."""
         features = np.zeros((len(table), self.model.width), np.float32)
         found = np.zeros(len(table), bool)
@@ -110,56 +105,3 @@ def encode_side_by_side(
     features, whole = zip(*(encoder.encode(table, damage) for encoder in encoders), strict=True)
     joined = features[0] if len(features) == 1 else to_unit_length(np.concatenate(features, axis=1))
     return joined, np.all(whole, axis=0)
-
-
-def with_head(
-    encoders: Sequence[Encoder], projection: Projection, head: Linear, classes: tuple[str, ...]
-) -> StoredModel:
-    """One or two encoders, a projection and a head, as one network."""
-    model = encoders[0].model if len(encoders) == 1 else _side_by_side(encoders[0].model, encoders[1].model)
-    weights = {kind: {**tree, "backbone": {"inner": tree.get("backbone", {})}} for kind, tree in model.weights.items()}
-    weights["constants"]["backbone"] |= {"centre": projection.centre, "axes": projection.axes}
-    weights["params"]["head"] = head._asdict()
-    return StoredModel(model.origin, f"{model.arch}_pca{len(head.kernel)}", classes, model.framing, weights)
-
-
-def without_head(model: StoredModel) -> list[StoredModel]:
-    """The encoders that `with_head` made this model of, so that their cached features serve. None for another model."""
-    archs = parts_of(model.arch)
-    if not archs:
-        return []
-    constants = model.weights["constants"]
-    inner = {kind: tree.get("backbone", {}).get("inner", {}) for kind, tree in model.weights.items()}
-    width = len(constants["backbone"]["centre"])
-
-    def encoder(arch: str, trees: Tree, width: int, mean: np.ndarray, std: np.ndarray) -> StoredModel:
-        weights: Tree = {"constants": {}} | {kind: {"backbone": tree} for kind, tree in trees.items() if tree}
-        weights["constants"] |= {"pixel_mean": mean, "pixel_std": std}
-        head = {"kernel": np.zeros((width, 0), np.float32), "bias": np.zeros(0, np.float32)}
-        weights["params"] = weights.get("params", {}) | {"head": head}
-        return StoredModel(model.origin, arch, (), model.framing, weights)
-
-    if len(archs) == 1:
-        return [encoder(archs[0], inner, width, constants["pixel_mean"], constants["pixel_std"])]
-    first, second = ({kind: tree.get(name, {}) for kind, tree in inner.items()} for name in ("first", "second"))
-    second_width = len(second["params"]["norm"]["scale"])
-    std = constants["pixel_std"] / inner["constants"]["scale"]
-    mean = constants["pixel_mean"] - inner["constants"]["shift"] * std
-    as_published = [values.astype(float).round(_PUBLISHED_DECIMALS).astype(np.float32) for values in (mean, std)]
-    return [
-        encoder(archs[0], first, width - second_width, constants["pixel_mean"], constants["pixel_std"]),
-        encoder(archs[1], second, second_width, *as_published),
-    ]
-
-
-def _side_by_side(first: StoredModel, second: StoredModel) -> StoredModel:
-    """The network standardises pixels for the first, and `models.projection.SideBySide` anew for the second."""
-    weights = {kind: {**tree, "backbone": {"first": tree.get("backbone", {})}} for kind, tree in first.weights.items()}
-    weights["params"]["backbone"]["second"] = second.weights["params"]["backbone"]
-    ours = first.weights["constants"]
-    theirs = second.weights["constants"]
-    weights["constants"]["backbone"] |= {
-        "scale": ours["pixel_std"] / theirs["pixel_std"],
-        "shift": (ours["pixel_mean"] - theirs["pixel_mean"]) / theirs["pixel_std"],
-    }
-    return dataclasses.replace(first, arch=f"{first.arch}_and_{second.arch}", weights=weights)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import softmax
 
 from coaching_jax.augment.features import make_feature_views
 from coaching_jax.core.batch import RawBatch
@@ -15,7 +16,6 @@ from coaching_jax.core.diagnostics import PSEUDO_LABELS
 from coaching_jax.core.learner import Metrics, Tree
 from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.inference.forward import power_of_two
-from coaching_jax.inference.scores import probabilities
 from coaching_jax.methods.coaching import Coaching
 from coaching_jax.methods.interface import Curating, Method, State
 from coaching_jax.models.network import Network, full_precision
@@ -77,7 +77,7 @@ def fit_head(
     method = recipe.method.course.stages.method
     if isinstance(method, Curating):
         empty = jax.device_get(_first_state(recipe.method.course, first_teacher, first_teacher, rows).memory)
-        memory = method.curate(empty, [(pool, probabilities(features[pool] @ teacher))])
+        memory = method.curate(empty, [(pool, softmax(features[pool] @ teacher, axis=-1))])
         pool = method.curated(memory)
 
     random = np.random.default_rng(recipe.seed)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
+import scipy.special
+from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
 _INVERSE_DECAYS = (10, 1, 100, 0.1, 1000)  # scikit-learn's C. The first of equals wins
@@ -76,3 +78,34 @@ def tuned_baseline(features: np.ndarray, labels: np.ndarray, folds: list[np.ndar
     best = max(held_out, key=lambda inverse_decay: np.sum(held_out[inverse_decay].argmax(axis=1) == truth))
     kernel, bias = logistic_regression(features, labels, best)
     return Baseline(Linear(basis @ kernel, bias), held_out[best])
+
+
+_DEFAULT_SCALE = 0.6
+_FIRMNESS_OF_SCALE = 4.0
+
+
+def calibration_scale(held_out: np.ndarray, labels: np.ndarray, default: float = _DEFAULT_SCALE) -> float:
+    """The factor on logits that makes confidence match accuracy: an inverse temperature (Guo et al., 2017).
+
+    `labels` are classes, or a row of probabilities for each example.
+    """
+    (scale,) = fit_logit_weights(held_out[None], labels, [default], _FIRMNESS_OF_SCALE, least=0.02)
+    return float(scale)
+
+
+def fit_logit_weights(
+    logits: np.ndarray, labels: np.ndarray, defaults: ArrayLike, firmness: float, least: float = 1e-3
+) -> np.ndarray:
+    """The most probable weights of several `logits`, given the labels and a normal prior about `defaults`."""
+    start = np.array(defaults, np.float64)
+    truth = labels if labels.ndim == 2 else labels[:, None] == np.arange(logits.shape[-1])
+
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        log_beliefs = scipy.special.log_softmax(np.tensordot(weights, logits, 1), axis=1)
+        loss = -np.sum(truth * log_beliefs) + firmness / 2 * np.sum((weights - start) ** 2)
+        return loss, np.tensordot(logits, np.exp(log_beliefs) - truth) + firmness * (weights - start)
+
+    if not len(labels):
+        return start
+    bounds = [(least if default else 0, None) for default in start]
+    return scipy.optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x

@@ -7,11 +7,11 @@ Time and memory grow linearly with the images, since they are covered by way of 
 import heapq
 
 import numpy as np
+from scipy.special import softmax
 
 from coaching_jax.apps.features.logistic import logistic_regression
 from coaching_jax.apps.features.neighbours import nearest
 from coaching_jax.data.collection import NO_LABEL
-from coaching_jax.inference.scores import probabilities
 
 _COVERED = 2000
 _INVERSE_DECAY = 10.0
@@ -59,6 +59,6 @@ def _doubt(features: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np.
     classes, numbered = np.unique(labels[labeled], return_inverse=True)
     if len(classes) < 2:
         return np.ones(len(queries), np.float32)
-    beliefs = probabilities(logistic_regression(features[labeled], numbered, _INVERSE_DECAY).logits(queries))
+    beliefs = softmax(logistic_regression(features[labeled], numbered, _INVERSE_DECAY).logits(queries), axis=-1)
     second, first = np.partition(beliefs, -2)[:, -2:].T
     return 1 - (first - second)

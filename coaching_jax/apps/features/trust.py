@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
 import scipy.special
-from numpy.typing import ArrayLike
 
+from coaching_jax.apps.features.logistic import fit_logit_weights
 from coaching_jax.data.collection import NO_LABEL
 
 _FIRMNESS = 30.0  # of the default weights: what moving one of them by 1 costs, twice, in the labels' log-likelihood
@@ -16,8 +15,6 @@ _NAMES_WITH_NO_LABEL = 2.0  # the other advisers then have only stand-ins, which
 _SHARPNESS = 1.5  # of the advisers' mix, when it is to predict held-out labels
 _LOPSIDED = 0.5
 _EVEN_ENOUGH = 0.68
-_DEFAULT_SCALE = 0.6
-_FIRMNESS_OF_SCALE = 4.0
 
 
 class Trust(NamedTuple):
@@ -31,14 +28,14 @@ def default_trust(labels_a_class: float, name_logits: np.ndarray | None, labels:
     graph = 1 / (1 + labels_a_class**1.5 / 3)
     if name_logits is None:
         return Trust(graph, 1 - graph, 0.0)
-    (aptness,) = _fit_weights(name_logits[None], labels, [1.0], _FIRMNESS_OF_NAMES)
+    (aptness,) = fit_logit_weights(name_logits[None], labels, [1.0], _FIRMNESS_OF_NAMES)
     weight = _NAMES if len(labels) else _NAMES_WITH_NO_LABEL
     return Trust(graph, 1 - graph, weight * aptness**2 * graph**0.5)
 
 
 def learned_trust(default: Trust, held_out: np.ndarray, labels: np.ndarray) -> Trust:
     """`held_out` has the logits of each adviser for labels that it has not seen, in the shape (3, labels, classes)."""
-    weights = _fit_weights(held_out, labels, _SHARPNESS * np.array(default), _FIRMNESS) / _SHARPNESS
+    weights = fit_logit_weights(held_out, labels, _SHARPNESS * np.array(default), _FIRMNESS) / _SHARPNESS
     return Trust(*weights.tolist())
 
 
@@ -59,30 +56,3 @@ def evenness(features: np.ndarray, labels: np.ndarray) -> float:
 def share_of_student(evenness: float) -> float:
     """The graph and the student share one class's images out among all. In such a pool, the labels alone do better."""
     return float(np.clip((evenness - _LOPSIDED) / (_EVEN_ENOUGH - _LOPSIDED), 0, 1))
-
-
-def calibrating_scale(held_out: np.ndarray, labels: np.ndarray, default: float = _DEFAULT_SCALE) -> float:
-    """The factor on logits that makes confidence match accuracy: an inverse temperature (Guo et al., 2017).
-
-    `labels` are classes, or a row of probabilities for each example.
-    """
-    (scale,) = _fit_weights(held_out[None], labels, [default], _FIRMNESS_OF_SCALE, least=0.02)
-    return float(scale)
-
-
-def _fit_weights(
-    logits: np.ndarray, labels: np.ndarray, defaults: ArrayLike, firmness: float, least: float = 1e-3
-) -> np.ndarray:
-    """The most probable weights of several `logits`, given the labels and a normal prior about `defaults`."""
-    start = np.array(defaults, np.float64)
-    truth = labels if labels.ndim == 2 else labels[:, None] == np.arange(logits.shape[-1])
-
-    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        log_beliefs = scipy.special.log_softmax(np.tensordot(weights, logits, 1), axis=1)
-        loss = -np.sum(truth * log_beliefs) + firmness / 2 * np.sum((weights - start) ** 2)
-        return loss, np.tensordot(logits, np.exp(log_beliefs) - truth) + firmness * (weights - start)
-
-    if not len(labels):
-        return start
-    bounds = [(least if default else 0, None) for default in start]
-    return scipy.optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from coaching_jax.apps.fit import spreadsheets
+from coaching_jax.apps.fit.dataset import counted_once, sorted_by_content, training_rows
 from coaching_jax.apps.fit.directory import PREDICTIONS, SUSPECTS
 from coaching_jax.apps.fit.fitted import Examined, Fitted
 from coaching_jax.apps.fit.frozen import Encoded
-from coaching_jax.apps.fit.gathering import by_content, pool_of
-from coaching_jax.apps.fit.verdict import counted_once, verdict
+from coaching_jax.apps.fit.verdict import verdict
 from coaching_jax.apps.fit.verdict_text import in_words
 from coaching_jax.data.copies import distinct
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.experiment import findings
 from coaching_jax.inference import review
-from coaching_jax.inference.novelty import Familiar
+from coaching_jax.inference.novelty import ReferenceFeatures
 from coaching_jax.inference.scores import score
 from coaching_jax.support.json_files import write_json
 from coaching_jax.support.paths import write_whole
@@ -33,8 +33,8 @@ _MAX_GUESSED = 5000
 def deliver(run: RunDirectory, settings: Settings, encoded: Encoded, fitted: Fitted) -> dict[str, Any]:
     """Returns what results.json holds."""
     table = encoded.table
-    familiar = Familiar.of(fitted.embeddings, by_content(table, pool_of(table)))
-    write_whole(run.model, dataclasses.replace(fitted.model, familiar=familiar).encode())
+    familiar = ReferenceFeatures.of(fitted.embeddings, sorted_by_content(table, training_rows(table)))
+    write_whole(run.model, dataclasses.replace(fitted.model, reference_features=familiar).encode())
     spreadsheets.write_predictions(run.path, table, fitted, familiar)
     spreadsheets.write_suspects(run.path, table, fitted)
     counted = counted_once(table, fitted.scored.rows, encoded.groups)
@@ -57,22 +57,24 @@ def deliver(run: RunDirectory, settings: Settings, encoded: Encoded, fitted: Fit
 
 
 def _findings(table: ImageTable, fitted: Fitted, scored: Examined) -> dict[str, Any]:
-    def judged(rows: np.ndarray, logits: np.ndarray | None = None) -> findings.Judged:
-        return findings.Judged(table, rows, fitted.logits_of(rows) if logits is None else logits, fitted.model.framing)
+    def judged(rows: np.ndarray, logits: np.ndarray | None = None) -> findings.PredictedImages:
+        return findings.PredictedImages(
+            table, rows, fitted.logits_of(rows) if logits is None else logits, fitted.model.framing
+        )
 
     labeled = table.rows(Role.LABELED)
     unlabeled = distinct(table, table.rows(Role.UNLABELED))
     strangest_first = unlabeled[:0]
     if len(labeled):
-        strangest_first = unlabeled[review.unfamiliar(fitted.features[unlabeled], fitted.features[labeled])]
+        strangest_first = unlabeled[review.farthest_first(fitted.features[unlabeled], fitted.features[labeled])]
     return findings.findings(
         table.classes,
         scored_on=fitted.scored_on,
         scored=judged(*scored),
         labeled=judged(*fitted.held_out),
-        guessed_by="model",
-        guessed=judged(unlabeled[:_MAX_GUESSED]),
-        unfamiliar=judged(strangest_first[: findings.SHOWN]),
+        predicted_by="model",
+        unlabeled=judged(unlabeled[:_MAX_GUESSED]),
+        outliers=judged(strangest_first[: findings.SHOWN]),
     )
 
 

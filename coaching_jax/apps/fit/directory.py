@@ -27,10 +27,10 @@ _INPUTS = {
     "siglip": "quality or SigLIP's weights",
     "texts": "classes' descriptions",
 }
-MAY_MOVE = ("data.unlabeled", "data.test", "student.init", "teacher.init")  # their content is compared instead
+MOVABLE_KEYS = ("data.unlabeled", "data.test", "student.init", "teacher.init")  # their content is compared instead
 
 
-def about(images: Images, inputs: dict[str, str], **more: Any) -> dict[str, Any]:
+def fit_record(images: Images, inputs: dict[str, str], **more: Any) -> dict[str, Any]:
     """What config.json holds as `fit`."""
     return {"format_version": FORMAT_VERSION, "labeled": place_of(images.labeled), **more, "fingerprints": inputs}
 
@@ -56,7 +56,7 @@ def _check_is_this_fit(run: RunDirectory, settings: Settings, inputs: dict[str, 
         raise UserError(f"{run.path} holds a run that is no fit. Use another --workdir.")
     if record["fit"].get("format_version", 1) > FORMAT_VERSION:
         raise UserError(f"{run.path} holds a fit of a later format than {FORMAT_VERSION}. Upgrade coaching-jax.")
-    settings.check_resumes(settings_of_record(record, run.config), run.path, MAY_MOVE)
+    settings.check_resumes(settings_of_record(record, run.config), run.path, MOVABLE_KEYS)
     stored = record["fit"]["fingerprints"]
     if stored != inputs:
         changed = next(words for name, words in _INPUTS.items() if stored.get(name) != inputs.get(name))

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from coaching_jax.apps.features.encoder import Encoder, encode_side_by_side
 from coaching_jax.apps.features.text import text_kernel
-from coaching_jax.apps.fit import directory, gathering
+from coaching_jax.apps.fit import dataset, directory
 from coaching_jax.apps.fit.delivering import deliver
 from coaching_jax.apps.fit.fitted import Fitted
 from coaching_jax.apps.fit.frozen import Encoded, fit_frozen
@@ -34,7 +34,7 @@ def fit(given: Given, listed: Listed) -> dict[str, Any]:
     """Starts or finishes the fit in `given.workdir`, and returns its results."""
     run = RunDirectory.at(given.workdir)
     settings = fit_request(given.overrides).resuming(stored_settings(run.path))
-    settings = with_absolute_paths(gathering.with_places(settings, given.images))
+    settings = with_absolute_paths(dataset.with_image_paths(settings, given.images))
     prepare_process(given.workdir)
     mesh = make_mesh()
     settings, encoders = open_encoders(
@@ -48,10 +48,10 @@ def fit(given: Given, listed: Listed) -> dict[str, Any]:
         if directory.is_finished(run, settings, inputs):
             return read_json(run.results)
         encoded = encode(table, encoders, listed.texts)
-        summary = gathering.summary(encoded.table)
+        summary = dataset.summary(encoded.table)
         describe_data(summary, mesh)
         if not run.exists():
-            about = directory.about(given.images, inputs, quality=listed.quality, texts=listed.texts)
+            about = directory.fit_record(given.images, inputs, quality=listed.quality, texts=listed.texts)
             public = public_checksums(encoder.model for encoder in encoders)
             run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=about)
         return deliver(run, settings, encoded, _learn(settings, encoded, run))
@@ -99,8 +99,8 @@ def encode(table: ImageTable, encoders: Sequence[Encoder], texts: list[str]) -> 
     else:
         features = np.zeros((len(table), 0), np.float32)
         whole = np.isin(table.originals, [row for row, _ in table.each(lambda *_: None, originals, damage)])
-    table = gathering.without_damaged(table, whole)
-    return Encoded(table, encoders, features, gathering.near_copy_groups(table), name_kernel)
+    table = dataset.without_damaged(table, whole)
+    return Encoded(table, encoders, features, dataset.near_copy_groups(table), name_kernel)
 
 
 def _read(table: ImageTable, encoders: Sequence[Encoder], run: RunDirectory) -> ImageTable:
@@ -113,11 +113,11 @@ def _read(table: ImageTable, encoders: Sequence[Encoder], run: RunDirectory) -> 
     table = copies.without_copies(table)
     if run.config.exists():
         return dataclasses.replace(table, depth=Depth.of_stored(run.read_record()["split"].get("depth")))
-    return dataclasses.replace(table, depth=gathering.measured_depth(table))
+    return dataclasses.replace(table, depth=dataset.measured_depth(table))
 
 
 def _fingerprints(table: ImageTable, encoders: Sequence[Encoder], texts: list[str]) -> dict[str, str]:
-    found = {"images": gathering.fingerprint(table), "backbone": encoders[0].identity if encoders else "none"}
+    found = {"images": dataset.fingerprint(table), "backbone": encoders[0].identity if encoders else "none"}
     if len(encoders) > 1:
         found["siglip"] = encoders[1].identity
         found["texts"] = copies.content_digest(json.dumps(texts).encode()).hex()

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coaching_jax.apps.features.encoder import Encoder, with_head
+from coaching_jax.apps.features.encoder import Encoder
+from coaching_jax.apps.features.full_model import with_head
 from coaching_jax.apps.features.learning import Task
-from coaching_jax.apps.features.logistic import Baseline, Linear, tuned_baseline
-from coaching_jax.apps.features.trust import calibrating_scale
+from coaching_jax.apps.features.logistic import Baseline, Linear, calibration_scale, tuned_baseline
+from coaching_jax.apps.fit.dataset import is_unbiased, sorted_by_content, training_labels, training_rows
 from coaching_jax.apps.fit.fitted import Examined, Fitted
-from coaching_jax.apps.fit.gathering import by_content, is_fair, pool_of, training_labels
 from coaching_jax.apps.fit.recipe import head_recipe
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.training.settings import Settings
@@ -31,7 +31,7 @@ class Encoded:
 
     def task(self, settings: Settings) -> tuple[Task, np.ndarray]:
         """And the table's row for each of its own."""
-        rows = by_content(self.table, pool_of(self.table))
+        rows = sorted_by_content(self.table, training_rows(self.table))
         features = self.features[rows]
         name_logits = None
         if self.name_kernel is not None:
@@ -55,7 +55,7 @@ def fit_frozen(settings: Settings, encoded: Encoded) -> Fitted:
     learned = task.learn()
     if task.folds:
         logger.info("Cross-validating, in %d folds.", len(task.folds))
-    fair = is_fair(encoded.table, rows[task.held_out])
+    fair = is_unbiased(encoded.table, rows[task.held_out])
     head, held_out_logits = calibrated(task, learned.classifier, fair)
     held_out = Examined(rows[task.held_out], held_out_logits)
     projected = task.projection.projected(encoded.features)
@@ -97,7 +97,7 @@ def fit_frozen(settings: Settings, encoded: Encoded) -> Fitted:
 def calibrated(task: Task, classifier: Linear, fair: np.ndarray) -> tuple[Linear, np.ndarray]:
     """The classifier and the logits of `task.held_out`, at the scale that suits those of them that are `fair`."""
     logits = task.cross_validate()
-    scale = calibrating_scale(logits[fair], task.labels[task.held_out][fair])
+    scale = calibration_scale(logits[fair], task.labels[task.held_out][fair])
     return classifier.scaled(scale), scale * logits
 
 

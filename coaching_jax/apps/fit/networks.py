@@ -7,20 +7,20 @@ import dataclasses
 
 import numpy as np
 
-from coaching_jax.apps.features.encoder import with_head
 from coaching_jax.apps.features.folds import make_folds
-from coaching_jax.apps.features.trust import calibrating_scale
-from coaching_jax.apps.fit.directory import COACHING, FINETUNE, LABELS_ONLY, MAY_MOVE
+from coaching_jax.apps.features.full_model import with_head
+from coaching_jax.apps.features.logistic import calibration_scale
+from coaching_jax.apps.fit.dataset import training_rows
+from coaching_jax.apps.fit.directory import COACHING, FINETUNE, LABELS_ONLY, MOVABLE_KEYS
 from coaching_jax.apps.fit.fitted import Examined, Fitted
 from coaching_jax.apps.fit.frozen import Encoded, baseline_of
-from coaching_jax.apps.fit.gathering import pool_of
 from coaching_jax.apps.fit.recipe import baseline_settings, with_networks
 from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.sources import source_of
 from coaching_jax.data.table import USED, Role
 from coaching_jax.experiment import running
 from coaching_jax.experiment.finetuning import finetune_settings
-from coaching_jax.inference.forward import Inference, Seen
+from coaching_jax.inference.forward import Inference, Predictions
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.training.loading import load_model
 from coaching_jax.training.run_directory import RunDirectory
@@ -48,7 +48,7 @@ def fit_unfrozen(settings: Settings, encoded: Encoded, fit: RunDirectory) -> Fit
     fitted = runs.finish(settings, "logistic regression on the frozen features", baseline_logits)
     # The frozen head can be cross-validated, so it can doubt every label.
     logits = task.cross_validate()
-    scale = calibrating_scale(logits, task.labels[task.held_out])
+    scale = calibration_scale(logits, task.labels[task.held_out])
     held_out = Examined(
         rows=np.concatenate([fitted.held_out.rows, rows[task.held_out]]),
         logits=np.concatenate([fitted.held_out.logits, scale * logits]),
@@ -73,15 +73,15 @@ class _Runs:
         self.table = table
         self.scored = table.rows(Role.TEST)
         train = dataclasses.replace(table.take(labeled), depth=table.depth)
-        unlabeled = table.take(np.setdiff1d(pool_of(table), labeled))
+        unlabeled = table.take(np.setdiff1d(training_rows(table), labeled))
         self._source = source_of(train, {"unlabeled": unlabeled}, settings.data, settings.augment.crop == "inception")
 
     def train(self, settings: Settings, name: str, starts: dict[str, StoredModel] | None = None) -> StoredModel:
-        running.train(settings, self._fit.path / name, source=self._source, starts=starts, movable=MAY_MOVE)
+        running.train(settings, self._fit.path / name, source=self._source, starts=starts, movable=MOVABLE_KEYS)
         return load_model(str(self._fit.path / name))
 
-    def look(self, model: StoredModel, rows: np.ndarray) -> Seen:
-        return Inference(model).over(self.table, rows, DamageCount(self.table.origin, len(self.table)))
+    def look(self, model: StoredModel, rows: np.ndarray) -> Predictions:
+        return Inference(model).predict(self.table, rows, DamageCount(self.table.origin, len(self.table)))
 
     def finish(self, settings: Settings, baseline: str, baseline_logits: np.ndarray) -> Fitted:
         """Fine-tunes the student, runs it over every image, and calibrates it on the held-out labels."""
@@ -92,7 +92,7 @@ class _Runs:
         place_of[rows] = np.arange(len(rows))
         logits = seen.logits[place_of]
         if len(self._held_out):
-            scale = np.float32(calibrating_scale(logits[self._held_out], self.table.labels[self._held_out], default=1))
+            scale = np.float32(calibration_scale(logits[self._held_out], self.table.labels[self._held_out], default=1))
             logits = scale * logits
             model = model.with_logits_scaled(float(scale))
         return Fitted(

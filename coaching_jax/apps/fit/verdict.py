@@ -4,30 +4,21 @@ import functools
 from typing import Any
 
 import numpy as np
-import scipy.special
 
+from coaching_jax.apps.fit.dataset import has_chosen_marks
 from coaching_jax.apps.fit.fitted import Fitted
-from coaching_jax.apps.fit.gathering import is_fair, was_chosen
 from coaching_jax.data.table import ImageTable, Role
-from coaching_jax.inference.scores import wilson_interval
+from coaching_jax.inference.scores import sign_test, wilson_interval
 
 # Folds share most of their labels, so their errors go together, and the model is not quite any of theirs.
 _WORTH_OF_A_HELD_OUT_IMAGE = 0.68
 _MAX_GUESSED = 5000
 
 
-def counted_once(table: ImageTable, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """A mask over the scored `rows`: the first of each picture, and no test image whose picture is labeled too."""
-    fair = np.flatnonzero(is_fair(table, rows))
-    is_first = np.isin(np.arange(len(rows)), fair[np.unique(groups[rows[fair]], return_index=True)[1]])
-    is_learned = (table.roles[rows] == Role.TEST) & np.isin(groups[rows], groups[table.rows(Role.LABELED)])
-    return is_first & ~is_learned
-
-
 def verdict(table: ImageTable, fitted: Fitted, counted: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
     """What results.json holds as `verdict`, but for its text. `counted` is a mask over the scored rows."""
     labels = table.labels[fitted.scored.rows[counted]]
-    interval = functools.partial(interval_of, is_cross_validated=fitted.is_cross_validated)
+    interval = functools.partial(accuracy_interval, is_cross_validated=fitted.is_cross_validated)
 
     def right(logits: np.ndarray) -> np.ndarray:
         return logits[counted].argmax(axis=1) == labels
@@ -37,7 +28,7 @@ def verdict(table: ImageTable, fitted: Fitted, counted: np.ndarray, groups: np.n
         "calibrated": fitted.is_calibrated,
         "near_copies": _near_copies(table, groups),
     }
-    if was_chosen(table) and not len(table.rows(Role.TEST)):
+    if has_chosen_marks(table) and not len(table.rows(Role.TEST)):
         facts["only_random"] = True
     if not len(labels):
         return facts
@@ -66,16 +57,9 @@ def verdict(table: ImageTable, fitted: Fitted, counted: np.ndarray, groups: np.n
     return facts
 
 
-def interval_of(hits: np.ndarray, is_cross_validated: bool) -> list[float]:
+def accuracy_interval(hits: np.ndarray, is_cross_validated: bool) -> list[float]:
     worth = _WORTH_OF_A_HELD_OUT_IMAGE if is_cross_validated else 1
     return wilson_interval(float(hits.mean()), worth * len(hits))
-
-
-def sign_test(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """Two-sided, on the images where the two disagree."""
-    wins = int(np.sum(ours & ~theirs))
-    losses = int(np.sum(theirs & ~ours))
-    return min(1.0, 2 * float(scipy.special.bdtr(min(wins, losses), wins + losses, 0.5)))
 
 
 def _near_copies(table: ImageTable, groups: np.ndarray) -> list[list[str]]:

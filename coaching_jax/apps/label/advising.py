@@ -5,17 +5,17 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from coaching_jax.apps.features.head import HeadRecipe
 from coaching_jax.apps.features.learning import Task
 from coaching_jax.apps.features.projection import Projection
 from coaching_jax.apps.features.selection import select
 from coaching_jax.apps.fit.frozen import calibrated
-from coaching_jax.apps.fit.verdict import interval_of
+from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.apps.label.messages import Advice, Snapshot
 from coaching_jax.data.collection import NO_LABEL, number_classes
 from coaching_jax.inference import review
-from coaching_jax.inference.scores import probabilities
 
 _POOL = 3000  # unlabeled images to learn from, so that the model keeps up
 _SUGGESTED = 40
@@ -54,17 +54,17 @@ def with_a_model(
     )  # each picture once
     head, held_out = calibrated(task, task.learn().classifier, is_random[task.held_out])
     projected = task.projection.projected(features[encoded])
-    beliefs = probabilities(head.logits(projected))
+    beliefs = softmax(head.logits(projected), axis=-1)
     guesses = np.full(len(features), NO_LABEL)
     guesses[encoded] = beliefs.argmax(axis=1)
     confidences = np.zeros(len(features), np.float32)
     confidences[encoded] = beliefs.max(axis=1)
 
-    doubted = review.doubted(probabilities(held_out), labels[task.held_out])
+    doubted = review.suspect_labels(softmax(held_out, axis=-1), labels[task.held_out])
     # If random labels were corrected only where the model disagrees, they would flatter it.
     doubted = doubted[~np.isin(rows[task.held_out[doubted]], list(snapshot.random))]
     suspects = {int(rows[task.held_out[place]]): classes[held_out[place].argmax()] for place in doubted}
-    strangest_first = encoded[review.unfamiliar(features[encoded], features[rows[task.labeled]])]
+    strangest_first = encoded[review.farthest_first(features[encoded], features[rows[task.labeled]])]
     unlike = strangest_first[~np.isin(strangest_first, [*snapshot.labels, *snapshot.left_out])][:_UNLIKE]
     is_right = np.zeros(len(rows), bool)  # without a class's only label, the model would not have known the class
     is_right[task.held_out] = held_out.argmax(axis=1) == labels[task.held_out]
@@ -93,7 +93,11 @@ def _rows(encoded: np.ndarray, snapshot: Snapshot) -> tuple[np.ndarray, tuple[st
 def _accuracy(hits: np.ndarray) -> dict[str, Any] | None:
     if len(hits) < _FEWEST_TO_SCORE:
         return None
-    return {"top1": float(hits.mean()), "interval": interval_of(hits, is_cross_validated=True), "examples": len(hits)}
+    return {
+        "top1": float(hits.mean()),
+        "interval": accuracy_interval(hits, is_cross_validated=True),
+        "examples": len(hits),
+    }
 
 
 def _changed_share(task: Task, guesses: np.ndarray) -> float | None:

@@ -8,11 +8,11 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from scipy.special import softmax
 
 from coaching_jax.data.settings import Framing
 from coaching_jax.experiment.export.samples import Samples
 from coaching_jax.inference.forward import Inference
-from coaching_jax.inference.scores import probabilities
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support.errors import UserError
 
@@ -60,7 +60,7 @@ def as_inputs(pixels: np.ndarray, framing: Framing) -> np.ndarray:
 
 
 def _probabilities(model: StoredModel, pixels: np.ndarray) -> np.ndarray:
-    return probabilities(np.array([outputs.logits for _, outputs in Inference(model).stream(enumerate(pixels))]))
+    return softmax(np.array([outputs.logits for _, outputs in Inference(model).stream(enumerate(pixels))]), axis=-1)
 
 
 def _in_onnx_runtime(file: Path, batches: list[np.ndarray]) -> list[np.ndarray]:

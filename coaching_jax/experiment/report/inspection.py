@@ -12,10 +12,10 @@ from coaching_jax.data.source import Summary
 from coaching_jax.data.sources import open_collections
 from coaching_jax.data.splits import Split, split
 from coaching_jax.experiment.configuration import settings_of_record
-from coaching_jax.experiment.findings import SHOWN, Judged, findings
+from coaching_jax.experiment.findings import SHOWN, PredictedImages, findings
 from coaching_jax.experiment.report.views import views_of
 from coaching_jax.inference import review
-from coaching_jax.inference.forward import Inference, Seen
+from coaching_jax.inference.forward import Inference, Predictions
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support.errors import UserError
 from coaching_jax.training.loading import TEACHER, load_model
@@ -33,8 +33,8 @@ def inspect(run: RunDirectory) -> dict[str, Any]:
     data = settings.data if run.results.exists() else dataclasses.replace(settings.data, test="none")
     sets = _sets_as_trained(data, record["split"], model.framing)
 
-    def judged(name: str, seen: Seen, chosen: Any = slice(None)) -> Judged:
-        return Judged(sets[name].collection, seen.indices[chosen], seen.logits[chosen], model.framing)
+    def judged(name: str, seen: Predictions, chosen: Any = slice(None)) -> PredictedImages:
+        return PredictedImages(sets[name].collection, seen.indices[chosen], seen.logits[chosen], model.framing)
 
     scored_on = next(name for name in ("test", "validation", "labeled") if name in sets)
     labeled = _look(model, sets["labeled"])
@@ -46,20 +46,20 @@ def inspect(run: RunDirectory) -> dict[str, Any]:
         scored_on=f"{scored_on} images",
         scored=judged(scored_on, _look(model, sets[scored_on])),
         labeled=judged("labeled", labeled),
-        guessed_by="teacher" if has_teacher else "model",
-        guessed=judged("unlabeled", guessed),
-        unfamiliar=judged("unlabeled", unlabeled, review.unfamiliar(unlabeled.features, labeled.features)[:SHOWN]),
+        predicted_by="teacher" if has_teacher else "model",
+        unlabeled=judged("unlabeled", guessed),
+        outliers=judged("unlabeled", unlabeled, review.farthest_first(unlabeled.features, labeled.features)[:SHOWN]),
     )
     as_trained = dataclasses.replace(model.framing, size=settings.data.image_size, crop=1)
     shown = sets["unlabeled"] if len(sets["unlabeled"].indices) else sets["labeled"]
     return found | {"views": views_of(shown, as_trained, settings.augment)}
 
 
-def _look(model: StoredModel, images: EvaluationSet) -> Seen:
+def _look(model: StoredModel, images: EvaluationSet) -> Predictions:
     """At all of them, or at an even spread of as many as there is time for."""
     limit = max(_MIN_IMAGES, _MAX_PIXELS // model.framing.size**2)
     places = np.linspace(0, len(images.indices) - 1, min(limit, len(images.indices))).astype(int)
-    return Inference(model).over(images.collection, images.indices[places], images.damage)
+    return Inference(model).predict(images.collection, images.indices[places], images.damage)
 
 
 def _sets_as_trained(data: DataSettings, stored: dict[str, Any], framing: Framing) -> dict[str, EvaluationSet]:

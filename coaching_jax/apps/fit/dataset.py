@@ -19,7 +19,7 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.training.settings import Settings
 
 
-def with_places(settings: Settings, images: Images) -> Settings:
+def with_image_paths(settings: Settings, images: Images) -> Settings:
     """Where the unlabeled and the test images are, and which columns of a label file were named."""
     data = dataclasses.replace(
         settings.data,
@@ -43,18 +43,18 @@ def without_damaged(table: ImageTable, whole: np.ndarray) -> ImageTable:
     emptied = np.setdiff1d(labeled_before, table.labels[table.rows(Role.LABELED)])
     if len(emptied):
         raise UserError(f"Every labeled image of the class {table.classes[emptied[0]]!r} is damaged.")
-    if len(pool_of(table)) < len(table.classes):
+    if len(training_rows(table)) < len(table.classes):
         raise UserError("There are fewer images to learn from than classes, once copies and test images are left out.")
     return table
 
 
-def pool_of(table: ImageTable) -> np.ndarray:
+def training_rows(table: ImageTable) -> np.ndarray:
     """The rows to learn from without labels: each image once, and no test image."""
     learned_from = table.originals[table.rows(Role.LABELED, Role.UNLABELED)]
     return np.setdiff1d(learned_from, table.originals[table.rows(Role.TEST)])
 
 
-def by_content(table: ImageTable, rows: np.ndarray) -> np.ndarray:
+def sorted_by_content(table: ImageTable, rows: np.ndarray) -> np.ndarray:
     """In an order that names and folders have no part in, so that every layout of the same images gives one model."""
     return np.array(sorted(rows.tolist(), key=table.digests.__getitem__), np.int64)
 
@@ -64,20 +64,20 @@ def training_labels(table: ImageTable) -> np.ndarray:
     return np.where(table.roles == Role.LABELED, table.labels, NO_LABEL)
 
 
-def was_chosen(table: ImageTable) -> bool:
+def has_chosen_marks(table: ImageTable) -> bool:
     """Whether its label file says how the images to label were chosen."""
     return not {Mark.RANDOM, Mark.SUGGESTED}.isdisjoint(table.marks.values())
 
 
-def is_fair(table: ImageTable, rows: np.ndarray) -> np.ndarray:
+def is_unbiased(table: ImageTable, rows: np.ndarray) -> np.ndarray:
     """A mask over `rows`. An image that was chosen for what it would teach says little about the accuracy."""
-    return (table.roles[rows] == Role.TEST) | table.marked(Mark.RANDOM)[rows] | (not was_chosen(table))
+    return (table.roles[rows] == Role.TEST) | table.marked(Mark.RANDOM)[rows] | (not has_chosen_marks(table))
 
 
 def measured_depth(table: ImageTable) -> Depth:
     """On the images to learn from. Only if none of those has more than 8 bits, on the test images."""
-    for rows in (pool_of(table), table.rows(Role.TEST)):
-        depth = Depth.of_images(table.deep_sample(by_content(table, rows)))
+    for rows in (training_rows(table), table.rows(Role.TEST)):
+        depth = Depth.of_images(table.deep_sample(sorted_by_content(table, rows)))
         if depth:
             return depth
     return Depth()
@@ -86,8 +86,8 @@ def measured_depth(table: ImageTable) -> Depth:
 def near_copy_groups(table: ImageTable) -> np.ndarray:
     """For each row, a number that it shares with its near copies. Only labeled and test images are compared."""
     groups = np.arange(len(table))
-    labeled = by_content(table, table.rows(Role.LABELED))
-    test = by_content(table, table.rows(Role.TEST))
+    labeled = sorted_by_content(table, table.rows(Role.LABELED))
+    test = sorted_by_content(table, table.rows(Role.TEST))
     if len(labeled):  # on their own, since what is learned must not depend on the test images
         groups[labeled] = labeled[near_copies.group_near_copies(_thumbnails(table, labeled))]
     if len(test):
@@ -137,3 +137,11 @@ def summary(table: ImageTable) -> Summary:
         fingerprint=fingerprint(table),
         depth=table.depth.to_stored(),
     )
+
+
+def counted_once(table: ImageTable, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """A mask over the scored `rows`: the first of each picture, and no test image whose picture is labeled too."""
+    fair = np.flatnonzero(is_unbiased(table, rows))
+    is_first = np.isin(np.arange(len(rows)), fair[np.unique(groups[rows[fair]], return_index=True)[1]])
+    is_learned = (table.roles[rows] == Role.TEST) & np.isin(groups[rows], groups[table.rows(Role.LABELED)])
+    return is_first & ~is_learned

@@ -1,0 +1,68 @@
+"""Joins encoders, a projection and a head into one model, and takes such a model apart again."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from coaching_jax.apps.features.encoder import Encoder
+from coaching_jax.apps.features.logistic import Linear
+from coaching_jax.apps.features.projection import Projection
+from coaching_jax.core.learner import Tree
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.models import parts_of
+
+_PUBLISHED_DECIMALS = 6
+
+
+def with_head(
+    encoders: Sequence[Encoder], projection: Projection, head: Linear, classes: tuple[str, ...]
+) -> StoredModel:
+    """One or two encoders, a projection and a head, as one network."""
+    model = encoders[0].model if len(encoders) == 1 else _side_by_side(encoders[0].model, encoders[1].model)
+    weights = {kind: {**tree, "backbone": {"inner": tree.get("backbone", {})}} for kind, tree in model.weights.items()}
+    weights["constants"]["backbone"] |= {"centre": projection.centre, "axes": projection.axes}
+    weights["params"]["head"] = head._asdict()
+    return StoredModel(model.origin, f"{model.arch}_pca{len(head.kernel)}", classes, model.framing, weights)
+
+
+def without_head(model: StoredModel) -> list[StoredModel]:
+    """The encoders that `with_head` made this model of, so that their cached features serve. None for another model."""
+    archs = parts_of(model.arch)
+    if not archs:
+        return []
+    constants = model.weights["constants"]
+    inner = {kind: tree.get("backbone", {}).get("inner", {}) for kind, tree in model.weights.items()}
+    width = len(constants["backbone"]["centre"])
+
+    def encoder(arch: str, trees: Tree, width: int, mean: np.ndarray, std: np.ndarray) -> StoredModel:
+        weights: Tree = {"constants": {}} | {kind: {"backbone": tree} for kind, tree in trees.items() if tree}
+        weights["constants"] |= {"pixel_mean": mean, "pixel_std": std}
+        head = {"kernel": np.zeros((width, 0), np.float32), "bias": np.zeros(0, np.float32)}
+        weights["params"] = weights.get("params", {}) | {"head": head}
+        return StoredModel(model.origin, arch, (), model.framing, weights)
+
+    if len(archs) == 1:
+        return [encoder(archs[0], inner, width, constants["pixel_mean"], constants["pixel_std"])]
+    first, second = ({kind: tree.get(name, {}) for kind, tree in inner.items()} for name in ("first", "second"))
+    second_width = len(second["params"]["norm"]["scale"])
+    std = constants["pixel_std"] / inner["constants"]["scale"]
+    mean = constants["pixel_mean"] - inner["constants"]["shift"] * std
+    as_published = [values.astype(float).round(_PUBLISHED_DECIMALS).astype(np.float32) for values in (mean, std)]
+    return [
+        encoder(archs[0], first, width - second_width, constants["pixel_mean"], constants["pixel_std"]),
+        encoder(archs[1], second, second_width, *as_published),
+    ]
+
+
+def _side_by_side(first: StoredModel, second: StoredModel) -> StoredModel:
+    """The network standardises pixels for the first, and `models.projection.SideBySide` anew for the second."""
+    weights = {kind: {**tree, "backbone": {"first": tree.get("backbone", {})}} for kind, tree in first.weights.items()}
+    weights["params"]["backbone"]["second"] = second.weights["params"]["backbone"]
+    ours = first.weights["constants"]
+    theirs = second.weights["constants"]
+    weights["constants"]["backbone"] |= {
+        "scale": ours["pixel_std"] / theirs["pixel_std"],
+        "shift": (ours["pixel_mean"] - theirs["pixel_mean"]) / theirs["pixel_std"],
+    }
+    return dataclasses.replace(first, arch=f"{first.arch}_and_{second.arch}", weights=weights)
