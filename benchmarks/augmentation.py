@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from arm import hardware
 
-from coaching_jax.augment import colour, geometry
+from coaching_jax.augment import geometry, operations
 from coaching_jax.augment.random_augment import RandomAugment, operation_names
 from coaching_jax.augment.views import AugmentSettings, strong_view, weak_view
 
@@ -54,7 +54,7 @@ def variants(count: int) -> dict[str, Variant]:
         "shift_by_slice": lambda images: jax.vmap(shift_by_slice)(images, offsets),
         "warp_by_gather": lambda images: jax.vmap(geometry.warp_by_gather)(images, matrices),
         "warp_in_two_passes": lambda images: jax.vmap(geometry.warp_in_two_passes)(images, matrices),
-        "equalize_by_matmul": jax.vmap(lambda image: colour.equalize(image, jnp.zeros(()), image)),
+        "equalize_by_matmul": jax.vmap(lambda image: operations.equalize(image, jnp.zeros(()), image)),
         "equalize_by_scatter": jax.vmap(equalize_by_scatter),
         "colour_every_branch": lambda images: every_branch((images, images, choices, levels)),
         "colour_image_by_image": lambda images: jax.lax.map(policy._recolour, (images, images, choices, levels)),

@@ -23,7 +23,7 @@ from coaching_jax.experiment.benchmark.made_up import made_up_source
 from coaching_jax.experiment.benchmark.timing import time_evaluation
 from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.methods.interface import Method, State
-from coaching_jax.support import allocator
+from coaching_jax.support import process
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.window import Window
 
@@ -52,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", type=int, default=1600)
     arguments = parser.parse_args()
-    allocator.keep_freed_memory()  # as the command line does
+    process.keep_freed_memory()  # as the command line does
     preparing.prepare_process()
     settings = load_settings("cifar10_fast")
     source = made_up_source(settings.data)

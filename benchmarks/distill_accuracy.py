@@ -31,7 +31,7 @@ from coaching_jax.data import copies
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.experiment.export.exporting import export
 from coaching_jax.inference.forward import Inference
-from coaching_jax.support import allocator
+from coaching_jax.support import process
 from coaching_jax.training.loading import load_model
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.run_directory import RunDirectory
@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("--validation", action="store_true")
     arguments = parser.parse_args()
     collections = [each for each in collections_in(arguments.folder, arguments.collections) if each.is_in_means]
-    allocator.keep_freed_memory()  # as the command line does
+    process.keep_freed_memory()  # as the command line does
 
     figures: dict[tuple[str, int], list[dict[str, float]]] = {}
     for seed, arm, collection, labels in itertools.product(

@@ -14,7 +14,7 @@ from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.experiment.benchmark.made_up import made_up_source
 from coaching_jax.experiment.benchmark.timing import time_steps
 from coaching_jax.experiment.configuration import load_settings
-from coaching_jax.support import allocator
+from coaching_jax.support import process
 from coaching_jax.training.mesh import make_mesh
 
 _SECONDS_A_TURN = 2.0
@@ -24,7 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--turns", type=int, default=8)
     arguments = parser.parse_args()
-    allocator.keep_freed_memory()  # as the command line does
+    process.keep_freed_memory()  # as the command line does
     preparing.prepare_process()
     steppers = {}
     states = {}

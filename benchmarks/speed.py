@@ -23,7 +23,7 @@ import jax_arms
 import torch_arms
 from arm import Arm, hardware
 
-from coaching_jax.support import allocator
+from coaching_jax.support import process
 
 NETWORKS = {"wrn28_2": "cifar10", "resnet50": "imagenet10"}
 
@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="arms to compile at once; above 1, compile times grow")
     parser.add_argument("--output", type=Path)
     arguments = parser.parse_args()
-    allocator.keep_freed_memory()  # as the command line does
+    process.keep_freed_memory()  # as the command line does
 
     rows = [row for network in arguments.networks for row in measure(network, arguments)]
     report = {"command": sys.argv, "hardware": hardware(), "rows": rows}

@@ -81,10 +81,10 @@ def compare_steps(torch_process: ProcessPoolExecutor) -> None:
     from coaching_jax.apps.fit.dataset import summary
     from coaching_jax.data.copies import with_digests
     from coaching_jax.data.table import ImageTable
-    from coaching_jax.support import allocator
+    from coaching_jax.support import process
     from coaching_jax.training.mesh import make_mesh
 
-    allocator.keep_freed_memory()
+    process.keep_freed_memory()
     request, start = distill_request({}, 0)
     settings = request.settings
     random = np.random.default_rng(0)

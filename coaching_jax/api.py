@@ -264,5 +264,5 @@ class Classifier:
 
 @contextlib.contextmanager
 def _one_call(trust_code: bool) -> Iterator[None]:
-    with import_paths.trusting(trust_code), process.sparing_the_log():
+    with import_paths.trusting(trust_code), process.quiet_orbax():
         yield

@@ -59,7 +59,9 @@ def test_only_one_package_imports_tensorflow():
 
 def test_the_command_line_imports_tensorflow_in_silence():
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
-    program = "from coaching_jax.support import process; process.take_over(); import jax, coaching_jax.data.tf"
+    program = (
+        "from coaching_jax.support import process; process.configure_command_line(); import jax, coaching_jax.data.tf"
+    )
     command = [sys.executable, "-c", program]
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert (result.returncode, result.stderr) == (0, "")
@@ -107,7 +109,7 @@ def test_the_library_leaves_the_log_and_the_allocator_alone(tmp_path):
 _STEPS_WITH_A_HIDDEN_LAYER = """
 import resource, sys
 from coaching_jax.support import process
-process.take_over()
+process.configure_command_line()
 import jax, jax.numpy as jnp
 from coaching_jax.experiment import preparing
 preparing.prepare_process()

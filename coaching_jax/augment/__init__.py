@@ -1,1 +1,1 @@
-"""The views of a batch, made in JAX inside the compiled step."""
+"""Augmentation, in JAX, inside the compiled step. views.py makes a batch's views; add operations to operations.py."""

@@ -1,63 +1,31 @@
-"""Operations that move pixels.
+"""Moves and covers pixels: affine warps, shifts, cutout and CutMix.
 
-RandomAugment's are 3x3 matrices, from a place in the result to a place in the source, measured from the centre.
-Several of them multiply into one matrix, so an image is resampled once.
+A warp's 3x3 matrix maps a position in the result to a position in the source, both measured from the image's centre.
 """
-
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
 GRAY = 128.0
 
-# Takes the level (AutoAugment's, divided by 10), five uniform draws from -1 to 1, and the image's side.
-Operation = Callable[[jax.Array, jax.Array, int], jax.Array]
-
-_MAX_ANGLE = jnp.pi / 6
-_MAX_SHEAR = 0.3
-_MAX_SHIFT = 10 / 32  # of the side
+_Entry = jax.Array | float
 
 
-def rotate(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
-    return _rotation(_MAX_ANGLE * _signed(level, draws))
+def affine(xx: _Entry = 1, xy: _Entry = 0, x: _Entry = 0, yx: _Entry = 0, yy: _Entry = 1, y: _Entry = 0) -> jax.Array:
+    return jnp.array([[xx, xy, x], [yx, yy, y], [0, 0, 1]], jnp.float32)
 
 
-def shear_x(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
-    return _matrix(xy=_MAX_SHEAR * _signed(level, draws))
-
-
-def shear_y(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
-    return _matrix(yx=_MAX_SHEAR * _signed(level, draws))
-
-
-def translate_x(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
-    return _matrix(x=jnp.round(_MAX_SHIFT * side * _signed(level, draws)))
-
-
-def translate_y(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
-    return _matrix(y=jnp.round(_MAX_SHIFT * side * _signed(level, draws)))
-
-
-def jitter(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
-    """Not in the paper: a little rotation, scaling, shear and shift at once, for images too small for the others."""
-    angle, zoom, shear, x, y = level * draws
-    scale = 1 + 0.3 * zoom
-    return compose(_rotation(_MAX_ANGLE * angle), _matrix(scale, 0.4 * shear, side / 4 * x, 0, scale, side / 4 * y))
-
-
-OPERATIONS: dict[str, Operation] = {
-    operation.__name__: operation for operation in (rotate, shear_x, shear_y, translate_x, translate_y, jitter)
-}
+def rotation(angle: jax.Array) -> jax.Array:
+    return affine(xx=jnp.cos(angle), xy=-jnp.sin(angle), yx=jnp.sin(angle), yy=jnp.cos(angle))
 
 
 def compose(first: jax.Array, second: jax.Array) -> jax.Array:
-    """The matrix of `first` followed by `second`. Written out, since accelerators round a matmul's inputs."""
+    """Returns the matrix of `first` followed by `second`. It avoids a matmul, whose inputs an accelerator rounds."""
     return jnp.sum(first[:, :, None] * second[None, :, :], axis=1)
 
 
 def warp(image: jax.Array, matrix: jax.Array, fill: jax.Array | float) -> jax.Array:
-    """Resamples linearly. What comes from outside the image is `fill`."""
+    """Resamples the image bilinearly. Pixels from outside it get the value `fill`."""
     return jax.lax.platform_dependent(image - fill, matrix, tpu=warp_in_two_passes, default=warp_by_gather) + fill
 
 
@@ -72,14 +40,14 @@ def warp_by_gather(image: jax.Array, matrix: jax.Array) -> jax.Array:
 
 
 def warp_in_two_passes(image: jax.Array, matrix: jax.Array) -> jax.Array:
-    """Along the rows, then along the columns (Catmull and Smith, 1980), with no gather: a TPU gathers slowly."""
+    """Warps the rows and then the columns (Catmull and Smith, 1980). It needs no gather, which is slow on a TPU."""
     steep = abs(matrix[1, 1]) < abs(matrix[0, 1])  # near a right angle the first pass would squeeze the rows to nothing
     image = jnp.where(steep, image.swapaxes(0, 1), image)
     (xx, xy, x_shift), (yx, yy, y_shift) = jnp.where(steep, matrix[:2][::-1], matrix[:2])
-    (places,), _, _ = _grid(image)
+    (positions,), _, _ = _grid(image)
     # Row v of the source reaches column x of the result at y = (v - yx * x - y_shift) / yy.
-    rows = _resample(image.swapaxes(0, 1), xx - xy * yx / yy, xy * (places - y_shift) / yy + x_shift)
-    return _resample(rows.swapaxes(0, 1), yy, yx * places + y_shift)
+    rows = _resample(image.swapaxes(0, 1), xx - xy * yx / yy, xy * (positions - y_shift) / yy + x_shift)
+    return _resample(rows.swapaxes(0, 1), yy, yx * positions + y_shift)
 
 
 def _resample(image: jax.Array, scale: jax.Array, offsets: jax.Array) -> jax.Array:
@@ -88,7 +56,7 @@ def _resample(image: jax.Array, scale: jax.Array, offsets: jax.Array) -> jax.Arr
     Each column is rolled by the whole part of its offset. Then all columns read the same three rows, which is a matmul.
     """
     side = len(image)
-    (_, y, centre) = _grid(image)
+    _, y, centre = _grid(image)
     rolls = jnp.floor(offsets).astype(jnp.int32)
     first_rows = jnp.floor(scale * y + centre).astype(jnp.int32)
     for bit in range((side - 1).bit_length()):
@@ -103,7 +71,7 @@ def _resample(image: jax.Array, scale: jax.Array, offsets: jax.Array) -> jax.Arr
 
 
 def _roll_up(image: jax.Array, rows: int) -> jax.Array:
-    """As two pads, which fuse with what reads them. `jnp.roll`'s slices are copied first."""
+    """Rolls by adding two pads, which XLA fuses into their consumer. It would copy the slices of `jnp.roll`."""
     up, around = (jax.lax.pad(image, 0.0, ((by, -by, 0), (0, 0, 0), (0, 0, 0))) for by in (-rows, len(image) - rows))
     return up + around
 
@@ -123,23 +91,22 @@ def cutout(image: jax.Array, centre: jax.Array, size: int, fill: jax.Array | flo
     return jnp.where(rows[:, None, None] & columns[None, :, None], fill, image)
 
 
+def cutmix(images: jax.Array, chance: float, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """CutMix (Yun et al., 2019), but with a box for each image, where the authors draw one for the batch.
+
+    Returns the images, each with a square of the previous one pasted in, and the share of each that this covers.
+    """
+    chance_key, area_key, centre_key = jax.random.split(key, 3)
+    count, side = images.shape[:2]
+    area = jax.random.uniform(area_key, (count, 1, 1)) * jax.random.bernoulli(chance_key, chance, (count, 1, 1))
+    centres = jax.random.uniform(centre_key, (count, 2, 1)) * side
+    inside = abs(jnp.arange(side) + 0.5 - centres) < side * jnp.sqrt(area) / 2
+    box = inside[:, 0, :, None, None] & inside[:, 1, None, :, None]
+    return jnp.where(box, jnp.roll(images, 1, axis=0), images), box.mean(axis=(1, 2, 3), dtype=images.dtype)
+
+
 def _grid(image: jax.Array) -> tuple[jax.Array, jax.Array, float]:
-    """A row of x and a column of y, both measured from the centre, and the centre."""
+    """Returns a row of x and a column of y coordinates, both measured from the centre, and that centre."""
     centre = (len(image) - 1) / 2
-    places = jnp.arange(len(image), dtype=jnp.float32) - centre
-    return places[None, :], places[:, None], centre
-
-
-def _signed(level: jax.Array, draws: jax.Array) -> jax.Array:
-    return jnp.where(draws[0] < 0, -level, level)
-
-
-def _rotation(angle: jax.Array) -> jax.Array:
-    return _matrix(xx=jnp.cos(angle), xy=-jnp.sin(angle), yx=jnp.sin(angle), yy=jnp.cos(angle))
-
-
-_Entry = jax.Array | float
-
-
-def _matrix(xx: _Entry = 1, xy: _Entry = 0, x: _Entry = 0, yx: _Entry = 0, yy: _Entry = 1, y: _Entry = 0) -> jax.Array:
-    return jnp.array([[xx, xy, x], [yx, yy, y], [0, 0, 1]], jnp.float32)
+    positions = jnp.arange(len(image), dtype=jnp.float32) - centre
+    return positions[None, :], positions[:, None], centre

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from coaching_jax.augment import geometry
-from coaching_jax.augment.cutmix import cutmix
 from coaching_jax.augment.random_augment import RandomAugment, operation_names
 from coaching_jax.core.batch import Batch, RawBatch, View, is_labeled, uncut_name, view_key
 from coaching_jax.support.errors import UserError
@@ -54,7 +53,7 @@ def make_views(raw: RawBatch, views: Iterable[View], settings: AugmentSettings, 
             ) / 255
         made[view] = uncut[name]
         if settings.cutmix and name != view:
-            made[view], pasted[view] = cutmix(uncut[name], settings.cutmix, view_key(key, view))
+            made[view], pasted[view] = geometry.cutmix(uncut[name], settings.cutmix, view_key(key, view))
     features = {view: raw.labeled_features if is_labeled(view) else raw.unlabeled_features for view in made}
     known = {view: vectors for view, vectors in features.items() if vectors is not None}
     return Batch(made, raw.labels, raw.unlabeled_index, pasted, known)

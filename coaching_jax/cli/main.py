@@ -18,7 +18,7 @@ SIGNALLED = 128
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    process.take_over()
+    process.configure_command_line()
     logger = logging.getLogger("coaching_jax")
     handler = _AboveTheBar()
     logger.setLevel(logging.INFO)
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         refuse_mistyped(arguments)
-        with import_paths.trusting(arguments.trust_code), process.sparing_the_log():
+        with import_paths.trusting(arguments.trust_code), process.quiet_orbax():
             getattr(commands, arguments.command)(arguments)
         return 0
     except BrokenPipeError:  # as after `| head`

@@ -11,7 +11,7 @@ from coaching_jax.data.depth import Depth
 from coaching_jax.data.locate import absolute_location
 from coaching_jax.data.source import Source, Summary
 from coaching_jax.data.sources import open_source
-from coaching_jax.support import allocator, compiler, process
+from coaching_jax.support import compiler, process
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import PathLike
 from coaching_jax.training.distributed import join_job
@@ -26,8 +26,8 @@ def prepare_process(workdir: PathLike | None = None) -> None:
     """Before a command's first use of a device."""
     join_job()
     compiler.keep_compilations(workdir)
-    if process.is_ours():
-        allocator.keep_freed_memory()
+    if process.is_command_line():
+        process.keep_freed_memory()
 
 
 def with_absolute_paths(settings: Settings) -> Settings:

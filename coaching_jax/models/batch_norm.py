@@ -8,16 +8,16 @@ from flax import linen as nn
 
 
 def batch_norm(train: bool, dtype: Any, name: str, scale: float = 1.0, use_scale: bool = True) -> nn.BatchNorm:
-    # float32 is what a CPU computes in. For bfloat16 on a TPU, the compiler rates Flax's own form the faster.
-    module = _Folded if train and jnp.dtype(dtype) == jnp.float32 else nn.BatchNorm
+    # The folded form is faster in float32 on a CPU. For bfloat16, the TPU compiler estimates Flax's form to be faster.
+    module = _FoldedBatchNorm if train and jnp.dtype(dtype) == jnp.float32 else nn.BatchNorm
     init = nn.initializers.constant(scale)
     return module(
         use_running_average=not train, momentum=0.0, use_scale=use_scale, scale_init=init, dtype=dtype, name=name
     )
 
 
-class _Folded(nn.BatchNorm):
-    """The same function in training, as `x * gain + offset`, whose gradient takes fewer passes over the activations."""
+class _FoldedBatchNorm(nn.BatchNorm):
+    """Training-mode BatchNorm as `x * gain + offset`, whose gradient takes fewer passes over the activations."""
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]

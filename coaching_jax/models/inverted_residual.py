@@ -15,31 +15,29 @@ Activation = Callable[[jax.Array], jax.Array]
 _EPSILON = 1e-5
 
 
-class _Shape(NamedTuple):
-    """Of one block."""
-
-    size: int
+class _BlockSpec(NamedTuple):
+    size: int  # of the depthwise kernel
     stride: int
-    expanded: int  # channels of its depthwise convolution
-    squeezed: int  # channels inside its squeeze and excitation, or 0 for none
+    expanded: int  # channels of the depthwise convolution
+    squeezed: int  # channels inside the squeeze-and-excitation, or 0 for none
     features: int
     activation: Activation
 
 
 _MOBILENET = (
-    _Shape(3, 2, 16, 8, 16, nn.relu),
-    _Shape(3, 2, 72, 0, 24, nn.relu),
-    _Shape(3, 1, 88, 0, 24, nn.relu),
-    _Shape(5, 2, 96, 24, 40, nn.hard_swish),
-    _Shape(5, 1, 240, 64, 40, nn.hard_swish),
-    _Shape(5, 1, 240, 64, 40, nn.hard_swish),
-    _Shape(5, 1, 120, 32, 48, nn.hard_swish),
-    _Shape(5, 1, 144, 40, 48, nn.hard_swish),
-    _Shape(5, 2, 288, 72, 96, nn.hard_swish),
-    _Shape(5, 1, 576, 144, 96, nn.hard_swish),
-    _Shape(5, 1, 576, 144, 96, nn.hard_swish),
+    _BlockSpec(3, 2, 16, 8, 16, nn.relu),
+    _BlockSpec(3, 2, 72, 0, 24, nn.relu),
+    _BlockSpec(3, 1, 88, 0, 24, nn.relu),
+    _BlockSpec(5, 2, 96, 24, 40, nn.hard_swish),
+    _BlockSpec(5, 1, 240, 64, 40, nn.hard_swish),
+    _BlockSpec(5, 1, 240, 64, 40, nn.hard_swish),
+    _BlockSpec(5, 1, 120, 32, 48, nn.hard_swish),
+    _BlockSpec(5, 1, 144, 40, 48, nn.hard_swish),
+    _BlockSpec(5, 2, 288, 72, 96, nn.hard_swish),
+    _BlockSpec(5, 1, 576, 144, 96, nn.hard_swish),
+    _BlockSpec(5, 1, 576, 144, 96, nn.hard_swish),
 )
-# For each stage: its blocks, their size, the first one's stride, their expansion and their features.
+# For each stage: the number of blocks, the kernel size, the first block's stride, the expansion and the features.
 _EFFICIENTNET = (
     (1, 3, 1, 1, 16),
     (2, 3, 2, 6, 24),
@@ -56,10 +54,10 @@ class MobileNetV3(Backbone):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
-        x = nn.hard_swish(_NormalisedConv(16, 3, 2, name="stem")(images, train))
-        for index, shape in enumerate(_MOBILENET):
-            x = self.block(_Block)(shape, nn.relu, nn.hard_sigmoid, self.dtype, name=f"block{index}")(x, train)
-        x = nn.hard_swish(_NormalisedConv(576, name="last")(x, train))
+        x = nn.hard_swish(_ConvBatchNorm(16, 3, 2, name="stem")(images, train))
+        for index, spec in enumerate(_MOBILENET):
+            x = self.block(_Block)(spec, nn.relu, nn.hard_sigmoid, self.dtype, name=f"block{index}")(x, train)
+        x = nn.hard_swish(_ConvBatchNorm(576, name="last")(x, train))
         return nn.hard_swish(nn.Dense(1024, dtype=self.dtype, name="hidden")(x.mean(axis=(1, 2))))
 
 
@@ -68,38 +66,40 @@ class EfficientNet(Backbone):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
-        x = nn.silu(_NormalisedConv(32, 3, 2, name="stem")(images, train))
-        layout = [(place, stage) for blocks, *stage in _EFFICIENTNET for place in range(blocks)]
-        for index, (place, (size, stride, expansion, features)) in enumerate(layout):
-            channels = x.shape[-1]
-            shape = _Shape(size, 1 if place else stride, expansion * channels, channels // 4, features, nn.silu)
-            x = self.block(_Block)(shape, nn.silu, nn.sigmoid, self.dtype, name=f"block{index}")(x, train)
-        return nn.silu(_NormalisedConv(1280, name="last")(x, train)).mean(axis=(1, 2))
+        x = nn.silu(_ConvBatchNorm(32, 3, 2, name="stem")(images, train))
+        index = 0
+        for blocks, size, first_stride, expansion, features in _EFFICIENTNET:
+            for stride in [first_stride] + [1] * (blocks - 1):
+                channels = x.shape[-1]
+                spec = _BlockSpec(size, stride, expansion * channels, channels // 4, features, nn.silu)
+                x = self.block(_Block)(spec, nn.silu, nn.sigmoid, self.dtype, name=f"block{index}")(x, train)
+                index += 1
+        return nn.silu(_ConvBatchNorm(1280, name="last")(x, train)).mean(axis=(1, 2))
 
 
 class _Block(nn.Module):
-    shape: _Shape
+    spec: _BlockSpec
     squeeze_activation: Activation
     gate: Activation
     dtype: Any
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        size, stride, expanded, squeezed, features, activation = self.shape
+        size, stride, expanded, squeezed, features, activation = self.spec
         y = x
         if expanded != x.shape[-1]:
-            y = activation(_NormalisedConv(expanded, name="expand")(y, train))
-        y = activation(_NormalisedConv(expanded, size, stride, is_depthwise=True, name="depthwise")(y, train))
+            y = activation(_ConvBatchNorm(expanded, name="expand")(y, train))
+        y = activation(_ConvBatchNorm(expanded, size, stride, is_depthwise=True, name="depthwise")(y, train))
         if squeezed:
             summary = nn.Dense(squeezed, dtype=self.dtype, name="squeeze")(y.mean(axis=(1, 2)))
             gates = self.gate(nn.Dense(expanded, dtype=self.dtype, name="excite")(self.squeeze_activation(summary)))
             y *= jnp.expand_dims(gates, (1, 2))
-        y = _NormalisedConv(features, name="project")(y, train)
+        y = _ConvBatchNorm(features, name="project")(y, train)
         return x + y if stride == 1 and features == x.shape[-1] else y
 
 
-class _NormalisedConv(nn.Module):
-    """A convolution and its BatchNorm. With fixed statistics they are one convolution, in a step and in an export."""
+class _ConvBatchNorm(nn.Module):
+    """A convolution and its BatchNorm. In evaluation mode, the BatchNorm is folded into the kernel."""
 
     features: int
     size: int = 1

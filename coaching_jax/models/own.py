@@ -1,4 +1,4 @@
-"""A Flax module of the user's own, as a backbone."""
+"""Wraps a user's own Flax module as a backbone."""
 
 import dataclasses
 import inspect
@@ -15,24 +15,24 @@ from coaching_jax.support.errors import UserError
 _KEPT_COLLECTIONS = {"params", "batch_stats", "constants"}
 
 
-class Own(Backbone):
+class OwnBackbone(Backbone):
     module: nn.Module
 
     @nn.nowrap
-    def with_dtype(self, dtype: Any) -> "Own":
-        """A module that has a field `dtype` computes in the run's."""
+    def with_dtype(self, dtype: Any) -> "OwnBackbone":
+        """Also sets the module's own `dtype` field, if it has one."""
         module = self.module.clone(dtype=dtype) if "dtype" in _fields(self.module) else self.module
         return self.clone(dtype=dtype, module=module)
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         def run(module: nn.Module, images: jax.Array) -> Any:
-            takes_train = len(inspect.signature(module.__call__).parameters) > 1
-            if "train" in inspect.signature(module.__call__).parameters:
+            parameters = inspect.signature(module.__call__).parameters
+            if "train" in parameters:
                 return module(images, train=train)
-            return module(images, train) if takes_train else module(images)
+            return module(images, train) if len(parameters) > 1 else module(images)
 
-        with nn.intercept_methods(_reporting_each_batch):
+        with nn.intercept_methods(_without_momentum):
             features = (nn.remat(run) if self.remat else run)(self.module, images)
         self._check(features, images)
         return features
@@ -52,8 +52,8 @@ class Own(Backbone):
             raise UserError(f"{name} has variables in {others[0]!r}. Only params, batch_stats and constants are kept.")
 
 
-def own_backbone(name: str, dtype: Any, remat: bool) -> Own:
-    """`name` is the import path of a module, or of a class or function that builds one."""
+def own_backbone(name: str, dtype: Any, remat: bool) -> OwnBackbone:
+    """Imports `name`, which names a Flax module, or a class or function that builds one."""
     found, arguments = import_paths.resolve(name)
     try:
         module = found if isinstance(found, nn.Module) else found(**arguments)
@@ -61,11 +61,11 @@ def own_backbone(name: str, dtype: Any, remat: bool) -> Own:
         raise UserError(f"{name} could not be built: {error}. Give its fields defaults.") from error
     if not isinstance(module, nn.Module):
         raise UserError(f"{name} must be a flax.linen.Module, and gives a {type(module).__name__}.")
-    return Own(module, remat=remat).with_dtype(dtype)
+    return OwnBackbone(module, remat=remat).with_dtype(dtype)
 
 
 def name_of_network(network: Any) -> str:
-    """Of a class, a function or a module. A module's name holds those of its fields that are not their defaults."""
+    """Returns the import path of a class, a function or a module. A module's includes its non-default fields."""
     if not isinstance(network, nn.Module):
         return import_paths.name_of(network)
     changed = {
@@ -80,10 +80,10 @@ def _fields(module: nn.Module) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(module) if field.name not in ("parent", "name")}
 
 
-def _reporting_each_batch(
+def _without_momentum(
     call: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any], context: Any
 ) -> Any:
-    """The learner averages BatchNorm's statistics. If the layer did so too, they would lag by thousands of steps."""
+    """Turns off BatchNorm's own moving average. On top of the learner's, it would lag by thousands of steps."""
     if isinstance(context.module, nn.BatchNorm):
-        object.__setattr__(context.module, "momentum", 0.0)  # on Flax's copy for this one pass
+        object.__setattr__(context.module, "momentum", 0.0)  # this is Flax's copy, used for this call only
     return call(*arguments, **options)

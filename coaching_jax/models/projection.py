@@ -1,4 +1,4 @@
-"""The parts of `coaching fit`'s model: backbones side by side, the projection after them, and heads with none."""
+"""The backbones that `coaching fit` builds its models from: a PCA projection, a concatenation and the identity."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from coaching_jax.models.network import Backbone, unit_length
 
 
 class Projected(Backbone):
-    """Another backbone's features, centred and projected. `fit` measures the centre and the axes."""
+    """Centres another backbone's features and projects them on the principal axes that `fit` has computed."""
 
     inner: Backbone
     components: int
@@ -20,7 +20,7 @@ class Projected(Backbone):
         return self.clone(dtype=dtype, inner=self.inner.with_dtype(dtype))
 
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
-        return _directions(self.inner, images, train)
+        return _unit_features(self.inner, images, train)
 
     @nn.compact
     def project(self, embeddings: jax.Array) -> jax.Array:
@@ -31,7 +31,7 @@ class Projected(Backbone):
 
 
 class SideBySide(Backbone):
-    """The features of two backbones. The images come standardised for the first."""
+    """Concatenates two backbones' features. Images come standardised for the first, and rescaled for the second."""
 
     first: Backbone
     second: Backbone
@@ -45,17 +45,17 @@ class SideBySide(Backbone):
         scale = self.variable("constants", "scale", jnp.ones, images.shape[-1:]).value
         shift = self.variable("constants", "shift", jnp.zeros, images.shape[-1:]).value
         for_second = (images * scale + shift).astype(images.dtype)
-        both = [_directions(self.first, images, train), _directions(self.second, for_second, train)]
+        both = [_unit_features(self.first, images, train), _unit_features(self.second, for_second, train)]
         return jnp.concatenate(both, axis=-1)
 
 
-def _directions(backbone: Backbone, images: jax.Array, train: bool) -> jax.Array:
-    """As a network of that backbone alone would give its features, at unit length."""
+def _unit_features(backbone: Backbone, images: jax.Array, train: bool) -> jax.Array:
+    """Returns the backbone's features, in float32 and at unit length."""
     return unit_length(backbone.project(backbone.embed(images, train)).astype(jnp.float32))
 
 
 class NoBackbone(Backbone):
-    """For inputs that are features already. Of an image, it gives each channel's mean."""
+    """Passes feature vectors through unchanged. For an image, it returns the mean of each channel."""
 
     head_bias = False  # a bias lets self-training drift toward the larger classes
 

@@ -1,4 +1,4 @@
-"""The two halves of a separable convolution, each in the form that is faster on the device at hand.
+"""Pointwise and depthwise convolutions, each in the form that is faster on the device that runs it.
 
 On a CPU, XLA's own depthwise convolution and its gradient take many times as long as sums of shifted slices.
 """
@@ -17,16 +17,16 @@ LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 @jax.custom_vjp
 def pointwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """`kernel` has the shape (1, 1, inputs, outputs)."""
+    """A 1x1 convolution. `kernel` has the shape (1, 1, inputs, outputs)."""
     return jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=LAYOUT)
 
 
 def _pointwise_backward(inputs: tuple[jax.Array, jax.Array], gradient: jax.Array) -> Gradients:
-    """As two products of matrices. For a convolution's gradient, a CPU would first transpose all the activations."""
+    """Uses two matmuls. For a convolution's gradient, a CPU would first transpose all the activations."""
     x, kernel = inputs
     pixels = jax.lax.collapse(x, 0, 3)
-    of_pixels = jax.lax.collapse(gradient, 0, 3)
-    return (of_pixels @ kernel[0, 0].T).reshape(x.shape), (pixels.T @ of_pixels).reshape(kernel.shape)
+    output_gradient = jax.lax.collapse(gradient, 0, 3)
+    return (output_gradient @ kernel[0, 0].T).reshape(x.shape), (pixels.T @ output_gradient).reshape(kernel.shape)
 
 
 pointwise.defvjp(lambda x, kernel: (pointwise(x, kernel), (x, kernel)), _pointwise_backward)
@@ -44,11 +44,11 @@ def depthwise(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 
 def _depthwise_backward(stride: int, inputs: tuple[jax.Array, jax.Array], gradient: jax.Array) -> Gradients:
-    def of_convolution(x: jax.Array, kernel: jax.Array, gradient: jax.Array) -> Gradients:
+    def on_accelerator(x: jax.Array, kernel: jax.Array, gradient: jax.Array) -> Gradients:
         return jax.vjp(functools.partial(by_convolution, stride=stride), x, kernel)[1](gradient)
 
-    of_slices = functools.partial(_gradients_by_slices, stride=stride)
-    return jax.lax.platform_dependent(*inputs, gradient, cpu=of_slices, default=of_convolution)
+    on_cpu = functools.partial(_gradients_by_slices, stride=stride)
+    return jax.lax.platform_dependent(*inputs, gradient, cpu=on_cpu, default=on_accelerator)
 
 
 depthwise.defvjp(lambda x, kernel, stride: (depthwise(x, kernel, stride), (x, kernel)), _depthwise_backward)
@@ -70,17 +70,17 @@ def _gradients_by_slices(x: jax.Array, kernel: jax.Array, gradient: jax.Array, s
     margin = len(kernel) // 2
     uncovered = [(x.shape[axis] - 1) % stride for axis in (1, 2)]
     spacing = [(0, 0, 0), *((margin, margin + rest, stride - 1) for rest in uncovered), (0, 0, 0)]
-    spread = _kept(jax.lax.pad(gradient, jnp.zeros((), gradient.dtype), spacing))
-    of_x = _weighted_sum(spread, kernel[::-1, ::-1], 1)
+    spread = jax.lax.optimization_barrier(jax.lax.pad(gradient, jnp.zeros((), gradient.dtype), spacing))
+    x_gradient = _weighted_sum(spread, kernel[::-1, ::-1], 1)
 
     def add_image(totals: list[jax.Array], image: tuple[jax.Array, jax.Array]) -> tuple[list[jax.Array], None]:
-        pixels, of_pixels = image
+        pixels, output_gradient = image
         slices = _slices(pixels[None], len(kernel), stride)
-        return [total + shifted[0] * of_pixels for total, shifted in zip(totals, slices, strict=True)], None
+        return [total + shifted[0] * output_gradient for total, shifted in zip(totals, slices, strict=True)], None
 
-    nothing = [jnp.zeros(gradient.shape[1:], gradient.dtype)] * len(kernel) ** 2
-    totals, _ = jax.lax.scan(add_image, nothing, (_padded(x, margin), gradient))
-    return of_x, jnp.stack(totals).sum(axis=(1, 2)).reshape(kernel.shape)
+    zeros = [jnp.zeros(gradient.shape[1:], gradient.dtype)] * len(kernel) ** 2
+    totals, _ = jax.lax.scan(add_image, zeros, (_padded(x, margin), gradient))
+    return x_gradient, jnp.stack(totals).sum(axis=(1, 2)).reshape(kernel.shape)
 
 
 def _weighted_sum(padded: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -89,7 +89,7 @@ def _weighted_sum(padded: jax.Array, kernel: jax.Array, stride: int) -> jax.Arra
 
 
 def _slices(padded: jax.Array, size: int, stride: int) -> Iterator[jax.Array]:
-    """What each of a kernel's taps is multiplied with."""
+    """Yields the shifted slice of the input that each of the kernel's taps multiplies."""
     count, height, width, channels = padded.shape
     for row, column in itertools.product(range(size), repeat=2):
         ends = (count, height - size + row + 1, width - size + column + 1, channels)
@@ -97,9 +97,5 @@ def _slices(padded: jax.Array, size: int, stride: int) -> Iterator[jax.Array]:
 
 
 def _padded(x: jax.Array, margin: int) -> jax.Array:
-    return _kept(jnp.pad(x, ((0, 0), (margin, margin), (margin, margin), (0, 0))))
-
-
-def _kept(x: jax.Array) -> jax.Array:
-    """Or XLA would fuse the padding, and all before it, into every slice."""
-    return jax.lax.optimization_barrier(x)
+    """Without the barrier, XLA would fuse the padding, and all that comes before it, into every slice."""
+    return jax.lax.optimization_barrier(jnp.pad(x, ((0, 0), (margin, margin), (margin, margin), (0, 0))))

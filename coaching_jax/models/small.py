@@ -8,7 +8,7 @@ from coaching_jax.models.network import Backbone, conv
 
 
 class MLP(Backbone):
-    """One hidden layer."""
+    """A perceptron with one hidden layer."""
 
     width: int
 

@@ -1,1 +1,1 @@
-"""What knows nothing of images or of training."""
+"""Plumbing that knows nothing about images or training."""

@@ -1,4 +1,4 @@
-"""What makes the compiled step fast, or spares compiling it again. docs/performance.md has the measurements."""
+"""XLA's options and JAX's compilation cache. docs/performance.md has the measurements."""
 
 import contextlib
 import os
@@ -10,41 +10,41 @@ import jax
 
 from coaching_jax.support.paths import PathLike, absolute, cache_directory, is_remote
 
-CACHE_BYTES = 2**31
+_CACHE_BYTES = 2**31
 SHARED_FOLDER = "compiled"
 _TPU_STACK = "--fibers_default_thread_stack_size"
 
 
 def before_first_device() -> None:
-    """With its usual stack, the TPU compiler crashes on our largest steps for v6e."""
+    """Enlarges the TPU compiler's stack. With the default, it crashes on our largest steps for v6e."""
     flags = os.environ.get("LIBTPU_INIT_ARGS", "")
     if _TPU_STACK not in flags:
         os.environ["LIBTPU_INIT_ARGS"] = f"{flags} {_TPU_STACK}={2**23}".strip()
 
 
 def keep_compilations(workdir: PathLike | None) -> None:
-    """So that a resumed run does not compile again. JAX's own settings, where a user has made them, come first.
+    """Turns on the compilation cache, so that a resumed run does not compile again. A user's own JAX settings win.
 
-    Only the first process writes them. If the others did not see its files, they would compile without it, and on GPUs
-    wait for it for a day. So several hosts keep them in the run's directory or not at all. A machine that trains into
-    a bucket keeps them there too, since the one that replaces it starts with an empty disk.
+    Only the first process writes the cache. Hosts that could not see it would compile alone, and on GPUs wait a day for
+    the first one. So several hosts use a cache in the run's directory, or none. So does a machine that trains into a
+    bucket, because its replacement starts with an empty disk.
     """
     if jax.config.values["jax_compilation_cache_dir"] is None:
         _choose_cache(workdir)
     if is_remote(jax.config.values["jax_compilation_cache_dir"] or ""):
-        # On a GPU, JAX would hand a folder in there to XLA's own file layer, which knows no buckets.
+        # On a GPU, JAX would pass a subfolder of the cache to XLA, which cannot open a bucket.
         jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
 
 
 def _choose_cache(workdir: PathLike | None) -> None:
     if workdir and (jax.process_count() > 1 or is_remote(workdir)):
         jax.config.update("jax_compilation_cache_dir", f"{absolute(workdir)}/{SHARED_FOLDER}")
-        return  # with no limit of size, which would need a lock that a killed process leaves behind
+        return  # no size limit here: it needs a lock, which a killed process would leave behind
     folder = cache_directory("compiled")
     if jax.process_count() == 1 and _can_write(folder):
         drop_unfinished(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
@@ -56,17 +56,18 @@ def _can_write(folder: Path) -> bool:
 
 
 def drop_unfinished(folder: Path) -> None:
-    """JAX writes an entry and then its time. After a kill between the two, it would fail at every later write."""
+    """Deletes cache entries whose writer was killed before it wrote their time. They would fail every later write."""
     for entry in folder.glob("*-cache"):
-        used = entry.with_name(entry.name.removesuffix("cache") + "atime")
-        if not used.exists():
+        time_file = entry.with_name(entry.name.removesuffix("cache") + "atime")
+        if not time_file.exists():
             with filelock.FileLock(folder / ".lockfile"):  # JAX's own, in case another process is writing it now
-                if not used.exists():
+                if not time_file.exists():
                     entry.unlink(missing_ok=True)
 
 
 def options(platform: str, training: bool = True) -> dict[str, Any]:
+    """Returns the `compiler_options` for `jax.jit`."""
     if platform == "cpu" and jax.__version_info__ < (0, 11):
-        # In this version YNNPACK's kernels are the slower, except for BatchNorm's sums over a whole batch.
+        # In this version YNNPACK's kernels are slower, except for BatchNorm's sums over a whole batch.
         return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE" if training else ""}
     return {}

@@ -1,4 +1,4 @@
-"""The ways a command ends early with one message instead of a traceback."""
+"""The errors that end a command with one message instead of a traceback."""
 
 import difflib
 import errno
@@ -18,7 +18,7 @@ class Diverged(ArithmeticError):
 
 
 class Collapsed(Diverged):
-    """Training is finite, but its predictions have collapsed or have stayed at chance."""
+    """The numbers are finite, but the predictions have collapsed or have stayed at chance."""
 
     def __init__(self, message: str, run: str = "") -> None:
         super().__init__(message)
@@ -34,14 +34,14 @@ class Interrupted(KeyboardInterrupt):
 
 
 def is_mistake(error: OSError) -> bool:
-    """Whether the user must act. Any other failure of input or output, such as an outage, is worth another try."""
+    """Returns whether the user must act. Any other I/O error, such as an outage, is worth another try."""
     kinds = FileNotFoundError | FileExistsError | PermissionError | IsADirectoryError | NotADirectoryError
     numbers = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG)
     return isinstance(error, kinds) or error.errno in numbers or str(error).startswith("Forbidden: ")  # gcsfs's 403
 
 
 def unknown(what: str, given: str, known: Iterable[str]) -> UserError:
-    """The error for a mistyped name, with the nearest right one."""
+    """Returns the error for a mistyped name, which suggests the nearest known one."""
     names = list(known)
     nearest = difflib.get_close_matches(given.lower(), names, n=1, cutoff=0.5)
     advice = f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,4 +1,4 @@
-"""The user's own code, by the name `module:Name`.
+"""Imports the user's own code by its import path, `module:Name`, and finds that path for an object.
 
 Importing a module runs it. So a name that was read from a stored file is imported only if the caller trusts that file,
 or has given the same name in the same call.
@@ -26,24 +26,24 @@ _IMPORT_PATH = re.compile(r"(?!huggingface:)(?P<path>[^\W\d][\w.]*:[^\W\d][\w.]*
 
 
 @dataclasses.dataclass(frozen=True)
-class _Call:
+class _Trust:
     trusts_stored_names: bool = False
-    given: set[str] = dataclasses.field(default_factory=set)
+    given: set[str] = dataclasses.field(default_factory=set)  # the names that the caller has given
 
 
-_call: contextvars.ContextVar[_Call] = contextvars.ContextVar("call")
-_unimportable: dict[str, Any] = {}  # what Python callers passed from a script or from inside a function, by its name
+_trust: contextvars.ContextVar[_Trust] = contextvars.ContextVar("trust")
+_unimportable: dict[str, Any] = {}  # objects that were defined in a script or inside a function, by their names
 
 
 @contextlib.contextmanager
 def trusting(trust_code: bool) -> Iterator[None]:
-    """Around one command, or one call of the Python interface."""
-    outer = _current_call()
-    token = _call.set(_Call(trust_code or outer.trusts_stored_names, outer.given))
+    """Sets what is trusted during one command, or one call of the Python interface."""
+    outer = _current_trust()
+    token = _trust.set(_Trust(trust_code or outer.trusts_stored_names, outer.given))
     try:
         yield
     finally:
-        _call.reset(token)
+        _trust.reset(token)
 
 
 def is_import_path(name: str) -> bool:
@@ -51,13 +51,13 @@ def is_import_path(name: str) -> bool:
 
 
 def note_given(name: str) -> None:
-    _current_call().given.add(name)
+    _current_trust().given.add(name)
 
 
 def check_trusted(name: str, origin: object) -> None:
-    """For a name that was read from the stored file `origin`."""
-    call = _current_call()
-    if is_import_path(name) and not call.trusts_stored_names and name not in call.given:
+    """Refuses an import path that was read from the stored file `origin`, unless it is trusted."""
+    trust = _current_trust()
+    if is_import_path(name) and not trust.trusts_stored_names and name not in trust.given:
         raise UserError(
             f"{origin} names the Python code {name}, which opening it would import and run. "
             "If you trust where it came from, add --trust-code (trust_code=True in Python)."
@@ -65,7 +65,7 @@ def check_trusted(name: str, origin: object) -> None:
 
 
 def resolve(name: str) -> tuple[Any, dict[str, Any]]:
-    """The object of `module:Name` or `module:Name(key=value, ...)`, and those arguments."""
+    """Imports `module:Name` or `module:Name(key=value, ...)`. Returns the object and the arguments."""
     parts = _IMPORT_PATH.fullmatch(name)
     assert parts, name
     note_given(name)
@@ -86,7 +86,7 @@ def resolve(name: str) -> tuple[Any, dict[str, Any]]:
 
 
 def name_of(thing: Any, arguments: dict[str, Any] | None = None) -> str:
-    """The name that `resolve` turns back into this class or function, and these arguments."""
+    """Returns the name that `resolve` turns back into this class or function, and these arguments."""
     qualified = getattr(thing, "__qualname__", "<unnamed>").replace(".<locals>", "")
     name = f"{_module_name(thing)}:{qualified}"
     if not is_import_path(name):
@@ -104,12 +104,12 @@ def name_of(thing: Any, arguments: dict[str, Any] | None = None) -> str:
     return name
 
 
-def _current_call() -> _Call:
-    return _call.get(_Call())
+def _current_trust() -> _Trust:
+    return _trust.get(_Trust())
 
 
 def _module_name(thing: Any) -> str:
-    """A script goes by the name that another program would import it under."""
+    """For a script, returns the name that another program would import it under, and not `__main__`."""
     module = getattr(thing, "__module__", "")
     if module != "__main__":
         return module

@@ -20,7 +20,7 @@ def read_json(path: PathLike, objects: type[dict[str, Any]] = dict) -> dict[str,
 
 
 def read_stored(path: PathLike, version: int) -> dict[str, Any]:
-    """A file of our own. Asking for a field that it lacks raises an error that names the file."""
+    """Reads a file that this package wrote. Looking up a missing field raises an error that names the file."""
 
     class Fields(dict[str, Any]):
         def __missing__(self, name: str) -> NoReturn:

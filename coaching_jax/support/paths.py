@@ -14,7 +14,7 @@ os.environ.setdefault("EPATH_USE_TF", "0")  # buckets go through gcsfs, and need
 for _protocol in ("gs", "gcs"):  # gcsfs keeps a listing forever, and would hide what another host has written since
     fsspec.config.conf.setdefault(_protocol, {})["use_listings_cache"] = False
 
-if "STORAGE_EMULATOR_HOST" in os.environ:  # gcsfs honours it. TensorStore must not go to the real service meanwhile
+if "STORAGE_EMULATOR_HOST" in os.environ:  # gcsfs reads this variable, and TensorStore must use the same server
     os.environ.setdefault("TENSORSTORE_GCS_HTTP_URL", os.environ["STORAGE_EMULATOR_HOST"])
 
 PathLike = str | os.PathLike[str]
@@ -29,25 +29,25 @@ def absolute(path: PathLike) -> str:
 
 
 def as_named(path: PathLike) -> str:
-    """As `absolute`, but a link to a file stays that link: a label file's images lie beside the name that was given."""
+    """Like `absolute`, but does not follow a symlink to a file: a label file's images lie beside the symlink."""
     named = Path(path).expanduser()
     return str(named.parent.resolve() / named.name) if not is_remote(path) and named.is_file() else absolute(path)
 
 
 def past_links(file: PathLike) -> str:
-    """One name for a file, through whichever links to folders it was reached. A link to a file stays that link."""
+    """Returns a file's canonical path: symlinks to folders are resolved, and a symlink to a file is not."""
     folder, name = os.path.split(file)
     return os.path.join(os.path.realpath(folder), name)  # noqa: PTH118
 
 
 def cache_directory(name: str) -> Path:
-    """For what can be computed again."""
+    """Returns a folder in the user's cache, for what can be computed again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "coaching_jax" / name
 
 
 @contextlib.contextmanager
 def local_copy(path: PathLike) -> Iterator[Path]:
-    """For a library that reads only this machine's files. A local file is itself."""
+    """Yields a local path with the file's content, for a library that cannot read from a bucket."""
     if not is_remote(path):
         yield Path(path)
         return
@@ -59,7 +59,7 @@ def local_copy(path: PathLike) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def writing(path: PathLike) -> Iterator[None]:
-    """The system's error for a failed write names no file, or a temporary one."""
+    """Puts `path` into the error of a failed write, which would otherwise name no file or a temporary one."""
     try:
         yield
     except OSError as error:
@@ -69,7 +69,7 @@ def writing(path: PathLike) -> Iterator[None]:
 
 
 def write_whole(path: PathLike, content: bytes) -> None:
-    """A reader finds the old file or the new one, even after a kill or a power cut."""
+    """Writes atomically. A reader finds the old file or the new one, even after a kill or a power cut."""
     if is_remote(path):
         epath.Path(path).write_bytes(content)  # an object appears only once it is complete
         return

@@ -1,66 +1,89 @@
-"""What is set for a whole process. The command line owns its process. A library is a guest in another program's."""
+"""Settings of the whole process: the allocator, the garbage collector and the log.
+
+Only the command line changes them for good. As a library, the package leaves those of the calling program alone.
+"""
 
 import contextlib
-import functools
+import ctypes
 import gc
+import importlib.util
 import logging
 import os
+import platform
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from coaching_jax.support import allocator
+# The parameters of mallopt, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 
-_is_ours = False
+_is_command_line = False
 
 
-def take_over() -> None:
-    """For the command line, before it imports JAX."""
-    global _is_ours
-    _is_ours = True
-    allocator.use_one_arena()
-    gc.set_threshold(50_000)  # importing JAX and tracing make many objects that live on, and would be walked each time
+def configure_command_line() -> None:
+    """Sets the process up for a command. Call it before JAX is imported."""
+    global _is_command_line
+    _is_command_line = True
+    _use_one_arena()
+    gc.set_threshold(50_000)  # importing JAX and tracing make many long-lived objects, which each collection visits
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; we name such an image ourselves
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; our own message names the image
 
 
-def is_ours() -> bool:
-    return _is_ours
+def is_command_line() -> bool:
+    return _is_command_line
+
+
+def keep_freed_memory() -> None:
+    """On a CPU, stops glibc from returning each step's activations to the system, only to ask for them again."""
+    _use_one_arena()
+    import jax  # not at the top, since the command line reports a mistake without it
+
+    if jax.default_backend() == "cpu":
+        _mallopt(_M_MMAP_THRESHOLD, 2**25)  # for an old glibc, which ignores a higher limit
+        _mallopt(_M_MMAP_THRESHOLD, 2**28)  # no higher, since glibc may hold eight aligned blocks of each size
+        _mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def _use_one_arena() -> None:
+    """Makes all threads allocate from the main arena, the only one that can keep a block of over 64 MiB.
+
+    A thread stays with its first arena, so this runs before JAX starts threads or can list its devices. A host with an
+    accelerator keeps its arenas, for the many threads of its input pipeline.
+    """
+    may_have_accelerator = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not may_have_accelerator:
+        _mallopt(_M_ARENA_MAX, 1)
+
+
+def _mallopt(parameter: int, value: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(parameter, value)
 
 
 @contextlib.contextmanager
-def sparing_the_log() -> Iterator[None]:
-    """Keeps Orbax's noise out of the log while we call it, and leaves the log's settings as they were."""
+def quiet_orbax() -> Iterator[None]:
+    """Hides Orbax's warning about OCDBT at every save, and the traceback that it logs for each error that it raises."""
+
+    def is_useful(record: logging.LogRecord) -> bool:
+        return "Skipping merge of OCDBT" not in str(record.msg) and record.levelno < logging.ERROR
+
     root = logging.getLogger()
-    # At its first message, absl would give a root logger that has no handler one of its own, for good.
-    stand_in = None if root.handlers else logging.lastResort
-    if stand_in:
-        root.addHandler(stand_in)
-    import absl.logging
+    with contextlib.ExitStack() as undo:
+        if not root.handlers and logging.lastResort:  # otherwise absl would add a handler of its own, for good
+            root.addHandler(logging.lastResort)
+            undo.callback(root.removeHandler, logging.lastResort)
+        import absl.logging
 
-    only_news = functools.partial(_is_news)  # an object of its own, since calls may nest
-    absl.logging.get_absl_logger().addFilter(only_news)
-    try:
-        yield
-    finally:
-        absl.logging.get_absl_logger().removeFilter(only_news)
-        if stand_in:
-            root.removeHandler(stand_in)
+        with filtered_log(absl.logging.get_absl_logger(), is_useful):
+            yield
 
 
 @contextlib.contextmanager
-def without_root_warnings() -> Iterator[None]:
-    """ONNX Runtime's quantiser advises its own programmers through the root logger."""
-
-    def is_error(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR
-
-    logging.getLogger().addFilter(is_error)
+def filtered_log(logger: logging.Logger, keeps: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    logger.addFilter(keeps)
     try:
         yield
     finally:
-        logging.getLogger().removeFilter(is_error)
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """Orbax warns at every save that it has no OCDBT to merge, and logs a traceback for each error that it raises."""
-    return "Skipping merge of OCDBT" not in str(record.msg) and record.levelno < logging.ERROR
+        logger.removeFilter(keeps)

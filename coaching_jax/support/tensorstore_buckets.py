@@ -1,4 +1,4 @@
-"""TensorStore's access to a bucket. It reads shards and checkpoints, and takes fewer credentials than gcsfs does."""
+"""Opens a bucket with TensorStore, for shards and checkpoints. It accepts fewer kinds of credentials than gcsfs."""
 
 import functools
 from typing import Any
@@ -17,14 +17,14 @@ def open_store(url: str) -> Any:
     import tensorstore
 
     bucket, _, prefix = url.removeprefix("gs://").partition("/")
-    place = {"driver": "gcs", "bucket": bucket, "path": f"{prefix}/" if prefix else ""}
+    spec = {"driver": "gcs", "bucket": bucket, "path": f"{prefix}/" if prefix else ""}
     context = tensorstore.Context({"gcs_request_concurrency": {"limit": _REQUESTS_AT_ONCE}})
-    return tensorstore.KvStore.open(place, context=context).result()
+    return tensorstore.KvStore.open(spec, context=context).result()
 
 
 @functools.cache
 def takes_credentials(url: str) -> bool:
-    """Found by one request. Any other failure of it is left for the real request to report."""
+    """Makes one request, to see whether TensorStore accepts the credentials. Any other failure is ignored here."""
     try:
         open_store(url).read(".probe").result()
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Trees of arrays by the names of their leaves, as they are stored."""
+"""Flattens, merges and checks the pytrees of arrays that are stored."""
 
 import hashlib
 from typing import Any
@@ -10,17 +10,18 @@ from coaching_jax.support.errors import UserError
 
 
 def by_name(tree: Any) -> dict[str, Any]:
+    """Returns the leaves by their paths, such as `params/head/kernel`."""
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 
 
 def merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    """Of nested dicts that share no leaf."""
+    """Returns the union of two nested dicts that share no leaf."""
     return first | {name: merged(first[name], tree) if name in first else tree for name, tree in second.items()}
 
 
 def part_of(tree: Any, like: Any) -> Any:
-    """Of nested dicts, the leaves that `like` has."""
+    """Returns the part of the nested dict `tree` that has the keys of `like`."""
     return {name: part_of(tree[name], inner) for name, inner in like.items()} if isinstance(like, dict) else tree
 
 
@@ -33,7 +34,7 @@ def checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def fill(template: Any, stored: Any, origin: str) -> Any:
-    """`template`'s structure with the arrays of `stored`. Orbax would cast types and accept other shapes in silence."""
+    """Returns `stored` in the structure of `template`. Unlike Orbax, it refuses any other dtype or shape."""
     wanted = by_name(template)
     found = by_name(stored)
     for name in sorted(wanted.keys() | found.keys()):

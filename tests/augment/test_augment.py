@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
-from coaching_jax.augment import colour, geometry
+from coaching_jax.augment import geometry, operations
 from coaching_jax.augment.random_augment import RandomAugment, operation_names
 from coaching_jax.augment.views import AugmentSettings, make_views, strong_view, weak_view
 from coaching_jax.core.batch import RawBatch
@@ -62,7 +62,7 @@ def test_the_sets_are_table_3():
 def test_colour_operations_match_pillow(name):
     """To the bit, or within one level of 255 where there is rounding."""
     tolerance = 0 if name in ("equalize", "invert", "posterize", "solarize") else 1
-    operation = jax.jit(colour.OPERATIONS[name])
+    operation = jax.jit(operations.COLOUR[name])
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, 3), np.uint8))
     for image in (photo(0), photo(1).convert("L"), noise, Image.new("RGB", (SIDE, SIDE), (9, 200, 77))):
         partner = photo(2).convert(image.mode)
@@ -77,7 +77,7 @@ def test_geometric_operations_match_pillow(name, warp, tolerance):
     """In levels of 255, but for the line of pixels that the image's edge cuts, which Pillow does not blend."""
     image = photo(0)
     for level in (0.2, -0.6, 1.0, -1.6):
-        matrix = geometry.OPERATIONS[name](np.float32(abs(level)), np.full(5, np.sign(level), np.float32), SIDE)
+        matrix = operations.GEOMETRIC[name](np.float32(abs(level)), np.full(5, np.sign(level), np.float32), SIDE)
         covered = np.asarray(jax.jit(warp)(np.ones_like(pixels(image)), matrix))
         whole = (covered > 0.9999) | (covered < 0.0001)
         ours = jax.jit(warp)(pixels(image) - 128, matrix) + 128
@@ -86,7 +86,7 @@ def test_geometric_operations_match_pillow(name, warp, tolerance):
 
 
 def test_two_passes_survive_a_right_angle():
-    matrix = geometry.rotate(np.float32(3), np.ones(5, np.float32), SIDE)
+    matrix = operations.rotate(np.float32(3), np.ones(5, np.float32), SIDE)
     np.testing.assert_allclose(
         geometry.warp_in_two_passes(pixels(photo()), matrix), np.rot90(pixels(photo())), atol=0.01
     )
@@ -112,10 +112,10 @@ def test_the_policy_applies_what_it_drew_on_a_cpu_and_on_an_accelerator():
         matrix = np.eye(3, dtype=np.float32)
         for choice, level, drawn in zip(choices[index], levels[index], draws[index], strict=True):
             name = (*policy.names, "nothing")[choice]
-            if name in colour.OPERATIONS:
-                image = jax.jit(colour.OPERATIONS[name])(image, level, partners[index])
-            elif name in geometry.OPERATIONS:
-                matrix = matrix @ jax.jit(geometry.OPERATIONS[name], static_argnums=2)(level, drawn, 16)
+            if name in operations.COLOUR:
+                image = jax.jit(operations.COLOUR[name])(image, level, partners[index])
+            elif name in operations.GEOMETRIC:
+                matrix = matrix @ jax.jit(operations.GEOMETRIC[name], static_argnums=2)(level, drawn, 16)
         recoloured.append(image)
         expected.append(jax.jit(geometry.warp)(image, matrix, 128.0))
     np.testing.assert_allclose(jax.jit(policy)(images, KEY, 128.0), np.stack(expected), atol=0.01)

@@ -19,7 +19,7 @@ from coaching_jax.methods.per_example import write_rows
 from coaching_jax.methods.self_training import SelfTraining
 from coaching_jax.methods.uda import UDALoss
 from coaching_jax.methods.vat import VATLoss
-from coaching_jax.models.dropblock import drop_blocks
+from coaching_jax.models.resnets import drop_blocks
 from coaching_jax.training.settings import Settings
 from tests.making import experiment_of, first_state, flat, raw_batch
 

@@ -9,7 +9,7 @@ from flax.traverse_util import flatten_dict
 from safetensors.numpy import save_file
 
 from coaching_jax.models import Network, initial_weights, make_backbone, separable
-from coaching_jax.models.inverted_residual import _NormalisedConv
+from coaching_jax.models.inverted_residual import _ConvBatchNorm
 from coaching_jax.training.loading import load_model
 
 
@@ -49,7 +49,7 @@ def test_a_cpu_gets_no_grouped_convolution_and_an_accelerator_no_slices():
 
 
 def test_folded_statistics_give_what_training_did_on_that_batch():
-    layer, x = _NormalisedConv(4, 3, 2), np.float32(np.random.default_rng(0).normal(3, 2, (5, 6, 6, 2)))
+    layer, x = _ConvBatchNorm(4, 3, 2), np.float32(np.random.default_rng(0).normal(3, 2, (5, 6, 6, 2)))
     weights = layer.init(jax.random.key(0), x, False)
     trained, measured = layer.apply(weights, x, True, mutable="batch_stats")
     np.testing.assert_allclose(trained.std(axis=(0, 1, 2)), 1, atol=1e-3)

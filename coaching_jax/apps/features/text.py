@@ -14,7 +14,7 @@ from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.models.hub.files import find_file
 from coaching_jax.models.hub.transformers import read_text_tower
 from coaching_jax.models.network import full_precision
-from coaching_jax.models.siglip import TOKENS
+from coaching_jax.models.transformer import TEXT_TOKENS
 from coaching_jax.support import compiler
 from coaching_jax.support.errors import UserError
 from coaching_jax.training.loading import hub_repo
@@ -46,7 +46,7 @@ def encode_texts(repo: str, texts: Sequence[str]) -> np.ndarray:
     vectors = []
     with full_precision(jnp.float32):
         for start in range(0, len(tokens), _AT_A_TIME):
-            batch = np.resize(tokens[start : start + _AT_A_TIME], (_AT_A_TIME, TOKENS))  # so that it compiles once
+            batch = np.resize(tokens[start : start + _AT_A_TIME], (_AT_A_TIME, TEXT_TOKENS))  # so that it compiles once
             vectors.append(run(weights, tower.embeddings[batch]))
     return tower.logit_scale * to_unit_length(np.concatenate(vectors)[: len(texts)])
 
@@ -60,9 +60,9 @@ def tokenize(repo: str, texts: Sequence[str]) -> np.ndarray:
         tokenizer = sentencepiece.SentencePieceProcessor(model_proto=file.read_bytes())
     except RuntimeError as error:
         raise UserError(f"{file} is damaged ({error}). Download it again.") from error
-    tokens = np.full((len(texts), TOKENS), tokenizer.eos_id())
+    tokens = np.full((len(texts), TEXT_TOKENS), tokenizer.eos_id())
     for row, text in enumerate(texts):
         words = text.encode(errors="ignore").decode().lower().translate(_NO_PUNCTUATION).split()
-        pieces = tokenizer.encode(" ".join(words))[: TOKENS - 1]
+        pieces = tokenizer.encode(" ".join(words))[: TEXT_TOKENS - 1]
         tokens[row, : len(pieces)] = pieces
     return tokens

@@ -62,7 +62,7 @@ def _learn(server: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server ends it
     threading.Thread(target=_end_with_the_server, daemon=True).start()
     os.nice(_NICENESS)
-    process.take_over()
+    process.configure_command_line()
     log = logging.getLogger("coaching_jax")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.WARNING)
@@ -72,7 +72,7 @@ def _learn(server: Connection) -> None:
         from coaching_jax.apps.label.learner import Learner
 
         try:
-            with import_paths.trusting(opening.trust_code), process.sparing_the_log():
+            with import_paths.trusting(opening.trust_code), process.quiet_orbax():
                 # The reserve comes last, since nothing is suggested from it.
                 order = sorted(dealer.order, key=dealer.reserved.__contains__)
                 Learner(opening, table, order, server).run(dealer.reserved)

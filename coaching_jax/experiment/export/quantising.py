@@ -4,6 +4,7 @@ Only the large layers are quantised, at their weights and inputs. The small and 
 a MobileNet's weights, and with those in 8 bits too it answers at random.
 """
 
+import logging
 import math
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def quantise(file: Path, images: np.ndarray) -> None:
             large.append(node.name)
     if not large:
         return
-    with process.without_root_warnings():
+    with process.filtered_log(logging.getLogger(), lambda record: record.levelno >= logging.ERROR):
         quantization.quantize_static(
             model,
             file,

@@ -3,10 +3,8 @@
 import dataclasses
 import hashlib
 
-from coaching_jax.models.hub import inverted_residuals
-from coaching_jax.models.hub.files import find_file
-from coaching_jax.models.hub.public_model import PublicModel
-from coaching_jax.models.hub.resnets import read_resnet
+from coaching_jax.models.hub.convnets import read_convnet
+from coaching_jax.models.hub.files import PublicModel, find_file
 from coaching_jax.models.hub.transformers import read_dinov2, read_siglip
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import read_json
@@ -15,11 +13,9 @@ _READERS = {"dinov2": read_dinov2, "siglip": read_siglip}
 
 
 def load_public_model(repo: str) -> PublicModel:
-    """`repo` is a name on the hub, or a local folder with its files."""
+    """Reads `repo`, which is a name on the hub or a local folder with a model's files."""
     config = read_json(find_file(repo, "config.json"))
-    read = _READERS.get(config.get("model_type", ""), read_resnet)
-    if config.get("architecture") in inverted_residuals.ARCHS:
-        read = inverted_residuals.read_inverted_residual
+    read = _READERS.get(config.get("model_type", ""), read_convnet)
     try:
         model = read(repo, config)
     except KeyError as missing:

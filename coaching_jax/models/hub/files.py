@@ -1,13 +1,18 @@
-"""A model's files, from the hub or from a folder."""
+"""Finds a public model's files, on the hub or in a local folder, and turns their tensors into Flax variables."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from flax.traverse_util import unflatten_dict
 
 from coaching_jax.support.errors import UserError
 
-# The defaults of `fit` and of the presets, as they were tested.
+Tensors = dict[str, np.ndarray]
+
+# The tested revisions of the models that `fit` and the presets use by default.
 REVISIONS = {
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
@@ -16,8 +21,28 @@ REVISIONS = {
 }
 
 
-def read_tensors(repo: str, prefix: str = "") -> dict[str, np.ndarray]:
-    """Those whose names start with `prefix`, by the rest of their names."""
+@dataclasses.dataclass(frozen=True)
+class PublicModel:
+    arch: str
+    image_size: int
+    eval_crop: float
+    weights: Any
+    sha256: str = ""
+
+
+def as_weights(arrays: Tensors, num_features: int, mean: list[float], std: list[float]) -> Any:
+    """Returns the variables of a `Network`. If `arrays` holds no head, it gets one with no classes."""
+    empty_head = {"params/head/kernel": np.zeros((num_features, 0)), "params/head/bias": np.zeros(0)}
+    constants = {"constants/pixel_mean": np.array(mean), "constants/pixel_std": np.array(std)}
+    return as_tree((arrays if "params/head/bias" in arrays else arrays | empty_head) | constants)
+
+
+def as_tree(arrays: Tensors) -> Any:
+    return unflatten_dict({name: np.ascontiguousarray(array, np.float32) for name, array in arrays.items()}, sep="/")
+
+
+def read_tensors(repo: str, prefix: str = "") -> Tensors:
+    """Returns the tensors whose names start with `prefix`, with that prefix removed."""
     import safetensors
 
     file = find_file(repo, "model.safetensors")
@@ -36,14 +61,15 @@ def find_file(repo: str, name: str) -> Path:
 
     try:
         if repo in REVISIONS:
-            # Some mirrors serve the main branch alone. Their plain refusal, like being offline, raises the second.
+            # Some mirrors serve only the main branch, so fall back on that. Offline, the cache may hold it.
             with contextlib.suppress(errors.HfHubHTTPError, errors.LocalEntryNotFoundError):
                 return Path(hf_hub_download(repo, name, revision=REVISIONS[repo]))
         return Path(hf_hub_download(repo, name))
     except Exception as error:
         refusals = errors.HFValidationError | errors.RepositoryNotFoundError | errors.RemoteEntryNotFoundError
-        raise (UserError if isinstance(error, refusals) else ConnectionError)(  # an outage is worth another try
-            f"Could not get {name} of hf:{repo}: {str(error).strip().partition(chr(10))[0]} "
-            "To use a copy on this machine, put its JSON files and model.safetensors in a "
-            "folder, and give it as hf:/path/to/folder."
+        kind = UserError if isinstance(error, refusals) else ConnectionError  # an outage is worth another try
+        reason = str(error).strip().partition("\n")[0]
+        raise kind(
+            f"Could not get {name} of hf:{repo}: {reason} To use a copy on this machine, put its JSON files and "
+            "model.safetensors in a folder, and give it as hf:/path/to/folder."
         ) from error

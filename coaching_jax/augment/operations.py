@@ -1,6 +1,12 @@
-"""RandomAugment's operations on pixel values. Each follows Pillow's, on one image of whole numbers from 0 to 255.
+"""The operations that RandomAugment draws from.
 
-An operation takes `(image, level, partner)`. `level` is AutoAugment's, divided by 10; `partner` is another image.
+To add one, write a function of either kind below and list it in `COLOUR` or `GEOMETRIC`. `augment.ops` then takes its
+name. `level` is AutoAugment's magnitude divided by 10.
+
+- A colour operation maps `(image, level, partner)` to an image of whole numbers from 0 to 255, as Pillow's operation
+  of that name does. `partner` is another image of the batch.
+- A geometric operation maps `(level, draws, side)` to a 3x3 matrix for `geometry.warp`. `draws` holds five uniform
+  random numbers from -1 to 1, and `side` is the image's size in pixels.
 """
 
 from collections.abc import Callable
@@ -8,7 +14,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-Operation = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+from coaching_jax.augment.geometry import affine, compose, rotation
+
+_MAX_ANGLE = jnp.pi / 6
+_MAX_SHEAR = 0.3
+_MAX_SHIFT = 10 / 32  # of the image's side
 
 
 def auto_contrast(image: jax.Array, level: jax.Array, partner: jax.Array) -> jax.Array:
@@ -32,7 +42,7 @@ def contrast(image: jax.Array, level: jax.Array, partner: jax.Array) -> jax.Arra
 
 def equalize(image: jax.Array, level: jax.Array, partner: jax.Array) -> jax.Array:
     def one_channel(values: jax.Array) -> jax.Array:
-        # Scatters and gathers are slow on a TPU. With a value's two halves one-hot, both become small matmuls.
+        # Scatters and gathers are slow on a TPU. With each value as two one-hot nibbles, both are small matmuls.
         high, low = (jax.nn.one_hot(half, 16, dtype=jnp.float32, axis=0) for half in (values >> 4, values & 15))
         histogram = jnp.einsum("hyx,lyx->hl", high, low).ravel().astype(jnp.int32)
         step = jnp.sum(values < values.max()) // 255
@@ -69,21 +79,45 @@ def solarize(image: jax.Array, level: jax.Array, partner: jax.Array) -> jax.Arra
     return jnp.where(image >= 256 * (1 - level), 255 - image, image)
 
 
-OPERATIONS: dict[str, Operation] = {
-    operation.__name__: operation
-    for operation in (
-        auto_contrast,
-        brightness,
-        color,
-        contrast,
-        equalize,
-        invert,
-        posterize,
-        sample_pairing,
-        sharpness,
-        solarize,
-    )
-}
+def rotate(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
+    return rotation(_MAX_ANGLE * _signed(level, draws))
+
+
+def shear_x(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
+    return affine(xy=_MAX_SHEAR * _signed(level, draws))
+
+
+def shear_y(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
+    return affine(yx=_MAX_SHEAR * _signed(level, draws))
+
+
+def translate_x(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
+    return affine(x=jnp.round(_MAX_SHIFT * side * _signed(level, draws)))
+
+
+def translate_y(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
+    return affine(y=jnp.round(_MAX_SHIFT * side * _signed(level, draws)))
+
+
+def jitter(level: jax.Array, draws: jax.Array, side: int) -> jax.Array:
+    """Not in the paper: a little rotation, scaling, shear and shift at once, for images too small for the others."""
+    angle, zoom, shear, x, y = level * draws
+    scale = 1 + 0.3 * zoom
+    return compose(rotation(_MAX_ANGLE * angle), affine(scale, 0.4 * shear, side / 4 * x, 0, scale, side / 4 * y))
+
+
+def _by_name(*operations: Callable[..., jax.Array]) -> dict[str, Callable[..., jax.Array]]:
+    return {operation.__name__: operation for operation in operations}
+
+
+COLOUR = _by_name(
+    auto_contrast, brightness, color, contrast, equalize, invert, posterize, sample_pairing, sharpness, solarize
+)
+GEOMETRIC = _by_name(rotate, shear_x, shear_y, translate_x, translate_y, jitter)
+
+
+def _signed(level: jax.Array, draws: jax.Array) -> jax.Array:
+    return jnp.where(draws[0] < 0, -level, level)
 
 
 def _gray(image: jax.Array) -> jax.Array:
@@ -93,11 +127,11 @@ def _gray(image: jax.Array) -> jax.Array:
     return ((weighted.sum(axis=-1, keepdims=True) + 500) // 1000).astype(image.dtype)
 
 
-def _enhance(image: jax.Array, plain: jax.Array, level: jax.Array) -> jax.Array:
-    """Moves from a version without the quality (factor 0) through the image (1) and beyond, from 0.1 to 1.9."""
-    return _blend(plain, image, 0.1 + 1.8 * level)
+def _enhance(image: jax.Array, degenerate: jax.Array, level: jax.Array) -> jax.Array:
+    """Pillow's ImageEnhance, with a factor from 0.1 to 1.9. A factor of 0 gives `degenerate`, and 1 the image."""
+    return _blend(degenerate, image, 0.1 + 1.8 * level)
 
 
 def _blend(start: jax.Array, end: jax.Array, factor: jax.Array) -> jax.Array:
-    # Products are often whole numbers. The margin keeps float rounding, which varies by device, from flooring them.
+    # Products are often whole numbers. The margin keeps float rounding, which varies by device, from losing one.
     return jnp.clip(jnp.floor(start + factor * (end - start) + 1e-3), 0, 255)
