@@ -1,1 +1,1 @@
-"""Cloud TPU: plans as data, a thin runner, and a check with the TPU compiler before anyone pays."""
+"""`coaching launch`: runs a command on a Cloud TPU slice, and checks beforehand that its step will fit there."""

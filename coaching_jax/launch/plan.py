@@ -1,4 +1,4 @@
-"""Every gcloud command that a launch runs, as data. Nothing here runs anything."""
+"""Builds every gcloud command of a launch. Nothing here runs them, so --dry-run can print them."""
 
 import dataclasses
 import hashlib
@@ -9,25 +9,32 @@ import sys
 import uuid
 from collections.abc import Sequence
 
+from coaching_jax.launch.package import constraints, wheel_name
 from coaching_jax.launch.slices import Slice
-from coaching_jax.launch.versions import constraints
-from coaching_jax.launch.wheel import wheel_name
 from coaching_jax.support.errors import UserError
 
 Command = list[str]
 
-HOME = "coaching"  # on each worker, below the user's own
+HOME = "coaching"  # a folder in the user's home directory on each worker
 STATE_MARK = "coaching-state:"
 PROGRESS_MARK = "coaching-progress:"
 
 
-def running_state(command: Sequence[str]) -> str:
-    """Tells this command from any other that may be running on the slice."""
-    return "running-" + hashlib.sha256(os.fsencode(shlex.join(command))).hexdigest()[:8]
+@dataclasses.dataclass(frozen=True)
+class Job:
+    command: Sequence[str]  # the arguments of `coaching`
+    files: Sequence[str] = ()  # to copy to each worker's home directory
+
+    @property
+    def running_state(self) -> str:
+        """What a worker reports while it runs this command, and no other."""
+        return "running-" + hashlib.sha256(os.fsencode(shlex.join(self.command))).hexdigest()[:8]
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """One slice, and how to reach it. Each field is a flag of `coaching launch`."""
+
     tpu: Slice
     zone: str
     project: str
@@ -44,28 +51,23 @@ class Plan:
             raise UserError(f"--name={self.name} must be lower-case letters, digits and hyphens, from a letter on.")
 
     def create(self) -> Command:
-        options = [
-            f"--accelerator-type={self.tpu.accelerator_type}",
-            f"--runtime-version={self.tpu.generation.runtime}",
-        ]
-        options += self._flags("spot", "internal_ips", "network", "subnetwork", "service_account")
-        return self._gcloud("create", self.name, f"--node-id={self.name}", *options)
+        kind = [f"--accelerator-type={self.tpu.accelerator_type}", f"--runtime-version={self.tpu.generation.runtime}"]
+        options = self._flags("spot", "internal_ips", "network", "subnetwork", "service_account")
+        return self._gcloud("create", self.name, f"--node-id={self.name}", *kind, *options)
 
     def describe(self) -> Command:
         return self._gcloud("describe", self.name, "--format=json")
 
     def delete(self) -> Command:
-        return self._gcloud("delete", self.name, "--force")  # with its VMs
+        return self._gcloud("delete", self.name, "--force")  # --force deletes its VMs too
 
-    def deploy(self, files: Sequence[str], command: Sequence[str]) -> list[Command]:
-        """From workers that may be bare to a command that runs."""
-        return [self.copy(files), self.install(), self.start(command, token=uuid.uuid4().hex[:12])]
+    def deploy(self, job: Job) -> list[Command]:
+        """Returns the commands that copy the job's files to the workers, install the package and start the job."""
+        copy = self._gcloud("scp", *job.files, f"{self.name}:", "--worker=all", *self._route)
+        return [copy, self._install(), self._start(job)]
 
-    def copy(self, files: Sequence[str]) -> Command:
-        return self._gcloud("scp", *files, f"{self.name}:", "--worker=all", *self._route)
-
-    def install(self) -> Command:
-        """The images' own Python is too old for JAX, so each worker installs this machine's, and its packages."""
+    def _install(self) -> Command:
+        """The VM images' own Python is too old for JAX, so each worker installs the version that this machine has."""
         python = "{}.{}".format(*sys.version_info)
         wheel = shlex.quote(f"../{wheel_name()}[tpu]")
         steps = [
@@ -79,19 +81,20 @@ class Plan:
         ]
         return self._ssh(" && ".join(steps))
 
-    def start(self, command: Sequence[str], token: str) -> Command:
-        """Detached, and once: gcloud runs it again after a connection error, and finds the token used."""
+    def _start(self, job: Job) -> Command:
+        """Starts the job in the background. gcloud repeats this after a connection error, so a token guards it."""
+        token = uuid.uuid4().hex[:12]
         environment = f"COACHING_DISTRIBUTED=1 COACHING_PROGRESS={HOME}/progress"
-        program = f"{environment} {HOME}/venv/bin/python -m coaching_jax {shlex.join(command)}"
-        job = (
+        program = f"{environment} {HOME}/venv/bin/python -m coaching_jax {shlex.join(job.command)}"
+        script = (
             f"mkdir {HOME}/started.{token} || exit; rm -f {HOME}/status {HOME}/progress; "
-            f"echo {running_state(command)} > {HOME}/job; "
+            f"echo {job.running_state} > {HOME}/job; "
             f"{program} >> {HOME}/log 2>&1; echo $? > {HOME}/status"
         )
-        return self._ssh(f"setsid -f flock -w 5 {HOME}/lock sh -c {shlex.quote(job)} < /dev/null > /dev/null 2>&1")
+        return self._ssh(f"setsid -f flock -w 5 {HOME}/lock sh -c {shlex.quote(script)} < /dev/null > /dev/null 2>&1")
 
     def probe(self) -> Command:
-        """Each worker prints its `running_state`, `idle`, or the command's exit status; and the run's progress."""
+        """Has each worker print its state (see `gcloud.Workers`) and the run's progress."""
         state = (
             f"flock -n -s {HOME}/lock true || {{ cat {HOME}/job; exit; }}; cat {HOME}/status 2> /dev/null || echo idle"
         )
@@ -99,24 +102,24 @@ class Plan:
         return self._ssh(f"mkdir -p {HOME}; echo {STATE_MARK} $({state}); {progress}")
 
     def logs(self) -> Command:
-        # Which worker is JAX's first process, the one that reports, is not known in advance.
+        # Asks every worker, since any of them may be JAX's first process, which writes the log.
         return self._ssh(f"hostname; tail -n 40 {HOME}/log 2> /dev/null || echo No log yet.")
 
-    def own_command(self, action: str) -> str:
-        """What the user would type."""
-        place = [f"--tpu={self.tpu}", f"--zone={self.zone}", f"--project={self.project}", f"--name={self.name}"]
+    def cli_command(self, action: str) -> str:
+        """Returns the `coaching launch` command that does `action` to this slice."""
+        location = [f"--tpu={self.tpu}", f"--zone={self.zone}", f"--project={self.project}", f"--name={self.name}"]
         route = [] if action == "down" else self._flags("internal_ips", "tunnel_through_iap")
-        return shlex.join(["coaching", "launch", action, *place, *route])
+        return shlex.join(["coaching", "launch", action, *location, *route])
 
     @property
     def _route(self) -> list[str]:
-        """How ssh reaches the workers. gcloud takes one of the two at most."""
+        """The flag that says how ssh reaches the workers. gcloud refuses both at once."""
         if self.tunnel_through_iap:
             return ["--tunnel-through-iap"]
         return ["--internal-ip"] if self.internal_ips else []
 
     def _flags(self, *fields: str) -> list[str]:
-        """Those of these fields that are set, as gcloud and we both spell them."""
+        """Returns a flag for each of these fields that is set. gcloud spells them as we do."""
         flags = []
         for field in fields:
             flag = "--" + field.replace("_", "-")
@@ -129,5 +132,5 @@ class Plan:
         return self._gcloud("ssh", self.name, "--worker=all", *self._route, f"--command={script}")
 
     def _gcloud(self, *words: str) -> Command:
-        place = [f"--zone={self.zone}", f"--project={self.project}"]
-        return ["gcloud", "compute", "tpus", "queued-resources", *words, *place, "--quiet"]
+        location = [f"--zone={self.zone}", f"--project={self.project}"]
+        return ["gcloud", "compute", "tpus", "queued-resources", *words, *location, "--quiet"]

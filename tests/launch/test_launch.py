@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from coaching_jax.launch import runner, supervisor
+from coaching_jax.launch import gcloud, supervisor
+from coaching_jax.launch.package import build_wheel
 from coaching_jax.launch.slices import Slice
-from coaching_jax.launch.wheel import build_wheel
 from tests.running import Result, run_here, wait_for
 from tests.workers import NASTY, PLACE, PROGRAM, PYTHON3, TRAIN
 
@@ -38,22 +38,27 @@ class Cloud:
 
 @pytest.fixture
 def cloud(tmp_path, monkeypatch):
-    gcloud = f'#!/bin/sh\nexec {shlex.join([sys.executable, str(Path(__file__).with_name("stand_in_gcloud.py"))])} "$@"'
-    for name, text in (("gcloud", gcloud), ("python3", PYTHON3), ("program", PROGRAM)):
+    # Without the site packages, Python starts several times as fast.
+    command = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("stand_in_gcloud.py"))])
+    stand_in = f'#!/bin/sh\nexec {command} "$@"'
+    for name, text in (("gcloud", stand_in), ("python3", PYTHON3), ("program", PROGRAM)):
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("STAND_IN_CLOUD", str(tmp_path))
     monkeypatch.setattr(supervisor, "POLL_SECONDS", 0.05)
-    monkeypatch.setattr(runner, "check_ssh_key", lambda: None)  # tests/systems has it, with the real ssh
+    monkeypatch.setattr(gcloud, "check_ssh_key", lambda: None)  # tests/systems has it, with the real ssh
     yield Cloud(tmp_path)
     run_here("launch", "down", *PLACE)
 
 
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the workers' scripts use setsid and flock")
+def with_workers(test):
+    """Marks a test that runs the workers' scripts, each in processes of its own."""
+    needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the workers' scripts use setsid and flock")
+    return pytest.mark.slow(needs_linux(test))
 
 
-@needs_linux
+@with_workers
 def test_up_starts_the_command_once_with_its_words_intact(cloud):
     cloud.script("stay")
     result = run_here("launch", "up", *PLACE, "--", *TRAIN)
@@ -73,7 +78,7 @@ def test_up_starts_the_command_once_with_its_words_intact(cloud):
     assert cloud.requests() == ["create", "delete"]
 
 
-@needs_linux
+@with_workers
 def test_the_supervisor_survives_preemptions_and_stops_paying_at_the_end(cloud):
     cloud.script("preempt", "preempt")
     assert run_here("launch", "up", *PLACE, "--spot", "--supervise", "--", *TRAIN).status == 0
@@ -81,7 +86,7 @@ def test_the_supervisor_survives_preemptions_and_stops_paying_at_the_end(cloud):
     assert cloud.lines("runs") == [["1", *TRAIN]] * 6
 
 
-@needs_linux
+@with_workers
 @pytest.mark.parametrize(("status", "starts"), [("2", 1), ("3", 1), ("134", 1 + supervisor.MAX_RESTARTS)])
 def test_a_crash_is_tried_again_and_a_mistake_or_a_collapse_is_not(status, starts, cloud):
     cloud.script(status)
@@ -90,7 +95,7 @@ def test_a_crash_is_tried_again_and_a_mistake_or_a_collapse_is_not(status, start
     assert cloud.requests() == ["create", "delete"]
 
 
-@needs_linux
+@with_workers
 def test_an_expired_login_is_named_at_once_with_what_it_costs(cloud):
     cloud.script("login expires")
     result = run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN)
@@ -100,7 +105,7 @@ def test_an_expired_login_is_named_at_once_with_what_it_costs(cloud):
     assert "left alone" in run_here("launch", "up", *PLACE, "--", *TRAIN).stderr
 
 
-@needs_linux
+@with_workers
 def test_the_workers_get_this_machines_version_of_every_dependency(cloud):
     cloud.script("stay")
     assert run_here("launch", "up", *PLACE, "--", *TRAIN).status == 0
@@ -113,14 +118,14 @@ def test_the_workers_get_this_machines_version_of_every_dependency(cloud):
     assert "--constraint constraints.txt" in dry_run("up", "--", *TRAIN)[4][-4]
 
 
-@needs_linux
+@with_workers
 def test_a_copy_that_reached_no_worker_is_a_failure(cloud):
     cloud.script("no key")
     run_here("launch", "up", *PLACE, "--", *TRAIN).assert_refused("Could not prepare all")
     assert cloud.lines("runs") == [] and cloud.requests() == ["create", "delete"]
 
 
-@needs_linux
+@with_workers
 def test_a_shortage_is_waited_out_with_longer_and_longer_pauses(cloud, monkeypatch):
     pauses = []
     monkeypatch.setattr(supervisor, "time", types.SimpleNamespace(sleep=pauses.append, monotonic=time.monotonic))
@@ -145,7 +150,7 @@ def test_down_waits_until_the_request_can_be_deleted(cloud):
     assert cloud.requests() == ["delete"] and not (cloud.root / "slice").exists()
 
 
-@needs_linux
+@with_workers
 def test_a_config_file_goes_to_the_workers(cloud, tmp_path):
     cloud.script("stay")
     (tmp_path / "my config.json").write_text('{"batch_size": 32}')
@@ -210,20 +215,12 @@ def test_slices_are_numbered_by_cores_or_by_chips():
     assert found == [(32, "2x4x4"), (4, "2x2x1"), (32, "4x8"), (256, "16x16")]
 
 
+@pytest.mark.slow
 def test_the_wheel_installs_and_holds_the_presets(tmp_path):
     wheel = build_wheel(tmp_path)
     assert "coaching_jax/configs/imagenet10.py" in zipfile.ZipFile(wheel).namelist()
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-index",
-        "--no-deps",
-        f"--target={tmp_path / 'site'}",
-        wheel,
-    ]
-    subprocess.run(install, check=True, capture_output=True)
+    options = ["--no-index", "--no-deps", "--no-compile", f"--target={tmp_path / 'site'}"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, wheel], check=True, capture_output=True)
     (metadata,) = tmp_path.glob("site/*.dist-info/METADATA")
     assert 'jax[tpu]; extra == "tpu"' in metadata.read_text()
 
@@ -233,6 +230,7 @@ def offline(*command, **environment):
     return Result(result.returncode, result.stdout, result.stderr)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the tpu extra")
 def test_the_real_tpu_compiler_finds_no_all_to_all():
     small = ["--config.student.arch=cnn8", "--config.teacher.arch=cnn8", "--config.augment.ops=sample_pairing"]

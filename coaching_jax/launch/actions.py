@@ -1,4 +1,4 @@
-"""What `coaching launch` does to a slice. However an action ends, a slice that may be left billing is its last line."""
+"""The actions `up`, `status` and `down`. However one ends, it warns last of a slice that may still be billing."""
 
 import contextlib
 import dataclasses
@@ -12,26 +12,20 @@ from pathlib import Path
 from typing import Any
 
 from coaching_jax.launch import gcloud, supervisor
-from coaching_jax.launch.plan import Command, Plan
-from coaching_jax.launch.ssh_key import check_ssh_key
-from coaching_jax.launch.supervisor import Job, Supervisor
-from coaching_jax.launch.wheel import build_wheel, wheel_name
+from coaching_jax.launch.package import build_wheel
+from coaching_jax.launch.plan import Job, Plan
+from coaching_jax.launch.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 
 
-def dry_run(plan: Plan, job: Job) -> list[Command]:
-    """What `up` runs for a new slice. It repeats the second command until the slice is active."""
-    return [plan.create(), plan.describe(), plan.probe(), *plan.deploy([wheel_name(), *job.files], job.command)]
-
-
 def up(plan: Plan, job: Job, supervise: bool, max_wait_hours: float) -> None:
-    check_ssh_key()
+    gcloud.check_ssh_key()
     with tempfile.TemporaryDirectory() as directory:
         # Built now, so that every later slice gets this version whatever happens to the checkout.
         job = dataclasses.replace(job, files=[str(build_wheel(Path(directory))), *job.files])
         watcher = Supervisor(plan, job, supervise, max_wait_hours)
-        with _warning_of_cost(plan, lambda: watcher.may_bill):
+        with _cost_warning(plan, lambda: watcher.may_bill):
             watcher.watch()
 
 
@@ -41,7 +35,7 @@ def status(plan: Plan) -> dict[str, Any]:
     if queued.error:
         report["error"] = queued.error
     if queued.state == "ACTIVE":
-        with _warning_of_cost(plan, lambda: True):
+        with _cost_warning(plan, lambda: True):
             workers = gcloud.probe(plan)
         report["workers"] = [state.partition("-")[0] for state in workers.states]
         report |= workers.progress
@@ -52,7 +46,7 @@ def status(plan: Plan) -> dict[str, Any]:
 
 def down(plan: Plan) -> None:
     is_gone = False
-    with _warning_of_cost(plan, lambda: not is_gone):
+    with _cost_warning(plan, lambda: not is_gone):
         if gcloud.describe(plan).state == gcloud.ABSENT:
             logger.info("There is no slice named %s in %s.", plan.name, plan.zone)
         else:
@@ -61,14 +55,14 @@ def down(plan: Plan) -> None:
 
 
 @contextlib.contextmanager
-def _warning_of_cost(plan: Plan, may_bill: Callable[[], bool]) -> Iterator[None]:
-    warning = f"{plan.name} costs money for every hour that it is active, until you run: {plan.own_command('down')}"
+def _cost_warning(plan: Plan, may_bill: Callable[[], bool]) -> Iterator[None]:
+    warning = f"{plan.name} costs money for every hour that it is active, until you run: {plan.cli_command('down')}"
     try:
         with _signals_as_interrupts():
             yield
     except BaseException as error:
         if may_bill():
-            error.add_note(warning)  # which is printed after the error's own message
+            error.add_note(warning)  # printed after the error's own message
         raise
     if may_bill():
         logger.warning("%s", warning)
@@ -76,9 +70,9 @@ def _warning_of_cost(plan: Plan, may_bill: Callable[[], bool]) -> Iterator[None]
 
 @contextlib.contextmanager
 def _signals_as_interrupts() -> Iterator[None]:
-    """SIGTERM, or a terminal that closes, would otherwise end the process without a word."""
+    """Turns SIGTERM and SIGHUP into KeyboardInterrupt, so that the cost warning is still printed."""
     numbers = [signal.Signals[name] for name in ("SIGTERM", "SIGHUP") if name in signal.Signals.__members__]
-    if threading.current_thread() is not threading.main_thread():  # no other may set handlers
+    if threading.current_thread() is not threading.main_thread():  # only the main thread may set handlers
         numbers = []
     fatal = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]  # nohup ignores SIGHUP
     for number in fatal:
