@@ -111,7 +111,7 @@ def test_grouped_and_dilated_convolutions_are_written_and_others_refused_by_name
 
 
 def test_a_wrong_translation_is_caught_and_leaves_no_file(fitted, tmp_path, monkeypatch):
-    monkeypatch.setitem(onnx_model._SAME, "sub", "Add")
+    monkeypatch.setitem(onnx_model._ELEMENTWISE, "sub", "Add")
     run_here("export", fitted, "--format=onnx", f"--output={tmp_path / 'a'}").assert_refused("off the model's")
     assert list(tmp_path.iterdir()) == []
 
@@ -132,7 +132,7 @@ def test_int8_is_smaller_is_calibrated_on_the_users_images_and_warns_of_a_loss(f
     given = export(fitted / "model.safetensors", "a", "--quantize=int8", f"--images={fitted.parent / 'pool'}")
     assert given.json()["compared_on"] == "15 of your images"
     run_here("export", fitted, "--format=savedmodel", "--quantize=int8", "--output=b").assert_refused("--format=onnx")
-    monkeypatch.setitem(onnx_model._SAME, "sub", "Max")
+    monkeypatch.setitem(onnx_model._ELEMENTWISE, "sub", "Max")
     assert "quantising has cost accuracy: 100.0% became" in export(fitted, "spoiled", "--quantize=int8").stderr
 
 

@@ -1,4 +1,4 @@
-"""Chooses the format, and makes the output appear whole or not at all."""
+"""Writes a model in the chosen format and verifies it. The output appears whole or not at all."""
 
 import contextlib
 import tempfile
@@ -8,8 +8,8 @@ from typing import Any
 
 from etils import epath
 
-from coaching_jax.experiment.export.checking import as_inputs, compare
-from coaching_jax.experiment.export.samples import ListFit, samples_for
+from coaching_jax.experiment.export.samples import ListFit, as_inputs, samples_for
+from coaching_jax.experiment.export.verification import verify
 from coaching_jax.experiment.preparing import prepare_process
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import absolute, is_remote, writing
@@ -28,7 +28,7 @@ def export(
     model = load_model(model_name)
     model.check_classifies()
     samples = samples_for(model, images, bool(quantize), list_fit)
-    with writing(target), _appearing_at(target) as partial:
+    with writing(target), _atomic_output(target) as partial:
         if format == "safetensors":
             partial.write_bytes(model.encode())
         elif format == "onnx":
@@ -40,10 +40,10 @@ def export(
 
             write_saved_model(model, partial)
         if quantize:
-            from coaching_jax.experiment.export.quantising import quantise
+            from coaching_jax.experiment.export.quantization import quantize_in_place
 
-            quantise(partial, as_inputs(samples.calibrating, model.framing))
-        checked = compare(model, format, partial, samples, bool(quantize))
+            quantize_in_place(partial, as_inputs(samples.calibration, model.framing))
+        agreement = verify(model, format, partial, samples, bool(quantize))
         size = sum(file.stat().st_size for file in (partial, *partial.rglob("*")) if file.is_file())
     return {
         "output": str(target),
@@ -51,20 +51,20 @@ def export(
         "resizing": model.framing.in_words(),
         "classes": model.classes,
         "megabytes": round(size / 1e6, 3),
-        **checked,
+        **agreement,
     }
 
 
 @contextlib.contextmanager
-def _appearing_at(target: epath.Path) -> Iterator[Path]:
-    """A local place for a file or a folder, which becomes `target` if the block ends well."""
-    beside = None if is_remote(target) else Path(target).parent
-    if beside:
-        beside.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", beside) as folder:
+def _atomic_output(target: epath.Path) -> Iterator[Path]:
+    """Yields a temporary local path for a file or a folder, and moves it to `target` if the block succeeds."""
+    local_parent = None if is_remote(target) else Path(target).parent
+    if local_parent:
+        local_parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", local_parent) as folder:
         partial = Path(folder, "model")
         yield partial
-        if beside:
+        if local_parent:
             partial.rename(target)
         else:
             _upload(partial, target)
@@ -74,6 +74,6 @@ def _upload(local: Path, target: epath.Path) -> None:
     if local.is_file():
         target.write_bytes(local.read_bytes())
         return
-    # A bucket cannot rename a folder. A SavedModel is none until it has this file.
+    # A bucket cannot rename a folder, so saved_model.pb goes last. Without it, the folder is no SavedModel.
     for child in sorted(local.iterdir(), key=lambda child: child.name == "saved_model.pb"):
         _upload(child, target / child.name)

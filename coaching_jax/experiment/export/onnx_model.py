@@ -1,4 +1,4 @@
-"""ONNX, translated from the network's jaxpr, so that no network is described a second time.
+"""Translates a network's jaxpr to ONNX, so that no network has to be described a second time.
 
 tf2onnx cannot read what jax2tf writes, and jax2onnx pins an old Orbax. This covers what our networks use.
 """
@@ -12,7 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 import onnx
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from onnx import helper
 
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support.errors import UserError
@@ -20,7 +21,7 @@ from coaching_jax.support.errors import UserError
 FORMAT_VERSION = 1
 _OPSET = 17
 _ADVICE = "Export it with --format=savedmodel."
-_SAME = {
+_ELEMENTWISE = {  # JAX's primitive, and ONNX's operator
     "add": "Add",
     "sub": "Sub",
     "mul": "Mul",
@@ -35,8 +36,7 @@ _SAME = {
     "logistic": "Sigmoid",
     "stop_gradient": "Identity",
 }
-_LOOPS = ("scan", "while")
-Value = str | np.ndarray  # a node's output, or a constant
+Value = str | np.ndarray  # the name of a node's output, or a constant
 
 
 def encode_onnx(model: StoredModel) -> bytes:
@@ -50,61 +50,65 @@ def encode_onnx(model: StoredModel) -> bytes:
     try:
         traced = jax.make_jaxpr(probabilities)(weights, images)
     except TypeError as error:
-        raise UserError(
-            f"{model.arch} needs a batch of a fixed length, as `len(x)` does: {error}. {_ADVICE}"
-        ) from error
+        problem = f"{model.arch} needs a batch of a fixed length, as `len(x)` does: {error}."
+        raise UserError(f"{problem} {_ADVICE}") from error
     graph = _Graph()
     (result,) = graph.call(traced, [*map(np.asarray, jax.tree.leaves(weights)), "images"])
-    graph.nodes.append(onnx.helper.make_node("Identity", [str(result)], ["probabilities"]))
-    input_type = onnx.helper.np_dtype_to_tensor_dtype(images.dtype)
-    inputs = [onnx.helper.make_tensor_value_info("images", input_type, ["batch", *image])]
-    outputs = [
-        onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, ["batch", len(model.classes)])
-    ]
-    exported = onnx.helper.make_model_gen_version(
-        onnx.helper.make_graph(graph.nodes, model.arch, inputs, outputs, graph.constants),
-        opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
+    graph.nodes.append(helper.make_node("Identity", [str(result)], ["probabilities"]))
+
+    input_type = helper.np_dtype_to_tensor_dtype(images.dtype)
+    inputs = [helper.make_tensor_value_info("images", input_type, ["batch", *image])]
+    outputs = [helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, ["batch", len(model.classes)])]
+    exported = helper.make_model_gen_version(
+        helper.make_graph(graph.nodes, model.arch, inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
         producer_name="coaching-jax",
     )
-    about = {"classes": json.dumps(model.classes), "resizing": model.framing.in_words()}
-    about["framing"] = json.dumps(dataclasses.asdict(model.framing))
-    onnx.helper.set_model_props(exported, {**about, "format_version": str(FORMAT_VERSION)})
+    metadata = {
+        "classes": json.dumps(model.classes),
+        "resizing": model.framing.in_words(),
+        "framing": json.dumps(dataclasses.asdict(model.framing)),
+        "format_version": str(FORMAT_VERSION),
+    }
+    helper.set_model_props(exported, metadata)
     return exported.SerializeToString()
 
 
 class _Graph:
+    """An ONNX graph under construction."""
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self._names = (f"v{number}" for number in itertools.count())
 
     def call(self, function: ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:
+        """Adds the nodes that compute `function` of `arguments`, and returns its outputs."""
         jaxpr = function.jaxpr
-        known = dict(
-            zip([*jaxpr.constvars, *jaxpr.invars], [*map(np.asarray, function.consts), *arguments], strict=True)
-        )
+        values: dict[Any, Value] = dict(zip(jaxpr.invars, arguments, strict=True))
+        values |= zip(jaxpr.constvars, map(np.asarray, function.consts), strict=True)
 
-        def read(variables: Sequence[Any]) -> list[Value]:
-            return [np.asarray(v.val, v.aval.dtype) if hasattr(v, "val") else known[v] for v in variables]
+        def read(variable: Any) -> Value:
+            return np.asarray(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else values[variable]
 
         for equation in jaxpr.eqns:
-            inputs = read(equation.invars)
-            shapes = [variable.aval.shape for variable in equation.outvars]  # type: ignore[attr-defined]
-            inner = equation.params.get("jaxpr") or equation.params.get("call_jaxpr")
-            if equation.params.get(
-                "branches_platforms"
-            ):  # its first input is the platform, and its last branch is for any
-                outputs = self.call(equation.params["branches"][-1], inputs[1:])
-            elif inner and _is_hard_swish(equation) and isinstance(inputs[0], str):
-                outputs = [self._node("HardSwish", inputs[0])]
-            elif inner and equation.primitive.name not in _LOOPS:
-                outputs = self.call(inner, inputs)
-            elif any(isinstance(value, str) for value in inputs) or any(map(jax.export.is_symbolic_dim, shapes[0])):
-                outputs = [self._translate(equation, inputs, shapes[0])]
-            else:  # of the weights alone
-                outputs = [np.asarray(equation.primitive.bind(*inputs, **equation.params))]
-            known |= zip(equation.outvars, outputs, strict=True)
-        return read(jaxpr.outvars)
+            outputs = self._evaluate(equation, [read(variable) for variable in equation.invars])
+            values |= zip(equation.outvars, outputs, strict=True)
+        return [read(variable) for variable in jaxpr.outvars]
+
+    def _evaluate(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
+        params = equation.params
+        if params.get("branches_platforms"):  # the first input is the platform, and the last branch is the default
+            return self.call(params["branches"][-1], inputs[1:])
+        if params.get("name") == "hard_silu" and isinstance(inputs[0], str):  # one kernel, in place of five
+            return [self._node("HardSwish", inputs[0])]
+        inner = params.get("jaxpr") or params.get("call_jaxpr")
+        if inner and equation.primitive.name not in ("scan", "while"):
+            return self.call(inner, inputs)
+        shape = equation.outvars[0].aval.shape  # type: ignore[attr-defined]
+        if any(isinstance(value, str) for value in inputs) or any(map(jax.export.is_symbolic_dim, shape)):
+            return [self._translate(equation, inputs, shape)]
+        return [np.asarray(equation.primitive.bind(*inputs, **params))]  # it depends on the weights alone, so fold it
 
     def _translate(self, equation: JaxprEqn, inputs: list[Value], shape: tuple[Any, ...]) -> str:
         x = inputs[0]
@@ -112,10 +116,10 @@ class _Graph:
         node = self._node
         name = equation.primitive.name
         match name:
-            case _ if name in _SAME:
-                return node(_SAME[name], *inputs)
+            case _ if name in _ELEMENTWISE:
+                return node(_ELEMENTWISE[name], *inputs)
             case "convert_element_type":
-                return node("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(params["new_dtype"]))
+                return node("Cast", x, to=helper.np_dtype_to_tensor_dtype(params["new_dtype"]))
             case "rsqrt":
                 return node("Reciprocal", node("Sqrt", x))
             case "square" | "integer_pow" if params.get("y", 2) == 2:
@@ -168,7 +172,7 @@ class _Graph:
         return self._node("Transpose", result, perm=(0, 2, 3, 1))
 
     def _shape(self, sizes: Sequence[Any]) -> Value:
-        """Only the first size may be the batch's."""
+        """Returns a shape as a value in the graph. Only its first size may depend on the batch."""
         unknown = [(axis, str(size)) for axis, size in enumerate(sizes) if jax.export.is_symbolic_dim(size)]
         if unknown not in ([], [(0, "batch")]):
             raise UserError(f"The network moves or merges the batch's axis, which is not translated to ONNX. {_ADVICE}")
@@ -178,17 +182,12 @@ class _Graph:
 
     def _node(self, operation: str, *inputs: Value, **attributes: Any) -> str:
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        self.nodes.append(onnx.helper.make_node(operation, names, [next(self._names)], **attributes))
+        self.nodes.append(helper.make_node(operation, names, [next(self._names)], **attributes))
         return self.nodes[-1].output[0]
 
     def _constant(self, value: np.ndarray) -> str:
         self.constants.append(onnx.numpy_helper.from_array(value, next(self._names)))
         return self.constants[-1].name
-
-
-def _is_hard_swish(equation: JaxprEqn) -> bool:
-    """Runtimes have one kernel for it, in place of five."""
-    return equation.params.get("name") == "hard_silu"
 
 
 def _is_matmul(equation: Any) -> bool:
@@ -200,12 +199,10 @@ def _is_matmul(equation: Any) -> bool:
 
 
 def _is_plain_convolution(params: dict[str, Any]) -> bool:
-    """Over two axes, with the channels last, and not transposed."""
-    channels_last = ((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
+    """Returns whether it is two-dimensional, has its channels last, and is not transposed."""
+    is_channels_last = tuple(params["dimension_numbers"]) == ((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
     is_transposed = set(params["lhs_dilation"]) != {1}
-    return (
-        tuple(params["dimension_numbers"]) == channels_last and not is_transposed and params["batch_group_count"] == 1
-    )
+    return is_channels_last and not is_transposed and params["batch_group_count"] == 1
 
 
 def _is_plain_pool(params: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""TensorFlow's SavedModel, through jax2tf."""
+"""Writes a TensorFlow SavedModel, through jax2tf."""
 
 import errno
 from pathlib import Path
@@ -19,16 +19,16 @@ def write_saved_model(model: StoredModel, folder: Path) -> None:
     network, weights = model.network()
     leaves, structure = jax.tree.flatten(weights)
 
-    def of_batch(leaves: list[jax.Array], images: jax.Array) -> jax.Array:
+    def predict(leaves: list[jax.Array], images: jax.Array) -> jax.Array:
         weights = jax.tree.unflatten(structure, leaves)
         pixels = model.framing.to_pixels(images)
         if not is_import_path(model.arch):
             return network.probabilities(weights, pixels)
-        # An exported batch has no fixed length, and the user's own network may well ask for `len(x)`.
+        # An exported batch has no fixed length, and the user's own network may call `len(x)`.
         return jax.vmap(lambda image: network.probabilities(weights, image[None])[0])(pixels)
 
     probabilities = jax2tf.convert(
-        of_batch,
+        predict,
         polymorphic_shapes=[None, "(batch, _, _, _)"],
         native_serialization_platforms=("cpu", "cuda", "tpu"),
         with_gradient=False,

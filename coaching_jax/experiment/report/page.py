@@ -1,8 +1,6 @@
-"""Gathers what each run has to show, and fills the page."""
+"""Reads each run, and fills the page's template."""
 
-import base64
 import dataclasses
-import importlib.resources
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +13,7 @@ from etils import epath
 from coaching_jax.experiment import findings
 from coaching_jax.experiment.compare import summary
 from coaching_jax.experiment.preparing import prepare_process
-from coaching_jax.experiment.report import curves, gains
+from coaching_jax.experiment.report import figures
 from coaching_jax.experiment.report.inspection import inspect
 from coaching_jax.inference.scores import wilson_interval
 from coaching_jax.support.errors import UserError
@@ -26,12 +24,14 @@ from coaching_jax.training.run_directory import FIT_RUN, RunDirectory
 
 logger = logging.getLogger(__name__)
 
-MAX_CLASSES = 30  # of more, the page shows those with the lowest recall
-_MARK = b'<meta name="generator" content="coaching report">'
+_MAX_CLASSES = 30  # with more, the page shows those with the lowest recall
+_GENERATOR_TAG = b'<meta name="generator" content="coaching report">'
 
 
 @dataclasses.dataclass(frozen=True)
-class _Shown:
+class _Run:
+    """What the template shows of one run."""
+
     name: str
     record: dict[str, Any]
     results: dict[str, Any]
@@ -41,57 +41,58 @@ class _Shown:
 
     @property
     def classes(self) -> list[dict[str, Any]]:
-        """Each shown class with its recall, and with its row of the confusion matrix."""
+        """The classes to show, each with its recall and its row of the confusion matrix."""
         names = self.findings["classes"]
         truths, guesses, counts = np.array(self.findings["confusion"], int).reshape(-1, 3).T
         seen = np.bincount(truths, counts, len(names))
         right = np.bincount(truths, counts * (truths == guesses), len(names))
         recall = np.divide(right, seen, out=np.full(len(names), np.inf), where=seen > 0)
-        shown = np.sort(np.argsort(recall, kind="stable")[:MAX_CLASSES]).tolist()
+        shown = np.sort(np.argsort(recall, kind="stable")[:_MAX_CLASSES]).tolist()
         count_of = {(truth, guess): count for truth, guess, count in self.findings["confusion"]}
         rows = []
         for truth in shown:
             cells = [count_of.get((truth, guess), 0) for guess in shown]
             row = {"name": names[truth], "seen": int(seen[truth]), "recall": recall[truth], "counts": cells}
             if seen[truth]:
-                of_verdict = self.results.get("verdict", {}).get("classes", {}).get(names[truth], {})
-                row["interval"] = of_verdict.get("interval") or wilson_interval(recall[truth], seen[truth])
+                verdict = self.results.get("verdict", {}).get("classes", {}).get(names[truth], {})
+                row["interval"] = verdict.get("interval") or wilson_interval(recall[truth], seen[truth])
             rows.append(row)
         return rows
 
     def interval(self, split: str) -> list[float]:
-        """Of the score on that split. A verdict's allows for cross-validation."""
+        """Returns the 95% interval of the top-1 on `split`. A fit's own interval allows for cross-validation."""
         score = self.results[split]
         return self.results.get("verdict", {}).get("interval") or wilson_interval(score["top1"], score["examples"])
 
 
 def write_report(names: Sequence[str], output: str) -> str:
     target = epath.Path(absolute(output))
-    if target.exists() and _MARK not in target.read_bytes()[:1000]:
+    if target.exists() and _GENERATOR_TAG not in target.read_bytes()[:1000]:
         raise UserError(f"{target} exists and is no report. Choose another --output.")
     prepare_process()
     runs = [_read(name, run) for given in names for name, run in _runs_in(given)]
-    charts = {title: base64.b64encode(svg).decode() for title, svg in curves.charts([r.rows for r in runs]).items()}
     comparisons = [summary.read(RunDirectory.at(name).path) for name in names]
-    bars = [gains.of_comparison(comparison) for comparison in comparisons if comparison]
+    bars = [figures.comparison_bars(comparison) for comparison in comparisons if comparison]
     if not bars:
-        bars = gains.of_runs([(run.name, run.results) for run in runs])
-    template = importlib.resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+        bars = figures.run_bars([(run.name, run.results) for run in runs])
+    charts = figures.curves([run.rows for run in runs])
+
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"format": format, "file_name": lambda name: Path(name).name}
-    page = environment.from_string(template).render(runs=runs, charts=charts, gains=bars, colour=curves.colour)
+    page = environment.get_template("page.html").render(runs=runs, charts=charts, gains=bars, colour=figures.colour)
     target.parent.mkdir(parents=True, exist_ok=True)
     write_whole(target, page.encode(errors="backslashreplace"))
     return str(target)
 
 
 def _runs_in(name: str) -> list[tuple[str, RunDirectory]]:
-    """The run itself, or the runs in a directory of several, such as that of `coaching rounds`."""
+    """Returns the run itself, or the runs in a directory of several, such as that of `coaching rounds`."""
     run = RunDirectory.at(name)
     comparison = summary.read(run.path)
-    if comparison:  # its first seed
-        firsts = (arm["runs"][0]["directory"] for arm in comparison["arms"])
-        return [(first, RunDirectory(run.path / first)) for first in firsts]
+    if comparison:
+        first_seeds = (arm["runs"][0]["directory"] for arm in comparison["arms"])
+        return [(first, RunDirectory(run.path / first)) for first in first_seeds]
     if run.config.exists() or not run.path.is_dir():
         return [(name, run)]
     folders = sorted(run.path.iterdir(), key=lambda path: (len(path.name), path.name))  # round_9 before round_10
@@ -99,7 +100,7 @@ def _runs_in(name: str) -> list[tuple[str, RunDirectory]]:
     return [(f"{name.rstrip('/')}/{one.path.name}", one) for one in inside] or [(name, run)]
 
 
-def _read(name: str, run: RunDirectory) -> _Shown:
+def _read(name: str, run: RunDirectory) -> _Run:
     record = run.read_record()
     results = read_json(run.results) if run.results.exists() else {}
     rows = read_rows(run.metrics)
@@ -110,5 +111,5 @@ def _read(name: str, run: RunDirectory) -> _Shown:
         check_format(found, findings.FORMAT_VERSION, run.path / findings.FILE)
     except (UserError, FileNotFoundError) as reason:
         logger.warning("The report shows no images of %s: %s", name, reason)
-        return _Shown(name, record, results, rows, {}, str(reason))
-    return _Shown(name, record, results, rows, found, "")
+        return _Run(name, record, results, rows, {}, str(reason))
+    return _Run(name, record, results, rows, found, "")

@@ -1,6 +1,6 @@
-"""int8 for an ONNX file, by ONNX Runtime's static quantisation, with the ranges measured on the user's images.
+"""Quantizes an ONNX file to 8 bits with ONNX Runtime's static quantization, calibrated on the user's images.
 
-Only the large layers are quantised, at their weights and inputs. The small and the depthwise ones hold a twentieth of
+Only the weights and inputs of the large layers are quantized. The small and the depthwise layers hold a twentieth of
 a MobileNet's weights, and with those in 8 bits too it answers at random.
 """
 
@@ -16,10 +16,10 @@ from onnxruntime import quantization
 from coaching_jax.support import process
 
 _LAYERS = ["Conv", "MatMul"]
-_FEWEST_WEIGHTS = 4096
+_MIN_WEIGHTS = 4096
 
 
-class _Images(quantization.CalibrationDataReader):
+class _CalibrationImages(quantization.CalibrationDataReader):
     def __init__(self, images: np.ndarray) -> None:
         self._remaining = ({"images": image[None]} for image in images)
 
@@ -27,23 +27,23 @@ class _Images(quantization.CalibrationDataReader):
         return next(self._remaining, None)
 
 
-def quantise(file: Path, images: np.ndarray) -> None:
-    """In place."""
+def quantize_in_place(file: Path, images: np.ndarray) -> None:
     model = _simplified(file)
     sizes = {weights.name: math.prod(weights.dims) for weights in model.graph.initializer}
     large = []
     for number, node in enumerate(model.graph.node):
         node.name = f"node{number}"
         is_grouped = any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)
-        if node.op_type in _LAYERS and not is_grouped and sizes.get(node.input[1], 0) >= _FEWEST_WEIGHTS:
+        if node.op_type in _LAYERS and not is_grouped and sizes.get(node.input[1], 0) >= _MIN_WEIGHTS:
             large.append(node.name)
     if not large:
         return
+    # ONNX Runtime logs advice for its own programmers through the root logger.
     with process.filtered_log(logging.getLogger(), lambda record: record.levelno >= logging.ERROR):
         quantization.quantize_static(
             model,
             file,
-            _Images(images),
+            _CalibrationImages(images),
             op_types_to_quantize=_LAYERS,
             nodes_to_quantize=large,
             per_channel=True,
@@ -55,11 +55,11 @@ def quantise(file: Path, images: np.ndarray) -> None:
 
 
 def _simplified(file: Path) -> onnx.ModelProto:
-    """With the biases inside the convolutions, and without the transposes between them."""
+    """Loads the model, with its biases fused into the convolutions and the transposes between them removed."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(file.with_name("simplified.onnx"))
-    # The quantiser fails on the Gemm that this one would make.
+    # The quantizer fails on the Gemm nodes that MatMulAddFusion makes.
     onnxruntime.InferenceSession(
         file.read_bytes(), options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"]
     )
