@@ -1,4 +1,4 @@
-"""`coaching predict`: a row of CSV for each image, written as soon as it is known."""
+"""`coaching predict`: writes a CSV row for each image, as soon as it is predicted."""
 
 import collections
 import csv
@@ -24,9 +24,9 @@ from coaching_jax.training.loading import load_model
 logger = logging.getLogger(__name__)
 
 
-class _Files(ImageTable):
+class _SkippingTable(ImageTable):
     def read(self, indices: Sequence[int]) -> list[bytes]:
-        """Among a million files, one that is locked or has gone since it was listed must not stop the rest."""
+        """Treats a file that is locked or has been deleted as damaged, so that it does not stop the rest."""
         contents = []
         for index in indices:
             try:
@@ -38,44 +38,45 @@ class _Files(ImageTable):
 
 
 def predict(model_name: str, paths: Sequence[str], top: int, unknown: bool, output: TextIO) -> None:
-    found = _list(paths)
+    images = _list_images(paths)
     prepare_process()
     model = load_model(model_name)
     model.check_classifies()
     if unknown and model.reference_features is None:
         raise UserError(
             f"--unknown cannot be used with {model_name}: it needs the sample of training images that a new fit keeps. "
-            "A distilled student has none, since its features would miss most strangers. Use its teacher."
+            "A distilled student has none, since its features would miss most out-of-distribution images. "
+            "Use its teacher."
         )
     names = [as_text(name) for name in model.classes]
     top = min(top, len(names))
-    damage = DamageCount("the images", len(found), stops=False)
-    framed = found.framed(model.framing, np.arange(len(found)), damage)
+    damage = DamageCount("the images", len(images), stops=False)
+    framed = images.framed(model.framing, np.arange(len(images)), damage)
     writer = csv.writer(output, lineterminator="\n")
     for count, (index, outputs) in enumerate(Inference(model).stream(framed)):
-        if not count:
-            writer.writerow(_header(top) + ["novelty", "unknown"] * unknown)
-        belief = softmax(outputs.logits, axis=-1)
-        cells = [as_path(os.fsencode(found.name(index)).decode(errors="backslashreplace"))]
-        for label in np.argsort(-belief, kind="stable")[:top]:
-            cells += [names[label], f"{belief[label]:.4f}"]
+        if count == 0:  # not earlier, so that stdout stays empty if no image can be read
+            writer.writerow(_header(top, unknown))
+        probabilities = softmax(outputs.logits, axis=-1)
+        cells = [as_path(os.fsencode(images.name(index)).decode(errors="backslashreplace"))]
+        for label in np.argsort(-probabilities, kind="stable")[:top]:
+            cells += [names[label], f"{probabilities[label]:.4f}"]
         if unknown and model.reference_features:
             cells += novelty_cells(model.reference_features.novelty(outputs.embeddings[None]).item())
         writer.writerow(cells)
-    if len(damage.reasons) == len(set(found.paths)):
+    if len(damage.reasons) == len(set(images.paths)):
         raise UserError("No image could be read.")
     if damage.reasons:
-        logger.warning("%d of %d images were passed over.", len(damage.reasons), len(found))
+        logger.warning("%d of %d images were passed over.", len(damage.reasons), len(images))
 
 
-def _header(top: int) -> list[str]:
+def _header(top: int, unknown: bool) -> list[str]:
     header = ["path", "label", "confidence"]
     for rank in range(2, top + 1):
         header += [f"label_{rank}", f"confidence_{rank}"]
-    return header
+    return [*header, "novelty", "unknown"] if unknown else header
 
 
-def _list(paths: Sequence[str]) -> ImageTable:
+def _list_images(paths: Sequence[str]) -> ImageTable:
     names: list[str] = []
     skipped = collections.Counter[str]()
     for path in map(Path, paths):
@@ -89,4 +90,4 @@ def _list(paths: Sequence[str]) -> ImageTable:
         logger.info("Skipped: %s.", ", ".join(f"{count:,} ({reason})" for reason, count in skipped.items()))
     if not names:
         raise UserError(f"No images in {', '.join(paths)}.")
-    return _Files.of_paths("the images", names)
+    return _SkippingTable.of_paths("the images", names)

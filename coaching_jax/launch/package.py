@@ -1,6 +1,7 @@
 """What the workers install: this package and its dependencies, in the very versions that are installed here."""
 
 import base64
+import functools
 import hashlib
 import importlib.metadata
 import zipfile
@@ -43,6 +44,7 @@ def build_wheel(directory: Path) -> Path:
     return directory / wheel_name()
 
 
+@functools.cache
 def constraints() -> list[str]:
     """Pins the dependencies as constraints, which install nothing themselves: a worker may need other packages."""
     versions = {

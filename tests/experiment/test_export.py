@@ -48,7 +48,7 @@ print(json.dumps([resizing, [dict(zip(classes, row.tolist())) for row in probabi
 """
 
 
-@pytest.mark.parametrize("format", ["onnx", "savedmodel"])
+@pytest.mark.parametrize("format", ["onnx", pytest.param("savedmodel", marks=pytest.mark.slow)])
 def test_another_runtime_gives_the_same_predictions(format, fitted, tmp_path):
     output, files = tmp_path / "my modèle", sorted(fitted.parent.glob("test/*/*.jpg"))[::2]
     printed = run_here("export", fitted, f"--format={format}", f"--output={output}").json()
@@ -66,7 +66,16 @@ def test_another_runtime_gives_the_same_predictions(format, fitted, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arch", ["wrn10_2", "resnet18_pca5", "poolnet4", "quicknet4_mirrored", "cnn4", "mlp8", "mobilenetv3_small"]
+    "arch",
+    [
+        "wrn10_2",
+        "resnet18_pca5",
+        "poolnet4",
+        "quicknet4_mirrored",
+        "cnn4",
+        "mlp8",
+        pytest.param("mobilenetv3_small", marks=pytest.mark.slow),
+    ],
 )
 def test_every_family_of_networks_translates_to_onnx(arch):
     random, network = np.random.default_rng(0), Network(make_backbone(arch), 3)

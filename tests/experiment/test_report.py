@@ -18,7 +18,7 @@ FILE_NAME = '@"><script>alert(1)<script>.jpg'
 
 @pytest.fixture(scope="module")
 def awkward(fit, tmp_path_factory):
-    """A fit with awkward names, one wrong label, one wrong test label, and one stranger in its pool."""
+    """A fit with awkward names, one wrong label, one wrong test label, and one outlier in its pool."""
     root = tmp_path_factory.mktemp("awkward")
     for name, count, seed in (("labeled", 4, 0), ("pool", 8, 100), ("test", 4, 200)):
         write_classes(root / name, count, seed)
@@ -32,6 +32,7 @@ def awkward(fit, tmp_path_factory):
     return root / "pool"
 
 
+@pytest.mark.slow
 def test_the_page_in_a_browser(awkward, trained, browser, tmp_path):
     page = tmp_path / "report.html"
     assert run_here("report", awkward, trained, f"--output={page}").stdout == f"{page}\n"

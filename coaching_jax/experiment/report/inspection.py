@@ -1,19 +1,24 @@
-"""The findings of an ordinary run, which stores none: its model is run over some of its images."""
+"""Computes what the report shows of a run's images: the model's findings, and a batch in its weak and strong views."""
 
+import base64
 import dataclasses
+import io
 from typing import Any
 
+import jax
 import numpy as np
+from PIL import Image
 
-from coaching_jax.data.collection import Collection
+from coaching_jax.augment.views import AugmentSettings, strong_view, weak_view
+from coaching_jax.data.collection import Collection, Encoded
 from coaching_jax.data.evaluation_set import EvaluationSet, evaluation_sets
+from coaching_jax.data.images import decode
 from coaching_jax.data.settings import DataSettings, Framing
 from coaching_jax.data.source import Summary
 from coaching_jax.data.sources import open_collections
 from coaching_jax.data.splits import Split, split
 from coaching_jax.experiment.configuration import settings_of_record
 from coaching_jax.experiment.findings import SHOWN, PredictedImages, findings
-from coaching_jax.experiment.report.views import views_of
 from coaching_jax.inference import review
 from coaching_jax.inference.forward import Inference, Predictions
 from coaching_jax.inference.stored_model import StoredModel
@@ -21,11 +26,14 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.training.loading import TEACHER, load_model
 from coaching_jax.training.run_directory import RunDirectory
 
-_MAX_PIXELS = 10_000 * 32**2  # of each set
+_MAX_PIXELS = 10_000 * 32**2  # to predict on, in each set
 _MIN_IMAGES = 500
+_NUM_VIEWS = 10
+_THUMBNAIL_SIZE = 96
 
 
 def inspect(run: RunDirectory) -> dict[str, Any]:
+    """Returns what a fit stores in findings.json, and the `views`. An ordinary run stores neither."""
     record = run.read_record()
     settings = settings_of_record(record, run.config)
     model = load_model(str(run.path))
@@ -33,33 +41,35 @@ def inspect(run: RunDirectory) -> dict[str, Any]:
     data = settings.data if run.results.exists() else dataclasses.replace(settings.data, test="none")
     sets = _sets_as_trained(data, record["split"], model.framing)
 
-    def judged(name: str, seen: Predictions, chosen: Any = slice(None)) -> PredictedImages:
-        return PredictedImages(sets[name].collection, seen.indices[chosen], seen.logits[chosen], model.framing)
+    def predicted(name: str, predictions: Predictions, rows: Any = slice(None)) -> PredictedImages:
+        indices = predictions.indices[rows]
+        return PredictedImages(sets[name].collection, indices, predictions.logits[rows], model.framing)
 
     scored_on = next(name for name in ("test", "validation", "labeled") if name in sets)
-    labeled = _look(model, sets["labeled"])
-    unlabeled = _look(model, sets["unlabeled"])
+    labeled = _predict(model, sets["labeled"])
+    unlabeled = _predict(model, sets["unlabeled"])
     has_teacher = "teacher" in settings.networks
-    guessed = _look(load_model(f"{run.path}{TEACHER}"), sets["unlabeled"]) if has_teacher else unlabeled
+    pseudo_labeled = _predict(load_model(f"{run.path}{TEACHER}"), sets["unlabeled"]) if has_teacher else unlabeled
+    outliers = review.farthest_first(unlabeled.features, labeled.features)[:SHOWN]
     found = findings(
         model.classes,
         scored_on=f"{scored_on} images",
-        scored=judged(scored_on, _look(model, sets[scored_on])),
-        labeled=judged("labeled", labeled),
+        scored=predicted(scored_on, _predict(model, sets[scored_on])),
+        labeled=predicted("labeled", labeled),
         predicted_by="teacher" if has_teacher else "model",
-        unlabeled=judged("unlabeled", guessed),
-        outliers=judged("unlabeled", unlabeled, review.farthest_first(unlabeled.features, labeled.features)[:SHOWN]),
+        unlabeled=predicted("unlabeled", pseudo_labeled),
+        outliers=predicted("unlabeled", unlabeled, outliers),
     )
     as_trained = dataclasses.replace(model.framing, size=settings.data.image_size, crop=1)
     shown = sets["unlabeled"] if len(sets["unlabeled"].indices) else sets["labeled"]
-    return found | {"views": views_of(shown, as_trained, settings.augment)}
+    return found | {"views": _views(shown, as_trained, settings.augment)}
 
 
-def _look(model: StoredModel, images: EvaluationSet) -> Predictions:
-    """At all of them, or at an even spread of as many as there is time for."""
+def _predict(model: StoredModel, images: EvaluationSet) -> Predictions:
+    """Predicts on all the images, or on an evenly spaced sample of a large set."""
     limit = max(_MIN_IMAGES, _MAX_PIXELS // model.framing.size**2)
-    places = np.linspace(0, len(images.indices) - 1, min(limit, len(images.indices))).astype(int)
-    return Inference(model).predict(images.collection, images.indices[places], images.damage)
+    rows = np.linspace(0, len(images.indices) - 1, min(limit, len(images.indices))).astype(int)
+    return Inference(model).predict(images.collection, images.indices[rows], images.damage)
 
 
 def _sets_as_trained(data: DataSettings, stored: dict[str, Any], framing: Framing) -> dict[str, EvaluationSet]:
@@ -72,12 +82,51 @@ def _sets_as_trained(data: DataSettings, stored: dict[str, Any], framing: Framin
 
 
 def _split_as_trained(train: Collection, data: DataSettings, stored: dict[str, Any]) -> Split:
+    """Splits the data again, and checks the result against the run's stored fingerprint."""
     parts = split(train, data)
     if Summary.of(train, parts, {}).fingerprint == stored["fingerprint"]:
         return parts
-    if "damaged" in stored["skipped"]:  # a run that decodes all its images at the start splits only the whole ones
+    if "damaged" in stored["skipped"]:  # a run that decodes all its images at the start splits only the undamaged ones
         whole = train.decoded(Framing(1))
         parts = split(whole, data)
         if Summary.of(whole, parts, {}).fingerprint == stored["fingerprint"]:
             return parts.within(whole.kept)
     raise UserError(f"{train.origin} has changed since the run was trained.")
+
+
+def _views(pool: EvaluationSet, framing: Framing, augment: AugmentSettings) -> dict[str, list[str]]:
+    """Returns a row of PNG files in base64 for each view. `framing` is the one that training used."""
+    indices = pool.indices[:: max(1, len(pool.indices) // _NUM_VIEWS)][:_NUM_VIEWS]
+    originals = pool.collection.decoded(framing, indices, pool.damage)
+    if not len(originals):
+        return {}
+    pixels = originals.pixels
+    if augment.crop == "inception":
+        assert isinstance(pool.collection, Encoded)
+        pixels = _inception_crops(pool.collection, originals.kept, framing)
+    weak_key, strong_key = jax.random.split(jax.random.key(0))
+    rows = {
+        "Image": originals.pixels,
+        "Weak": jax.jit(weak_view, static_argnums=1)(pixels, augment, weak_key),
+        "Strong": jax.jit(strong_view, static_argnums=1)(pixels, augment, strong_key),
+    }
+    return {title: [_png(image) for image in np.asarray(row)] for title, row in rows.items()}
+
+
+def _inception_crops(collection: Encoded, indices: np.ndarray, framing: Framing) -> np.ndarray:
+    from coaching_jax.data.tf.pipeline import Cropper
+
+    cropper = Cropper(framing, inception=True)
+    decoded = [np.asarray(decode(content, framing.depth)) for content in collection.read(indices.tolist())]
+    return np.stack([cropper.crop(image, np.array([0, seed])) for seed, image in enumerate(decoded)])
+
+
+def _png(pixels: np.ndarray) -> str:
+    """An image with other than three channels is shown as their mean."""
+    if pixels.shape[-1] != 3:
+        pixels = pixels.mean(axis=-1)
+    image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
+    content = io.BytesIO()
+    image.save(content, "PNG")
+    return base64.b64encode(content.getvalue()).decode()
