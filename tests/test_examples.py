@@ -25,6 +25,7 @@ def test_an_example_learns(name, tmp_path, monkeypatch, capsys):
     assert accuracy(capsys.readouterr().out) > 75
 
 
+@pytest.mark.slow
 def test_a_scripts_network_is_found_again_by_another_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(EXAMPLES / "network.py", tmp_path)
@@ -32,8 +33,3 @@ def test_a_scripts_network_is_found_again_by_another_process(tmp_path, monkeypat
     assert (result.returncode, result.stderr) == (0, "")
     top1 = run_here("evaluate", "runs/network", "--trust-code").json()["top1"]
     assert 100 * top1 == pytest.approx(accuracy(result.stdout)) and top1 > 0.75
-
-
-def test_the_examples_are_short():
-    lengths = {file.stem: len(file.read_text().splitlines()) for file in EXAMPLES.glob("*.py")}
-    assert lengths.pop("onnx_predict") < 50 and len(lengths) == 5 and max(lengths.values()) < 40

@@ -48,6 +48,7 @@ def run_program(program, **environment):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refusal", [403, 404])
 def test_a_mirror_of_the_main_branch_alone_serves_a_pinned_model_and_its_copy_works_offline(refusal, tmp_path):
     def answer(path):
@@ -85,6 +86,7 @@ fsspec.register_implementation("gs", Bucket, clobber=True)
 """
 
 
+@pytest.mark.slow
 def test_shards_are_read_with_credentials_that_tensorstore_does_not_take(external_account):
     program = f"""{_IN_MEMORY}
 from coaching_jax.data.shards.index import Folder
@@ -95,6 +97,7 @@ assert fetch(Folder.at("gs://bucket"), [Range("shard", 2, 5)]) == [b"234"]
     assert "through gcsfs" in run_program(program, **external_account).stderr
 
 
+@pytest.mark.slow
 def test_checkpoints_are_refused_with_them_and_not_taken_for_damaged(external_account):
     program = f"""{_IN_MEMORY}
 import pytest

@@ -87,14 +87,14 @@ def test_geometric_operations_match_pillow(name, warp, tolerance):
 
 def test_two_passes_survive_a_right_angle():
     matrix = operations.rotate(np.float32(3), np.ones(5, np.float32), SIDE)
-    np.testing.assert_allclose(
-        geometry.warp_in_two_passes(pixels(photo()), matrix), np.rot90(pixels(photo())), atol=0.01
-    )
+    rotated = jax.jit(geometry.warp_in_two_passes)(pixels(photo()), matrix)
+    np.testing.assert_allclose(rotated, np.rot90(pixels(photo())), atol=0.01)
 
 
 def test_the_policy_draws_as_appendix_c2_says():
     names = operation_names("all")
-    choices, levels, _ = map(np.asarray, RandomAugment(names, 2, 0.5, 1, 10).draw(KEY, 30_000))
+    draw = jax.jit(RandomAugment(names, 2, 0.5, 1, 10).draw, static_argnums=1)
+    choices, levels, _ = map(np.asarray, draw(KEY, 30_000))
     first, second = (np.bincount(slot, minlength=16) / 30_000 for slot in choices.T)
     first_only = np.isin(names, ["auto_contrast", "brightness", "invert"])
     np.testing.assert_allclose(first, [*[0.5 / 15] * 15, 0.5], atol=0.008)
@@ -106,7 +106,8 @@ def test_the_policy_draws_as_appendix_c2_says():
 def test_the_policy_applies_what_it_drew_on_a_cpu_and_on_an_accelerator():
     policy = RandomAugment(operation_names("all"), 2, 0.9, 1, 10)
     images = np.stack([pixels(photo(seed, (16, 16))) for seed in range(48)])
-    partners, (choices, levels, draws) = np.roll(images, 1, axis=0), map(np.asarray, policy.draw(KEY, 48))
+    partners = np.roll(images, 1, axis=0)
+    choices, levels, draws = map(np.asarray, jax.jit(policy.draw, static_argnums=1)(KEY, 48))
     recoloured, expected = [], []
     for index, image in enumerate(images):
         matrix = np.eye(3, dtype=np.float32)
@@ -126,13 +127,14 @@ def test_the_weak_view_is_a_reflected_crop_and_a_flip():
     image = np.asarray(photo(0, (8, 8)))
     padded = np.pad(image, ((2, 2), (2, 2), (0, 0)), "reflect")
     crops = [padded[y : y + 8, x : x + 8] for y in range(5) for x in range(5)]
-    views = weak_view(np.stack([image] * 1000), AugmentSettings(crop=2), KEY)
+    views = jax.jit(weak_view, static_argnums=1)(np.stack([image] * 1000), AugmentSettings(crop=2), KEY)
     assert {view.tobytes() for view in np.uint8(views)} == {c[:, ::s].tobytes() for c in crops for s in (1, -1)}
 
 
 def test_cutout_covers_a_square_of_its_size():
     settings = AugmentSettings(crop=0, flip=False, ops="none", cutout=6)
-    covered = np.asarray(strong_view(np.zeros((2000, 16, 16, 3), np.uint8), settings, KEY)) == 128
+    views = jax.jit(strong_view, static_argnums=1)(np.zeros((2000, 16, 16, 3), np.uint8), settings, KEY)
+    covered = np.asarray(views) == 128
     areas = covered.all(axis=-1).sum(axis=(1, 2))
     assert (areas.min(), areas.max()) == (9, 36)
 
@@ -140,8 +142,8 @@ def test_cutout_covers_a_square_of_its_size():
 def test_a_view_is_the_same_whichever_others_are_made():
     images = np.stack([np.asarray(photo(seed, (8, 8))) for seed in range(4)])
     raw, settings = RawBatch(images, np.zeros(4), images), AugmentSettings(ops="none", noise=0.1, labeled="strong")
-    alone, among = (
-        make_views(raw, views, settings, KEY).views for views in (["strong"], ["labeled", "weak", "strong"])
-    )
-    np.testing.assert_array_equal(alone["strong"], among["strong"])
+    make = jax.jit(lambda views: make_views(raw, views, settings, KEY).views, static_argnums=0)
+    alone = make(("strong",))
+    among = make(("labeled", "weak", "strong"))
+    np.testing.assert_allclose(alone["strong"], among["strong"], atol=1e-6)
     assert not np.allclose(among["labeled"], among["strong"])

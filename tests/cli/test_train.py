@@ -68,6 +68,7 @@ def test_several_steps_in_a_call_change_nothing(trained, tmp_path):
     assert results(tmp_path)["test"]["loss"] == pytest.approx(results(trained)["test"]["loss"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_feedback_alone_teaches(tmp_path):
     def top1(feedback):
         changes = overrides(steps=1000, method__feedback=feedback)
@@ -150,15 +151,16 @@ def test_finetuning_starts_from_the_student_and_leaves_its_run_alone(trained, tm
     run_here("finetune", trained, f"--workdir={trained}").assert_refused("another --workdir")
 
 
+@pytest.mark.slow
 def test_rounds_hand_the_student_on_and_can_be_moved_and_extended(trained, tmp_path):
     first, moved = tmp_path / "first", tmp_path / "moved"
     frozen_teacher = ["--config=digits", "--config.steps=60", "--config.teacher.lr=0"]
     start = [*frozen_teacher, f"--config.teacher.init={trained}"]
     assert run_here("rounds", *start, "--rounds=2", f"--workdir={first}").status == 0
-    before = {path.name: content for path, content in snapshot(first / "round_2").items()}
     shutil.move(first, moved)
+    before = snapshot(moved / "round_2")
     result = run_here("rounds", *start, "--rounds=3", f"--workdir={moved}")
-    assert {path.name: content for path, content in snapshot(moved / "round_2").items()}.keys() == before.keys()
+    assert snapshot(moved / "round_2") == before
     for number, line in enumerate(result.stdout.splitlines()[1:], start=1):
         assert f"{results(moved / f'round_{number}')['test']['top1']:.2%}" in line
         assert json.loads((moved / f"round_{number}/config.json").read_text())["seed"] == number - 1
@@ -206,6 +208,7 @@ def test_python_trains_on_folders_and_predicts(tmp_path):
     assert score["recall"] == {"green": 1, "red": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["", ":teacher"])
 def test_fixres_trains_the_last_layer_and_the_statistics_at_the_new_size(role, tmp_path):
     networks = overrides(student__arch="poolnet2", teacher__arch="poolnet4", steps=3, augment__ops="none")

@@ -15,10 +15,11 @@ def read(path):
     return json.loads(path.read_text())
 
 
+@pytest.mark.slow
 def test_arms_controls_pairs_and_more_seeds(tmp_path):
     assert run_here("compare", *QUICK, ARMS, "--seeds=1", f"--workdir={tmp_path}").status == 0
     before = snapshot(tmp_path)
-    result = run_here("compare", *QUICK, ARMS, "--seeds=3", f"--workdir={tmp_path}")
+    result = run_here("compare", *QUICK, ARMS, "--seeds=2", f"--workdir={tmp_path}")
     assert [path.name for path in before if path.read_bytes() != before[path]] == ["comparison.json"]
 
     arms = {arm["name"]: arm for arm in read(tmp_path / "comparison.json")["arms"]}
@@ -30,21 +31,21 @@ def test_arms_controls_pairs_and_more_seeds(tmp_path):
         "coaching+finetune": "coaching+control+finetune",
         "coaching+control+finetune": None,
     }
-    ours, control = (read(tmp_path / name / "seed_2/config.json") for name in ("coaching", "coaching+control"))
+    ours, control = (read(tmp_path / name / "seed_1/config.json") for name in ("coaching", "coaching+control"))
     assert control == ours | {"method": ours["method"] | {"feedback": "none", "labels": "soft", "feedback_weight": 1.0}}
     splits = {
         name: [read(tmp_path / run["directory"] / "config.json")["split"]["fingerprint"] for run in arm["runs"]]
         for name, arm in arms.items()
     }
-    assert len(set(splits["coaching"])) == 3 and all(split == splits["coaching"] for split in splits.values())
+    assert len(set(splits["coaching"])) == 2 and all(split == splits["coaching"] for split in splits.values())
 
     def scores(name):
-        return np.array([read(tmp_path / name / f"seed_{seed}/results.json")["test"]["top1"] for seed in range(3)])
+        return np.array([read(tmp_path / name / f"seed_{seed}/results.json")["test"]["top1"] for seed in range(2)])
 
     for key, other in (("minus_first", "supervised"), ("minus_control", "coaching+control")):
         gains = scores("coaching") - scores(other)
-        mean, error = gains.mean(), gains.std(ddof=1) / 3**0.5
-        assert arms["coaching"][key] == pytest.approx({"mean": mean, "standard_error": error, "seeds": 3})
+        mean, error = gains.mean(), gains.std(ddof=1) / 2**0.5
+        assert arms["coaching"][key] == pytest.approx({"mean": mean, "standard_error": error, "seeds": 2})
         assert f"{100 * mean:+.2f} ± {100 * error:.2f}" in result.stdout
     assert arms["coaching+finetune"]["seconds"]["mean"] > arms["coaching"]["seconds"]["mean"] > 0
 

@@ -53,6 +53,7 @@ def test_the_best_trial_becomes_a_config_and_the_test_set_is_never_opened(tmp_pa
     run_here(*words, "--trials=7", "--config.batch_size=8").assert_refused("batch_size")
 
 
+@pytest.mark.slow
 def test_workers_share_a_study_and_take_over_from_one_that_was_killed(tmp_path):
     words = ["tune", *QUICK, "--trial-steps=300", "--trials=3", f"--workdir={tmp_path}"]
     worker = start(*words)
