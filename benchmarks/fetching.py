@@ -109,13 +109,13 @@ def python_seconds() -> float:
 def serve_with_delay() -> None:
     kept: dict[str, memoryview] = {}
 
-    async def from_emulator(request: aiohttp.web.Request) -> tuple[int, bytes]:
+    async def from_emulator(request: aiohttp.web.RequestedSettings) -> tuple[int, bytes]:
         url = f"http://127.0.0.1:{EMULATOR_PORT}{request.raw_path}"
         headers = {"Content-Type": request.headers.get("Content-Type", "")}
         async with aiohttp.request(request.method, url, headers=headers, data=await request.read()) as reply:
             return reply.status, await reply.read()
 
-    async def answer(request: aiohttp.web.Request) -> aiohttp.web.Response:
+    async def answer(request: aiohttp.web.RequestedSettings) -> aiohttp.web.Response:
         await asyncio.sleep(DELAY)
         if "Range" not in request.headers:
             status, content = await from_emulator(request)

@@ -22,7 +22,7 @@ from image_collections import Collection, Draw, collections_in, with_error
 
 from coaching_jax.apps.features.projection import Projection
 from coaching_jax.apps.features.selection import select
-from coaching_jax.apps.fit.recipe import head_recipe
+from coaching_jax.apps.fit.recipe import head_settings
 from coaching_jax.apps.label import advising
 from coaching_jax.apps.label.dealing import Dealer
 from coaching_jax.apps.label.messages import Snapshot
@@ -109,7 +109,7 @@ def on_the_page(collection: Collection, seed: int, arguments: argparse.Namespace
         snapshot = dataclasses.replace(snapshot, labels=labels, random=dealer.reserved.intersection(labels))
         if budget in arguments.labels:
             score = fitted_score(collection, pool, pool[list(labels)], scored)
-            shown = advising.with_a_model(advice, features, encoded, snapshot, head_recipe(DEFAULTS), {}).accuracy
+            shown = advising.with_a_model(advice, features, encoded, snapshot, head_settings(DEFAULTS), {}).accuracy
             if shown is None:
                 yield [np.nan, np.nan, score]
                 continue

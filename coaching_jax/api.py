@@ -14,8 +14,7 @@ from scipy.special import softmax
 from coaching_jax.data.arrays import Data
 from coaching_jax.data.images import as_input
 from coaching_jax.data.sources import GIVEN_IN_PYTHON
-from coaching_jax.experiment.configuration import load_settings, request_of_program, stored_settings
-from coaching_jax.experiment.editable import editable
+from coaching_jax.experiment.configuration import editable, load_settings, request_of_program, stored_settings
 from coaching_jax.inference.forward import Inference
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support import import_paths, process
@@ -67,11 +66,11 @@ def train(
         KeyboardInterrupt: after a signal, once the state is saved.
     """
     with _one_call(trust_code):
-        from coaching_jax.experiment import running
+        from coaching_jax.experiment.train import train
 
         in_place = {} if data is None else {"data.name": GIVEN_IN_PYTHON, "data.path": ""}
         request = request_of_program(ConfigDict(config).to_dict(), in_place)
-        return running.train(request.resuming(stored_settings(workdir)), workdir, data=data)
+        return train(request.resuming(stored_settings(workdir)), workdir, data=data)
 
 
 def fit(

@@ -15,11 +15,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from coaching_jax.apps.features.head import HeadRecipe
 from coaching_jax.apps.features.learning import Task
 from coaching_jax.apps.features.projection import to_unit_length
-from coaching_jax.apps.fit.recipe import fit_settings, head_recipe
+from coaching_jax.apps.fit.recipe import fit_settings, head_settings
 from coaching_jax.data.collection import NO_LABEL
+from coaching_jax.training.settings import Settings
 
 __all__ = ["CoachingClassifier"]
 
@@ -128,7 +128,7 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
         largest = np.abs(rows).max(axis=1, keepdims=True)  # so that float32 holds rows of any scale
         return to_unit_length((rows / np.where(largest > 0, largest, 1)).astype(np.float32))
 
-    def _recipe(self) -> HeadRecipe:
+    def _recipe(self) -> Settings:
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -145,7 +145,7 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
         for key in overrides:
             if key.startswith("data.") or key in ("student.arch", "student.init", "student.freeze"):
                 raise ValueError(f"{key} is about images, and this classifier takes feature vectors.")
-        return head_recipe(fit_settings(overrides))
+        return head_settings(fit_settings(overrides))
 
 
 def _is_unlabeled(targets: np.ndarray) -> np.ndarray:

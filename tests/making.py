@@ -1,5 +1,6 @@
 """Small data sets and training states, made on the spot."""
 
+import dataclasses
 import io
 
 import jax
@@ -10,9 +11,9 @@ from PIL import Image
 from coaching_jax.core.batch import RawBatch
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
-from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.training.mesh import make_mesh
-from coaching_jax.training.step import Step
+from coaching_jax.training.state import StateBuilder
+from coaching_jax.training.step import make_step
 
 COLOURS = {"blue": (30, 40, 220), "green": (40, 210, 50), "red": (220, 40, 30)}
 
@@ -47,12 +48,12 @@ def write_data_set(root, train=12, test=3):
     return root
 
 
-def experiment_of(settings, classes=3, channels=3):
-    data = Summary(list(numbered(classes)), channels, 10, 10, 0, 0, {}, [], "")
-    return Assembly(settings, data, make_mesh())
+def builder_of(settings, classes=3, channels=3):
+    data = Summary(list(numbered(classes)), channels, labeled=10, unlabeled=10)
+    return StateBuilder(settings, data, make_mesh())
 
 
-def first_state(experiment, seed=0):
+def first_state(builder, seed=0):
     """Random weights made in NumPy, which saves compiling the initialisers."""
     random = np.random.default_rng(seed)
 
@@ -62,8 +63,8 @@ def first_state(experiment, seed=0):
             return random.normal(0, np.prod(shape.shape[:-1]) ** -0.5, shape.shape).astype(np.float32)
         return np.full(shape.shape, name in ("scale", "var", "pixel_std"), np.float32)
 
-    shapes = jax.eval_shape(experiment.fresh_weights, jax.random.key(0))
-    return jax.jit(experiment.make_state)(jax.tree.map_with_path(fill, shapes))
+    shapes = jax.eval_shape(builder.random_weights)
+    return jax.jit(builder.make_state)(jax.tree.map_with_path(fill, shapes))
 
 
 def raw_batch(settings, classes=3, channels=3, seed=0):
@@ -81,15 +82,14 @@ def _as_it_is(resident, fed):
 
 def shipped_step(settings):
     """The step that `train` compiles, as `(state, raw batch, seed) -> (state, metrics)`. It leaves `state` whole."""
-    steps = []
+    one_at_a_time = dataclasses.replace(settings, steps_per_call=1)
+    method = jax.tree.map(np.asarray, settings.method)
 
     def take(state, raw, seed=0):
-        if not steps:
-            steps.append(Step(settings.method, state, settings.augment, _as_it_is, make_mesh(), 1))
+        step = make_step(one_at_a_time, state, _as_it_is, make_mesh())
         fed = jax.tree.map(lambda array: array[None], raw)
-        state, measured = steps[0](
-            jax.tree.map(jnp.copy, state), np.array([0, seed], np.uint32), None, fed, np.int32(1)
-        )
+        key = np.array([0, seed], np.uint32)
+        state, measured = step(jax.tree.map(jnp.copy, state), method, key, None, fed, np.int32(1))
         return state, {name: np.asarray(average.total) for name, average in measured.averages.items()}
 
     return take

@@ -1,6 +1,7 @@
-"""The weak and the strong view. An image's randomness depends on its place in the global batch, not on its device."""
+"""The weak and the strong view. An image's randomness depends on its index in the global batch, not on its device."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 from typing import Literal
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 
 from coaching_jax.augment import geometry
 from coaching_jax.augment.random_augment import RandomAugment, operation_names
-from coaching_jax.core.batch import Batch, RawBatch, View, is_labeled, uncut_name, view_key
+from coaching_jax.core.batch import Batch, RawBatch, View, before_cutmix, is_labeled, view_key
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.schema import Count, Fraction, NonNegative, ProperFraction
 
@@ -40,23 +41,26 @@ class AugmentSettings:
 
 
 def make_views(raw: RawBatch, views: Iterable[View], settings: AugmentSettings, key: jax.Array) -> Batch:
-    uncut: dict[str, jax.Array] = {}
+    augmented: dict[str, jax.Array] = {}
     made = {}
-    pasted = {}
+    cutmix_shares = {}
     for view in views:
-        name = uncut_name(view, settings.labeled)
-        if name not in uncut:
-            images = raw.labeled if is_labeled(view) else raw.unlabeled
-            assert images is not None
-            uncut[name] = (strong_view if name.endswith("strong") else weak_view)(
-                images, settings, view_key(key, name)
-            ) / 255
-        made[view] = uncut[name]
+        images = raw.labeled if is_labeled(view) else raw.unlabeled
+        assert images is not None
+        name = before_cutmix(view, settings.labeled)
+        if name not in augmented:
+            augmented[name] = _augment(images, name.endswith("strong"), settings, view_key(key, name))
+        made[view] = augmented[name]
         if settings.cutmix and name != view:
-            made[view], pasted[view] = geometry.cutmix(uncut[name], settings.cutmix, view_key(key, view))
-    features = {view: raw.labeled_features if is_labeled(view) else raw.unlabeled_features for view in made}
-    known = {view: vectors for view, vectors in features.items() if vectors is not None}
-    return Batch(made, raw.labels, raw.unlabeled_index, pasted, known)
+            made[view], cutmix_shares[view] = geometry.cutmix(augmented[name], settings.cutmix, view_key(key, view))
+    return Batch(made, raw.labels, raw.unlabeled_index, cutmix_shares, raw.extras)
+
+
+def _augment(inputs: jax.Array, is_strong: bool, settings: AugmentSettings, key: jax.Array) -> jax.Array:
+    if inputs.ndim == 2:  # a head on a frozen backbone learns from feature vectors
+        return _drop_features(inputs, settings.feature_dropout, key) if is_strong else inputs
+    view = strong_view if is_strong else weak_view
+    return view(inputs, settings, key) / 255
 
 
 def weak_view(images: jax.Array, settings: AugmentSettings, key: jax.Array) -> jax.Array:
@@ -89,3 +93,11 @@ def strong_view(images: jax.Array, settings: AugmentSettings, key: jax.Array) ->
         kept = 1 - settings.feature_dropout
         images *= jax.random.bernoulli(jax.random.fold_in(noise_key, 1), kept, images.shape) / kept
     return images
+
+
+def _drop_features(features: jax.Array, rate: float, key: jax.Array) -> jax.Array:
+    """Dropout with one random byte for each value. Drawing floats would take longer than the rest of a head's step."""
+    words = jax.random.bits(key, (math.ceil(features.size / 4),), jnp.uint32)
+    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: features.size].reshape(features.shape)
+    dropped = int(256 * rate)
+    return jnp.where(draws >= dropped, features * (256 / (256 - dropped)), 0)

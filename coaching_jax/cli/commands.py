@@ -75,10 +75,10 @@ def train(arguments: argparse.Namespace) -> None:
     from coaching_jax.experiment.configuration import load_request, stored_settings
 
     request = load_request(arguments.config, arguments.overrides)
-    from coaching_jax.experiment import running
+    from coaching_jax.experiment.train import train
 
     settings = request.resuming(stored_settings(arguments.workdir))
-    _print_ending(running.train(settings, arguments.workdir), arguments.workdir, started)
+    _print_ending(train(settings, arguments.workdir), arguments.workdir, started)
 
 
 def finetune(arguments: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 from types import ModuleType
+from typing import Any
 
 from coaching_jax.support.errors import unknown
 
@@ -32,6 +33,13 @@ def preset_module(preset: str) -> ModuleType:
 
 def preset_methods(preset: str) -> tuple[str, ...]:
     return preset_module(preset).METHODS
+
+
+def preset_values(preset: str, method: str) -> dict[str, Any]:
+    """Returns the preset's config for that method, with dotted keys."""
+    from flax.traverse_util import flatten_dict  # it imports JAX, which listing the presets does not need
+
+    return flatten_dict(preset_module(preset).get_config(method).to_dict(), sep=".")
 
 
 def config_file(source: str) -> str | None:

@@ -17,23 +17,23 @@ def is_labeled(view: View) -> bool:
     return view.startswith("labeled")
 
 
-def taught(view: StudentView) -> View:
-    """For a student that learns pseudo labels: `view` after CutMix, which is `view` itself while that is off."""
+def after_cutmix(view: StudentView) -> View:
+    """The view on which a student learns pseudo labels. While CutMix is off, it has the same images as `view`."""
     return "cut_weak" if view == "weak" else "cut_strong"
 
 
-def independent(view: StudentView) -> View:
+def independent_of_weak(view: StudentView) -> View:
     """A view of that strength whose randomness is not the weak view's."""
     return "second_weak" if view == "weak" else "strong"
 
 
-def uncut_name(view: View, labeled: Literal["weak", "strong"]) -> str:
-    """Of the view before CutMix. `labeled` is the strength of the view that supervised losses train on."""
+def before_cutmix(view: View, labeled: Literal["weak", "strong"]) -> str:
+    """The name of the view that `view` is made from. `labeled` is the strength that supervised losses train on."""
     return f"labeled_{labeled}" if view == "labeled" else view.removeprefix("cut_")
 
 
 def view_key(key: jax.Array, name: str) -> jax.Array:
-    """So that a view is the same whichever others a method asks for."""
+    """Each view has its own key, so that it is the same whichever others a method asks for."""
     return jax.random.fold_in(key, zlib.crc32(name.encode()))
 
 
@@ -43,10 +43,8 @@ class RawBatch(struct.PyTreeNode):
     labeled: jax.Array
     labels: jax.Array
     unlabeled: jax.Array | None = None  # None for a method that declares no unlabeled view
-    unlabeled_index: jax.Array | None = None  # each image's place in the pool, for per-example state
-    # In distillation, what the teacher's frozen encoder made of each image.
-    labeled_features: jax.Array | None = None
-    unlabeled_features: jax.Array | None = None
+    unlabeled_index: jax.Array | None = None  # each image's index in the pool, for per-example state
+    extras: dict[str, jax.Array] = struct.field(default_factory=dict)  # whatever else the source knows of each image
 
 
 class Batch(struct.PyTreeNode):
@@ -55,22 +53,19 @@ class Batch(struct.PyTreeNode):
     views: dict[View, jax.Array]
     labels: jax.Array
     unlabeled_index: jax.Array | None = None
-    pasted: dict[View, jax.Array] = struct.field(default_factory=dict)  # CutMix: the share from the image before
-    features: dict[View, jax.Array] = struct.field(default_factory=dict)  # in distillation, of each view's originals
-
-    def for_teacher(self) -> "Batch":
-        """A teacher whose encoder is frozen sees its features, and no pixels."""
-        return self.replace(views=self.features, pasted={}) if self.features else self
+    cutmix_shares: dict[View, jax.Array] = struct.field(default_factory=dict)  # of pixels from the previous image
+    extras: dict[str, jax.Array] = struct.field(default_factory=dict)  # as the source gave them
 
     def select(self, *names: View) -> dict[View, jax.Array]:
-        """These views by their names, as `Learner.forward` takes them."""
+        """Returns these views by their names, as `Learner.forward` takes them."""
         return {name: self.views[name] for name in names}
 
     def with_views(self, **views: jax.Array) -> "Batch":
         return self.replace(views=self.views | views)
 
     @property
-    def places(self) -> jax.Array:
+    def pool_indices(self) -> jax.Array:
+        """`unlabeled_index`, for a method that reads unlabeled images and so is sure to have it."""
         assert self.unlabeled_index is not None
         return self.unlabeled_index
 
@@ -78,7 +73,7 @@ class Batch(struct.PyTreeNode):
         return jax.nn.one_hot(self.labels, like.shape[-1], dtype=like.dtype)
 
     def mixed(self, view: View, targets: jax.Array) -> jax.Array:
-        """The targets of the images of `view`, from those of the images that they were cut from."""
-        if view not in self.pasted:
+        """Mixes the targets as CutMix has mixed the images of `view`."""
+        if view not in self.cutmix_shares:
             return targets
-        return targets + self.pasted[view][:, None] * (jnp.roll(targets, 1, axis=0) - targets)
+        return targets + self.cutmix_shares[view][:, None] * (jnp.roll(targets, 1, axis=0) - targets)

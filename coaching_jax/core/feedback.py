@@ -1,6 +1,7 @@
 """The feedback: how the student's loss on labeled data becomes a loss for the teacher.
 
-Each estimator turns a `Lesson` into a `Feedback`. docs/method.md derives them and lists their scales.
+Each estimator turns the student's update and its labeled loss into a `Feedback`. docs/method.md derives them and lists
+their scales.
 """
 
 import dataclasses
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from coaching_jax.core.learner import Learner, Tree
+from coaching_jax.core.learner import Learner, Terms, Tree
 from coaching_jax.core.losses import cross_entropy
 
 Estimator = Literal["cosine", "dot", "taylor", "discrete", "exact", "none"]
@@ -42,7 +43,7 @@ class History(NamedTuple):
         return average, self._replace(labeled_gradient=average)
 
     def standardised(self, h: jax.Array) -> jax.Array:
-        """For an h whose size depends on the network and the rate. At the start, this is h itself."""
+        """Rescales an h whose size depends on the network and the learning rate. At the start, this is h itself."""
         return (h - self.baseline) * _TYPICAL_SIZE / jnp.maximum(jnp.sqrt(self.variance), _MIN_SPREAD)
 
     def updated(self, h: jax.Array, decay: float) -> "History":
@@ -52,17 +53,24 @@ class History(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Lesson:
-    """One update of the student. An estimator pays only for what it reads: the compiler drops the rest."""
+class StudentUpdate:
+    """Equation 1: one step of the student on pseudo labels."""
 
-    teacher_probabilities: jax.Array
     pseudo_labels: jax.Array  # one row for each image: one-hot, or soft
-    student: Learner  # before the update
-    gradient_from: Callable[[jax.Array], Tree]  # Equation 1's gradient, for any pseudo labels
-    unlabeled_gradient: Tree  # g_u, for the pseudo labels that were taught
-    labeled_gradient: Tree  # g_l, after the update
-    labeled_loss_before: jax.Array
-    labeled_loss_after: jax.Array
+    before: Learner
+    after: Learner
+    loss: Terms
+    gradient: Tree  # g_u
+    gradient_from: Callable[[jax.Array], Tree]  # what g_u would be for any pseudo labels
+
+
+@dataclasses.dataclass(frozen=True)
+class LabeledLoss:
+    """Equation 2: the student's loss on the labeled batch. The compiler drops whatever an estimator does not read."""
+
+    before: jax.Array  # the student's update
+    after: jax.Array
+    gradient: Tree  # g_l, after the update
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,40 +83,40 @@ def no_feedback() -> Feedback:
     return Feedback(jnp.zeros(()), lambda logits: jnp.zeros(()))
 
 
-def estimate(estimator: Estimator, lesson: Lesson, history: History) -> Feedback:
+def estimate(estimator: Estimator, update: StudentUpdate, labeled: LabeledLoss, history: History) -> Feedback:
     match estimator:
         case "dot":  # Equation 3
-            h = optax.tree.vdot(lesson.unlabeled_gradient, _helpful_gradient(lesson))
-            return _reinforce(lesson, h, history.standardised(h))
+            h = optax.tree.vdot(update.gradient, _helpful_gradient(update, labeled))
+            return _reinforce(update, h, history.standardised(h))
         case "cosine":  # Section 3, detail 1
-            h = _cosine(lesson.unlabeled_gradient, lesson.labeled_gradient)
-            return _reinforce(lesson, h, h - history.baseline)
-        case "taylor":  # `dot` to first order. Before minus after: a lesson that helped has a positive h.
-            h = lesson.labeled_loss_before - lesson.labeled_loss_after
-            return _reinforce(lesson, h, history.standardised(h))
+            h = _cosine(update.gradient, labeled.gradient)
+            return _reinforce(update, h, h - history.baseline)
+        case "taylor":  # `dot` to first order. Before minus after: an update that helped has a positive h.
+            h = labeled.before - labeled.after
+            return _reinforce(update, h, history.standardised(h))
         case "discrete":
-            h = jnp.where(lesson.labeled_loss_before > lesson.labeled_loss_after, 1.0, -0.1)
-            return _reinforce(lesson, h, _DISCRETE_SCALE * h)
+            h = jnp.where(labeled.before > labeled.after, 1.0, -0.1)
+            return _reinforce(update, h, _DISCRETE_SCALE * h)
         case "exact":
-            return _exact(lesson)
+            return _exact(update, labeled)
         case "none":
             return no_feedback()
 
 
-def _reinforce(lesson: Lesson, h: jax.Array, advantage: jax.Array) -> Feedback:
+def _reinforce(update: StudentUpdate, h: jax.Array, advantage: jax.Array) -> Feedback:
     """Equations 3 and 4: labels that helped become more likely. The mean is Equation 4's sum over the batch size."""
-    return Feedback(h, lambda logits: advantage * cross_entropy(logits, lesson.pseudo_labels))
+    return Feedback(h, lambda logits: advantage * cross_entropy(logits, update.pseudo_labels))
 
 
-def _exact(lesson: Lesson) -> Feedback:
-    """The gradient of Equation 2 itself, with no sampling.
+def _exact(update: StudentUpdate, labeled: LabeledLoss) -> Feedback:
+    """The gradient of Equation 2 itself, with no sampling. The pseudo labels must be the teacher's probabilities.
 
     Cross-entropy is linear in the label, so the expected student is the one that learned the teacher's soft labels.
     The chain rule then gives the labeled loss's derivative in each image's probability of each class.
     """
-    _, pull_back = jax.vjp(lesson.gradient_from, lesson.pseudo_labels)
-    (benefit,) = pull_back(_helpful_gradient(lesson))
-    expected = jnp.sum(lesson.teacher_probabilities * benefit, axis=-1, keepdims=True)
+    _, pull_back = jax.vjp(update.gradient_from, update.pseudo_labels)
+    (benefit,) = pull_back(_helpful_gradient(update, labeled))
+    expected = jnp.sum(update.pseudo_labels * benefit, axis=-1, keepdims=True)
     advantage = benefit - expected  # changes no gradient, since probabilities sum to one
     size = jnp.sqrt(jnp.mean(advantage**2))
     cost = -_TYPICAL_SIZE * advantage / jnp.where(size > 0, size, 1)
@@ -116,14 +124,14 @@ def _exact(lesson: Lesson) -> Feedback:
     return Feedback(expected.sum(), lambda logits: jnp.mean(jnp.sum(jax.nn.softmax(logits) * cost, axis=-1)))
 
 
-def _helpful_gradient(lesson: Lesson) -> Tree:
+def _helpful_gradient(update: StudentUpdate, labeled: LabeledLoss) -> Tree:
     """The direction in which a change of g_u lowers the labeled loss: lr * g_l, under plain SGD.
 
     The paper derives that case alone. Pulling g_l back through the update covers momentum, Adam and clipping too.
     """
-    student = lesson.student
-    _, pull_back = jax.vjp(lambda g_u: student.update(g_u, student.batch_stats).params, lesson.unlabeled_gradient)
-    return optax.tree.scale(-1, pull_back(lesson.labeled_gradient)[0])
+    student = update.before
+    _, pull_back = jax.vjp(lambda g_u: student.update(g_u, student.batch_stats).params, update.gradient)
+    return optax.tree.scale(-1, pull_back(labeled.gradient)[0])
 
 
 def _cosine(a: Tree, b: Tree) -> jax.Array:

@@ -21,12 +21,11 @@ from coaching_jax.support.trees import merged, part_of
 
 Tree = Any  # nested dicts of arrays
 Logits = dict[View, jax.Array]
+Features = dict[View, jax.Array]  # what the last layer reads
 Metrics = dict[str, jax.Array]
 Terms = dict[str, jax.Array]  # the weighted terms of a loss, by their names
 Loss = jax.Array | Terms
 AnyLoss = TypeVar("AnyLoss", bound=Loss)
-
-PROBE: Any = "probe"  # stands beside the views in the logits of a network that has one
 
 
 def total(loss: Loss) -> jax.Array:
@@ -38,18 +37,23 @@ class Pass:
     """A finished forward pass. Any loss of its logits can be differentiated without running it again."""
 
     logits: Logits
+    features: Features
     batch_stats: Tree
-    backward: Callable[[Logits], tuple[Tree]]
+    backward: Callable[[tuple[Logits, Features]], tuple[Tree]]
 
     def gradient(self, loss: Callable[[Logits], AnyLoss]) -> tuple[AnyLoss, Tree]:
-        """The loss, a scalar or its terms, and the gradient of its total in the network's parameters."""
+        """Returns the loss, a scalar or its terms, and the gradient of its total in the network's parameters."""
+        return self.gradient_with_features(lambda logits, _: loss(logits))
 
-        def total_and_value(logits: Logits) -> tuple[jax.Array, AnyLoss]:
-            value = loss(logits)
+    def gradient_with_features(self, loss: Callable[[Logits, Features], AnyLoss]) -> tuple[AnyLoss, Tree]:
+        """The same as `gradient`, for a loss of the logits and the features."""
+
+        def total_and_value(outputs: tuple[Logits, Features]) -> tuple[jax.Array, AnyLoss]:
+            value = loss(*outputs)
             return total(value), value
 
-        logit_gradient, value = jax.grad(total_and_value, has_aux=True)(self.logits)
-        return value, self.backward(logit_gradient)[0]
+        output_gradient, value = jax.grad(total_and_value, has_aux=True)((self.logits, self.features))
+        return value, self.backward(output_gradient)[0]
 
 
 class Learner(struct.PyTreeNode):
@@ -63,9 +67,9 @@ class Learner(struct.PyTreeNode):
     average: Tree | None  # the moving average of `params`, where one is kept
     updates: jax.Array
     network: Network = struct.field(pytree_node=False)
-    settings: NetworkSettings = struct.field(pytree_node=False)
+    settings: NetworkSettings  # its traced hyperparameters are leaves, and its other fields are static
     total_steps: int = struct.field(pytree_node=False)
-    first_stage: FirstStage = struct.field(pytree_node=False)  # among the total steps
+    first_stage: FirstStage  # its steps count among the total
 
     @classmethod
     def create(
@@ -104,15 +108,15 @@ class Learner(struct.PyTreeNode):
 
     @property
     def learning_rate(self) -> jax.Array:
-        """Of its next update."""
+        """The learning rate of its next update."""
         return jnp.asarray(learning_rate(self.settings, self.total_steps, self.first_stage)(self.updates))
 
     def averaged(self) -> "Learner":
-        """With the moving average as its parameters, where one is kept."""
+        """Returns a copy with the moving average as its parameters, where one is kept."""
         return self.replace(params=self.average or self.params)
 
     def in_float32(self) -> "Learner":
-        """Computing in float32 at least, whatever the run does."""
+        """Returns a copy that computes in float32 at least, whatever the run does."""
         backbone = self.network.backbone
         precise = backbone.with_dtype(jnp.promote_types(backbone.dtype, jnp.float32))
         return self.replace(network=self.network.clone(backbone=precise))
@@ -125,19 +129,27 @@ class Learner(struct.PyTreeNode):
             key: for dropout.
 
         Returns:
-            The pass, with `logits` by view, `batch_stats`, and `gradient(loss)`.
+            The pass, with `logits` and `features` by view, `batch_stats`, and `gradient(loss)`.
         """
         images, separate = _interleave(list(views.values()))
 
-        def run(params: Tree) -> tuple[Logits, Tree]:
-            logits, measured = self._in_training().apply(
-                self._variables(params), images, train=True, rngs={"dropout": key}, mutable="batch_stats"
-            )
-            by_view = dict(zip(views, separate(logits), strict=True))
-            return self._with_probe_apart(by_view), measured.get("batch_stats", {})
+        def by_view(array: jax.Array) -> dict[View, jax.Array]:
+            return dict(zip(views, separate(array), strict=True))
 
-        logits, backward, batch_stats = jax.vjp(run, self.params, has_aux=True)
-        return Pass(logits, batch_stats, backward)
+        def run(params: Tree) -> tuple[tuple[Logits, Features], Tree]:
+            outputs: Any
+            outputs, measured = self._in_training().apply(
+                self._variables(params),
+                images,
+                train=True,
+                rngs={"dropout": key},
+                mutable="batch_stats",
+                method="features_and_logits",
+            )
+            return (by_view(outputs.logits), by_view(outputs.features)), measured.get("batch_stats", {})
+
+        outputs, backward, batch_stats = jax.vjp(run, self.params, has_aux=True)
+        return Pass(*outputs, batch_stats, backward)
 
     def predict(self, images: jax.Array) -> jax.Array:
         """Logits in evaluation mode, from the weights that this learner would deliver."""
@@ -158,10 +170,10 @@ class Learner(struct.PyTreeNode):
 
     def following(self, leader: "Learner", decay: float) -> "Learner":
         """One step of a moving average of `leader`, which has the same network. Frozen weights move too."""
-        theirs = merged(leader.params, leader.frozen)
+        leaders_params = merged(leader.params, leader.frozen)
 
         def follow(own: Tree) -> Tree:
-            return self._moving_average(own, part_of(theirs, like=own), decay)
+            return self._moving_average(own, part_of(leaders_params, like=own), decay)
 
         return self.replace(
             params=follow(self.params),
@@ -173,13 +185,6 @@ class Learner(struct.PyTreeNode):
     def weights(self) -> Tree:
         """The Flax variables to evaluate and deliver: the moving average, where one is kept."""
         return self._variables(self.averaged().params)
-
-    def _with_probe_apart(self, outputs: Logits) -> Logits:
-        """The probe's outputs are those for the first view."""
-        if not self.network.probe:
-            return outputs
-        logits = {view: values[:, : self.num_classes] for view, values in outputs.items()}
-        return logits | {PROBE: next(iter(outputs.values()))[:, self.num_classes :]}
 
     def _in_training(self) -> Network:
         if not self.settings.dropblock or self.network.fixed_statistics:

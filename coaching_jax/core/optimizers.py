@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from coaching_jax.support.schema import Count, Fraction, NonNegative, OptionalImageSize, ProperFraction
+from coaching_jax.core.traced import WithTracedFields
+from coaching_jax.support.schema import Count, Fraction, NonNegative, OptionalImageSize, ProperFraction, Traced
 
 _MUON_ITERATIONS = 3  # of Newton and Schulz
 _REST_MOMENTUM = 0.85  # of the weights that Muon leaves out
@@ -15,7 +16,7 @@ _TINY = 1e-18  # float32 still holds its square
 
 
 @dataclasses.dataclass(frozen=True)
-class NetworkSettings:
+class NetworkSettings(WithTracedFields):
     """The `student.` and `teacher.` keys. docs/config.md describes each."""
 
     arch: str = "wrn28_2"
@@ -28,10 +29,10 @@ class NetworkSettings:
     ema_decay: ProperFraction = 0.0
     label_smoothing: ProperFraction = 0.0
     optimizer: Literal["nesterov", "sgd", "adamw", "muon"] = "nesterov"
-    lr: NonNegative = 0.1
+    lr: Traced[NonNegative] = 0.1
     head_lr_factor: NonNegative = 1.0
     momentum: ProperFraction = 0.9
-    weight_decay: NonNegative = 5e-4
+    weight_decay: Traced[NonNegative] = 5e-4
     unit_filters: bool = False
     clip_norm: NonNegative = 0.0
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
@@ -44,16 +45,16 @@ class NetworkSettings:
         return self.freeze == "backbone" or self.bn_decay == 1
 
     def steps_to_peak_rate(self, steps: int) -> int:
-        """The wait and the warm-up, in a schedule of this length."""
+        """The length of the wait and the warm-up together, in a schedule of this many steps."""
         return capped(self.wait_steps, steps) + capped(self.warmup_steps, steps)
 
 
 @dataclasses.dataclass(frozen=True)
-class FirstStage:
+class FirstStage(WithTracedFields):
     """Steps that come before a network's own schedule, with a warm-up and a decay of their own."""
 
     steps: int = 0
-    lr: float = 0.0
+    lr: Traced[float] = 0.0
 
 
 NO_FIRST_STAGE = FirstStage()
@@ -150,7 +151,7 @@ def _kernels(params: Any) -> Any:
 
 
 def _clip_by_global_norm(limit: float) -> optax.GradientTransformation:
-    """As Optax's, whose derivative is NaN where the gradient is zero. The feedback needs that derivative."""
+    """Optax's version has a NaN derivative where the gradient is zero, and the feedback needs that derivative."""
 
     def clip(gradient: Any, _: Any) -> Any:
         squared_norm = optax.tree.norm(gradient, squared=True)

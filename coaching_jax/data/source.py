@@ -24,11 +24,11 @@ class Summary:
     channels: int
     labeled: int
     unlabeled: int  # without the labeled images, which are drawn as unlabeled too
-    validation: int
-    test: int
-    skipped: dict[str, int]
-    labeled_per_class: list[int]
-    fingerprint: str  # of the training labels and their split
+    validation: int = 0
+    test: int = 0
+    skipped: dict[str, int] = dataclasses.field(default_factory=dict)
+    labeled_per_class: list[int] = dataclasses.field(default_factory=list)
+    fingerprint: str = ""  # of the training labels and their split
     levels: list[float] | None = None  # of black and of white, where the images are floats
     depth: dict[str, Levels] | None = None  # the same for files of more than 8 bits, unless they have the full range
 

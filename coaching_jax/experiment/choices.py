@@ -13,7 +13,7 @@ _SECTION = "method."
 
 
 def with_names(config: Mapping[str, Any]) -> dict[str, Any]:
-    """With an import path in place of each object that a Python caller put there."""
+    """Replaces each object that a Python caller put into the config by its import path."""
     named = dict(config)
     for key in ("student.arch", "teacher.arch"):
         if callable(named.get(key)):
@@ -28,7 +28,7 @@ def with_names(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_method(config: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """For another method. Of the old one's keys, it keeps those that it has too and that were not left at a default."""
+    """Switches the config to another method. Keys that both methods have keep their values, unless at a default."""
     old_name = str(config.get("method.name", "coaching"))
     if name == old_name:
         return dict(config)
@@ -39,7 +39,7 @@ def with_method(config: Mapping[str, Any], name: str) -> dict[str, Any]:
 
 
 def as_last_chosen(config: Mapping[str, Any]) -> dict[str, Any]:
-    """For a whole config, such as `coaching config` prints, in which someone has since changed `method.name`."""
+    """Drops the former method's keys from a whole config in which someone has since changed `method.name`."""
     name = str(config.get("method.name", "coaching"))
     own = _defaults(method_named(name))
     left_over = {key for key in config if key.startswith(_SECTION)} - {"method.name", *own}

@@ -10,9 +10,10 @@ from etils import epath
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
-from coaching_jax.configs import PRESETS, config_file, preset_methods, preset_module
+from coaching_jax.configs import PRESETS, config_file, preset_methods, preset_values
+from coaching_jax.configs.default import as_config
 from coaching_jax.experiment.choices import as_last_chosen, with_method, with_names
-from coaching_jax.experiment.request import Request
+from coaching_jax.experiment.request import RequestedSettings
 from coaching_jax.models import without_suffixes
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.import_paths import check_trusted, is_import_path
@@ -26,43 +27,43 @@ def load_settings(source: str, overrides: Mapping[str, Any] | None = None) -> Se
     return load_request(source, overrides).settings
 
 
-def load_request(source: str, overrides: Mapping[str, Any] | None = None) -> Request:
+def load_request(source: str, overrides: Mapping[str, Any] | None = None) -> RequestedSettings:
     """`source` is PRESET[:METHOD], FILE.py[:ARGUMENT] or FILE.json. `overrides` has dotted keys."""
     overrides = overrides or {}
     file = config_file(source)
     if file is None:
         preset, _, method = source.partition(":")
         config = _from_preset(preset, method or "coaching", overrides.get("method.name"))
-        return Request(override(config, overrides), frozenset(overrides))
+        return RequestedSettings(override(config, overrides), frozenset(overrides))
     if not epath.Path(file).exists():
         raise UserError(f"The config file {file} does not exist.")
     if file.endswith(".json"):
         config = as_last_chosen(_from_json(file))
-        return Request(override(config, overrides), frozenset({*config, *overrides}))
+        return RequestedSettings(override(config, overrides), frozenset({*config, *overrides}))
     argument = source[len(file) + 1 :]
     return request_of_program(_from_python(file, argument), overrides)
 
 
-def request_of_program(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Request:
-    """For a config that a program made. What it left as its preset has it does not count as typed."""
-    given = as_last_chosen(with_names(_flat(_without_record(config))))
+def request_of_program(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> RequestedSettings:
+    """Takes a config that a program made. A key that still has its preset's value does not count as typed."""
+    given = as_last_chosen(with_names(_config_in(config)))
     settings = override(given, overrides)
     if settings.preset in PRESETS:
         method = settings.method_name if settings.method_name in preset_methods(settings.preset) else "coaching"
         preset = _from_preset(settings.preset, method)
         given = {key: value for key, value in given.items() if value != preset.get(key)}
-    return Request(settings, frozenset({*given, *overrides}))
+    return RequestedSettings(settings, frozenset({*given, *overrides}))
 
 
 def stored_settings(directory: PathLike) -> Settings | None:
-    """Those of the run in `directory`, if one was started there."""
+    """Returns the settings of the run in `directory`, if one was started there."""
     run = RunDirectory.at(directory)
     return settings_of_record(run.read_record(), run.config) if run.config.exists() else None
 
 
 def settings_of_record(record: Mapping[str, Any], origin: object) -> Settings:
-    """The settings in a file that we stored. The code that they name is imported only with the caller's leave."""
-    config = _flat(_without_record(record))
+    """Returns the settings in a file that we stored. Code that they name is imported only if the caller trusts it."""
+    config = _config_in(record)
     _check_trusted(config, origin)
     return Settings.from_dict(config)
 
@@ -75,13 +76,39 @@ def override(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Setting
     return Settings.from_dict(flat | changes)
 
 
+def editable(settings: Settings) -> ConfigDict:
+    """Returns the config for a Python caller to change. It is locked, so that a mistyped key is an error."""
+    config = as_config(settings)
+    config.method = _MethodKeys(config.method.to_dict(), type_safe=False).lock()
+    return config
+
+
+class _MethodKeys(ConfigDict):
+    """Setting `name` puts that method's keys in place of the last one's."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key != "name" or not self.is_locked:
+            return super().__setitem__(key, value)
+        chosen = override({"method": self.to_dict()}, {"method.name": value}).to_dict()["method"]
+        with self.unlocked():
+            for old in list(self):
+                del self[old]
+            self.update(chosen)
+
+
 def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
     return flatten_dict(dict(config), sep=".")
 
 
-def _without_record(record: Mapping[str, Any]) -> dict[str, Any]:
-    """The config in a run's config.json."""
-    return {key: value for key, value in record.items() if key not in (*RECORD_KEYS, "fit")}
+def _config_in(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the config in a run's config.json, or in a file like it, with dotted keys."""
+    config = _flat({key: value for key, value in record.items() if key not in (*RECORD_KEYS, "fit")})
+    # Commit bc9cc46 stored a distillation as Coaching, and so stored distillation's one key with every Coaching.
+    if "teacher" in record.get("fit", {}):
+        config["method.name"] = "distillation"
+    elif config.get("method.name") == "coaching" and config.get("method.feature_weight") == 0:
+        del config["method.feature_weight"]
+    return config
 
 
 def _check_trusted(config: Mapping[str, Any], origin: object) -> None:
@@ -101,13 +128,13 @@ def _from_preset(preset: str, method: str, chosen: str | None = None) -> dict[st
     if wanted not in methods:
         Settings.of_method(wanted)  # refuses a mistyped name
         raise UserError(f"The preset {preset} has no settings for {wanted}. It has them for: {', '.join(methods)}.")
-    return _flat(preset_module(preset).get_config(wanted).to_dict()) | {"preset": preset}
+    return preset_values(preset, wanted) | {"preset": preset}
 
 
 def _from_json(file: str) -> dict[str, Any]:
     record = read_json(file)
     check_format(record, FORMAT_VERSION, file)
-    config = _flat(_without_record(record))
+    config = _config_in(record)
     if "format_version" in record:  # a run or a study wrote it, and not the caller
         _check_trusted(config, file)
     return config

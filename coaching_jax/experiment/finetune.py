@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from coaching_jax.data.locate import GIVEN_TO_FIT
-from coaching_jax.experiment import running
 from coaching_jax.experiment.configuration import override, settings_of_record
-from coaching_jax.experiment.finetuning import finetune_settings
+from coaching_jax.experiment.train import train
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import PathLike
 from coaching_jax.training.loading import TEACHER
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.settings import Settings
+
+_SWITCHED_OFF = ("weight_decay", "dropout", "dropblock", "warmup_steps", "wait_steps")
 
 
 def finetune(run: PathLike, workdir: PathLike, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,4 +36,32 @@ def finetune(run: PathLike, workdir: PathLike, overrides: Mapping[str, Any]) -> 
         }
         settings = override(settings.to_dict(), as_student)
     inside = parent.path in RunDirectory.at(workdir).path.parents  # then the two move together
-    return running.train(override(settings.to_dict(), overrides), workdir, movable=("student.init",) * inside)
+    return train(override(settings.to_dict(), overrides), workdir, movable=("student.init",) * inside)
+
+
+def finetune_settings(trained: Settings, student: str) -> Settings:
+    """The paper gives no recipe. This one has a small constant rate, the strong view, and no decay or dropout.
+
+    `student` names the model to start from.
+    """
+    recipe = trained.finetune
+    changes: dict[str, Any] = {
+        "steps": recipe.steps,
+        "batch_size": recipe.batch_size,
+        "eval_every": min(trained.eval_every, max(1, recipe.steps // 10)),
+        "select": "best",  # among them the student as it came, so fine-tuning never validates worse
+        "augment.labeled": "strong",
+        "augment.cutmix": 0,
+        "student.init": student,
+        "student.lr": recipe.lr,
+        "student.schedule": "constant",
+        **{f"student.{key}": 0 for key in _SWITCHED_OFF},
+        "teacher.init": "none",
+    }
+    if recipe.image_size:
+        changes |= {"data.image_size": recipe.image_size, "data.eval_size": 0, "student.image_size": 0}
+    if recipe.fixres:
+        # FixRes (Touvron et al., 2019): the last layer and BatchNorm's statistics adapt to images as they are tested.
+        changes |= {"student.freeze": "backbone_weights", "augment.labeled": "weak", "augment.crop": 0}
+        changes |= {"data.eval_crop": 1}
+    return override(trained.on_labels_alone().to_dict(), changes)

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def prepare_process(workdir: PathLike | None = None) -> None:
-    """Before a command's first use of a device."""
+    """Joins the other hosts and sets up the compiler. It must come before a command's first use of a device."""
     join_job()
     compiler.keep_compilations(workdir)
     if process.is_command_line():
@@ -31,7 +31,7 @@ def prepare_process(workdir: PathLike | None = None) -> None:
 
 
 def with_absolute_paths(settings: Settings) -> Settings:
-    """So that config.json means the same from any directory."""
+    """Makes every path absolute, so that config.json means the same from any directory."""
     paths: dict[str, Any] = {
         key: absolute_location(getattr(settings.data, key)) for key in ("path", "unlabeled", "validation", "test")
     }

@@ -4,9 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Iterable
 
-from flax.traverse_util import flatten_dict
-
-from coaching_jax.configs import PRESETS, preset_methods, preset_module
+from coaching_jax.configs import PRESETS, preset_methods, preset_values
 from coaching_jax.training.settings import FREE_KEYS, Settings
 
 logger = logging.getLogger(__name__)
@@ -15,15 +13,15 @@ _IDENTITY = ("method.name", "data.name")  # a run that differs in these is anoth
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class RequestedSettings:
     settings: Settings
     typed: frozenset[str]  # the other keys hold defaults, which may change from release to release
 
-    def with_typed(self, settings: Settings, keys: Iterable[str]) -> "Request":
-        return Request(settings, self.typed.union(keys))
+    def with_typed(self, settings: Settings, keys: Iterable[str]) -> "RequestedSettings":
+        return RequestedSettings(settings, self.typed.union(keys))
 
     def resuming(self, stored: Settings | None) -> Settings:
-        """The settings for a directory that was started with `stored`: defaults yield to the stored values."""
+        """Returns the settings for a directory that was started with `stored`. Defaults yield to the stored values."""
         if stored is None or not self._could_have_started(stored):
             return self.settings
         now = self.settings.to_flat_dict()
@@ -51,6 +49,6 @@ class Request:
         return self.settings.preset not in distances or distances[self.settings.preset] == min(distances.values())
 
     def _distance(self, stored: Settings, preset: str) -> int:
-        """The number of keys in which they differ, of those that the user left to the preset."""
-        values = flatten_dict(preset_module(preset).get_config(stored.method_name).to_dict(), sep=".")
+        """Counts the keys in which the stored run differs from the preset, among those that the user did not type."""
+        values = preset_values(preset, stored.method_name)
         return sum(value != values[key] for key, value in stored.to_flat_dict().items() if key not in self.typed)

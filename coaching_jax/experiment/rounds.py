@@ -3,10 +3,11 @@
 import logging
 from typing import Any
 
-from coaching_jax.experiment import preparing, running
+from coaching_jax.experiment import preparing
 from coaching_jax.experiment.configuration import override, stored_settings
 from coaching_jax.experiment.finetune import finetune
-from coaching_jax.experiment.request import Request
+from coaching_jax.experiment.request import RequestedSettings
+from coaching_jax.experiment.train import train
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import PathLike
 from coaching_jax.training.run_directory import RunDirectory
@@ -14,7 +15,7 @@ from coaching_jax.training.run_directory import RunDirectory
 logger = logging.getLogger(__name__)
 
 
-def train_rounds(request: Request, rounds: int, workdir: PathLike) -> list[dict[str, Any]]:
+def train_rounds(request: RequestedSettings, rounds: int, workdir: PathLike) -> list[dict[str, Any]]:
     """The results of each round. Every round is an ordinary run, so finished ones are passed over."""
     settings = request.resuming(stored_settings(RunDirectory.at(workdir).path / "round_1"))
     if settings.method.teacher == "none":
@@ -30,7 +31,7 @@ def train_rounds(request: Request, rounds: int, workdir: PathLike) -> list[dict[
             logger.info("Round %d of %d.", number, rounds)
             run = RunDirectory(root.path / f"round_{number}")
             movable = ("teacher.init",) if number > 1 else ()
-            result = running.train(override(settings.to_dict(), changes), run.path, movable=movable)
+            result = train(override(settings.to_dict(), changes), run.path, movable=movable)
             delivered = run.path
             if settings.finetune.between_rounds:
                 delivered = run.path / "finetune"

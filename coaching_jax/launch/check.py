@@ -9,19 +9,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh
 
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
 from coaching_jax.data.streamed import StreamedSource
-from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.launch.slices import Slice
 from coaching_jax.support import compiler
 from coaching_jax.support.errors import UserError
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.settings import Settings
-from coaching_jax.training.step import Step
+from coaching_jax.training.state import StateBuilder
+from coaching_jax.training.step import make_step
 
 logger = logging.getLogger(__name__)
 
@@ -65,9 +66,9 @@ def measure(compiled: Any) -> dict[str, Any]:
 
 
 def lower_step(settings: Settings, mesh: Mesh) -> jax.stages.Lowered:
-    """The step that `train` runs on streamed images."""
+    """Lowers the step that `train` runs on streamed images."""
     classes = list(numbered(settings.data.num_classes))
-    data = Summary(classes, 3, settings.batch_size, 0, 0, 0, skipped={}, labeled_per_class=[], fingerprint="")
+    data = Summary(classes, channels=3, labeled=settings.batch_size, unlabeled=0)
 
     def rows(count: int, *shape: int) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((settings.steps_per_call, count, *shape), jnp.uint8 if shape else jnp.int32)
@@ -77,12 +78,12 @@ def lower_step(settings: Settings, mesh: Mesh) -> jax.stages.Lowered:
     count = settings.unlabeled_per_step
     if count:
         fed |= {"unlabeled": rows(count, *image), "unlabeled_index": rows(count)}
-    state = Assembly(settings, data, mesh).state_shapes()
-    layout = (mesh, settings.steps_per_call, settings.sharding)
-    step = Step(settings.method, state, settings.augment, StreamedSource.assemble, *layout)
+    state = StateBuilder(settings, data, mesh).state_shapes()
+    method = jax.eval_shape(lambda: jax.tree.map(np.asarray, settings.method))
+    step = make_step(settings, state, StreamedSource.assemble, mesh)
     key = jax.ShapeDtypeStruct((2,), jnp.uint32)
     steps = jax.ShapeDtypeStruct((), jnp.int32)
-    return step.trace(state, key, None, fed, steps).lower()
+    return step.trace(state, method, key, None, fed, steps).lower()
 
 
 def mesh_of(tpu: Slice) -> Mesh:

@@ -1,8 +1,9 @@
-"""One file for each training method."""
+"""One file for each training method. interface.py says what a method is."""
 
 import dataclasses
 
 from coaching_jax.methods.coaching import Coaching
+from coaching_jax.methods.distillation import Distillation
 from coaching_jax.methods.fixmatch import FixMatch
 from coaching_jax.methods.freematch import FreeMatch
 from coaching_jax.methods.ict import ICT
@@ -34,12 +35,13 @@ METHODS: dict[str, type[Method]] = {
     "fixmatch": FixMatch,
     "freematch": FreeMatch,
 }
+_NAMED = METHODS | {"distillation": Distillation}  # which only `coaching distill` can feed
 
 
 def method_named(name: str) -> type[Method]:
-    """One of METHODS, or the user's own by its import path."""
-    if name in METHODS:
-        return METHODS[name]
+    """Returns one of our methods, or the user's own by its import path."""
+    if name in _NAMED:
+        return _NAMED[name]
     if not import_paths.is_import_path(name):
         raise unknown("method", name, METHODS)
     method, arguments = import_paths.resolve(name)
@@ -52,7 +54,7 @@ def method_named(name: str) -> type[Method]:
 
 
 def name_of_method(method: type) -> str:
-    for name, ours in METHODS.items():
+    for name, ours in _NAMED.items():
         if method is ours:
             return name
     return import_paths.name_of(method)

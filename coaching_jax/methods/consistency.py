@@ -17,23 +17,23 @@ Targets = Literal["student", "average"]  # whose weights read the weak view
 
 class Consistency(abc.ABC):
     def init(self, num_classes: int) -> Tree:
-        """The statistics that it keeps."""
+        """Returns the first value of the statistics that it keeps from step to step."""
         return {}
 
     def perturb(self, learner: Learner, batch: Batch, key: jax.Array) -> Batch:
-        """For a loss that makes its own strong view. `key` is that of the pass to come."""
+        """Lets a loss make its own strong view, as VAT does. `key` is the dropout key of the pass to come."""
         return batch
 
     def observe(self, statistics: Tree, weak: jax.Array) -> Tree:
-        """The statistics after this batch, which its loss then reads."""
+        """Returns the statistics after this batch, which its loss then reads."""
         return statistics
 
     def mask(self, weak: jax.Array, statistics: Tree) -> jax.Array:
-        """Which images are confident enough to count."""
+        """Tells which images are confident enough to count."""
         return jnp.ones(len(weak), bool)
 
     def weight_in_force(self, weight: jax.Array, statistics: Tree) -> jax.Array:
-        """From the weight that the method asks for."""
+        """The weight to apply, which may be lower than the one that the method asks for."""
         return weight
 
     @abc.abstractmethod
@@ -49,7 +49,7 @@ class Consistency(abc.ABC):
         return {name: in_force * term for name, term in terms.items()}
 
     def cause_of_collapse(self, weight: float) -> str | None:
-        """In words, if this loss is known to be unstable at that weight."""
+        """Explains a collapse, if this loss is known to be unstable at that weight."""
         return None
 
     def metrics(self, weight: jax.Array, weak: jax.Array, statistics: Tree) -> Metrics:
@@ -68,7 +68,7 @@ def train_consistent_student(
     mask_above: float = 1.0,
     targets: Targets = "student",
 ) -> tuple[State, Metrics]:
-    """One network, on its labels and a consistency loss."""
+    """The whole step of a method that trains one network on its labels and a consistency loss."""
     views: tuple[View, ...] = ("labeled", "weak", "strong")
     from_average: Logits = {}
     if targets == "average":  # in a pass of its own, the weak view needs no backward half
@@ -87,6 +87,6 @@ def train_consistent_student(
     updated, metrics, logits = train_student(state, perturbed, views, key, loss)
     logits = logits | from_average
     statistics = observed(logits)
-    metrics |= pseudo_label_metrics(hard_labels(logits["weak"]))
-    metrics |= consistency.metrics(weight, logits["weak"], statistics)
+    metrics |= pseudo_label_metrics(hard_labels(logits["weak"]), consistency.mask(logits["weak"], statistics))
+    metrics["consistency_weight"] = consistency.weight_in_force(weight, statistics)
     return updated.replace(memory=statistics), metrics

@@ -10,10 +10,9 @@ import jax
 from coaching_jax.core.batch import Batch, View
 from coaching_jax.core.learner import Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, hard_labels
-from coaching_jax.core.search_space import between, optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
-from coaching_jax.methods.interface import Method, State
-from coaching_jax.support.schema import Count, Fraction, NonNegative
+from coaching_jax.methods.interface import Method, State, between, optimizer_of, scaled
+from coaching_jax.support.schema import Count, Fraction, NonNegative, Traced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +35,7 @@ class FixMatch(Method):
         "method.threshold": between(0.5, 0.98),
     }
 
-    consistency_weight: NonNegative = 1.0
+    consistency_weight: Traced[NonNegative] = 1.0
     consistency_warmup_steps: Count = 0
     threshold: Fraction = 0.95
     targets: Targets = "student"

@@ -12,10 +12,9 @@ import optax
 from coaching_jax.core.batch import Batch, View
 from coaching_jax.core.learner import Learner, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, hard_labels
-from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
-from coaching_jax.methods.interface import Method, State
-from coaching_jax.support.schema import Count, Fraction, NonNegative
+from coaching_jax.methods.interface import Method, State, optimizer_of, scaled
+from coaching_jax.support.schema import Count, Fraction, NonNegative, Traced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +28,10 @@ class FreeMatchLoss(Consistency):
         return {"confidence": uniform[0], "mean_prediction": uniform, "histogram": uniform.copy()}
 
     def observe(self, statistics: Tree, weak: jax.Array) -> Tree:
-        beliefs = jax.nn.softmax(weak)
+        probabilities = jax.nn.softmax(weak)
         now = {
-            "confidence": beliefs.max(axis=-1).mean(),  # the global threshold
-            "mean_prediction": beliefs.mean(axis=0),
+            "confidence": probabilities.max(axis=-1).mean(),  # the global threshold
+            "mean_prediction": probabilities.mean(axis=0),
             "histogram": hard_labels(weak).mean(axis=0),
         }
         return optax.incremental_update(now, statistics, 1 - self.decay)
@@ -71,11 +70,11 @@ class FreeMatch(Method):
         "method.fairness_weight": scaled(10),
     }
 
-    consistency_weight: NonNegative = 1.0
+    consistency_weight: Traced[NonNegative] = 1.0
     consistency_warmup_steps: Count = 0
     threshold_decay: Fraction = 0.999
     max_threshold: Fraction = 1.0
-    fairness_weight: NonNegative = 0.01
+    fairness_weight: Traced[NonNegative] = 0.01
     targets: Targets = "student"
 
     @property

@@ -12,17 +12,16 @@ from coaching_jax.core.batch import Batch, StudentView, View
 from coaching_jax.core.diagnostics import pseudo_label_metrics
 from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.losses import cross_entropy, hard_labels, squared_error
-from coaching_jax.core.search_space import optimizer_of, scaled
-from coaching_jax.methods.interface import Method, State, train_student
+from coaching_jax.methods.interface import Method, State, optimizer_of, scaled, train_student
 from coaching_jax.methods.mixup import mix_up
-from coaching_jax.support.schema import Count, NonNegative, Positive
+from coaching_jax.support.schema import Count, NonNegative, Positive, Traced
 
 
 @dataclasses.dataclass(frozen=True)
 class ICT(Method):
     search_space = optimizer_of("student") | {"method.consistency_weight": scaled(5), "method.mixup_alpha": scaled(5)}
 
-    consistency_weight: NonNegative = 100.0
+    consistency_weight: Traced[NonNegative] = 100.0
     consistency_warmup_steps: Count = 0
     mixup_alpha: Positive = 1.0
     student_view: StudentView = "weak"

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,23 @@ from coaching_jax.core.diagnostics import update_metrics
 from coaching_jax.core.learner import Learner, Logits, Loss, Metrics, Tree
 from coaching_jax.core.losses import accuracy, unconfident_cross_entropy
 from coaching_jax.core.optimizers import NetworkSettings, capped
-from coaching_jax.core.search_space import SearchSpace, optimizer_of
+from coaching_jax.core.traced import WithTracedFields
+
+# What `coaching tune` may try for each key, in the form of a --space file. A list holds choices.
+SearchSpace = dict[str, list[Any] | dict[str, Any]]
+
+
+def between(low: float, high: float) -> dict[str, Any]:
+    return {"low": low, "high": high}
+
+
+def scaled(factor: float) -> dict[str, Any]:
+    """The range from the config's own value divided by `factor` to that value times `factor`."""
+    return {"factor": factor}
+
+
+def optimizer_of(role: str) -> SearchSpace:
+    return {f"{role}.lr": scaled(4), f"{role}.weight_decay": scaled(5)}
 
 
 class State(struct.PyTreeNode):
@@ -40,7 +56,7 @@ class State(struct.PyTreeNode):
 
 
 @dataclasses.dataclass(frozen=True)
-class Method(abc.ABC):
+class Method(WithTracedFields, abc.ABC):
     """A training method. Its fields are its `method.` keys. It knows no jit, mesh, file or logger."""
 
     # "learns": trained beside the student. "pretrained": trained on the labels first, unless `teacher.init` gives one.
@@ -53,7 +69,7 @@ class Method(abc.ABC):
         """The views that `step` reads. No other is computed, and unlabeled images are read only if one needs them."""
 
     def init(self, student: Learner, num_unlabeled: int) -> Tree:
-        """The first `State.memory`."""
+        """Returns the first `State.memory`."""
         return {}
 
     @abc.abstractmethod
@@ -64,7 +80,7 @@ class Method(abc.ABC):
             The next state, with the same shapes and types, and scalars to log by their names.
         """
 
-    def check(self, student: NetworkSettings, teacher: NetworkSettings) -> None:  # noqa: B027
+    def check(self, student: NetworkSettings, teacher: NetworkSettings) -> None:
         """Raises UserError if it cannot train such networks."""
 
     def cycle(self) -> tuple["Method", ...]:
@@ -77,7 +93,7 @@ class Method(abc.ABC):
         return any(map(is_labeled, self.views))
 
     def cause_of_collapse(self) -> str:
-        """The likeliest one under these settings, for the message that stops a run."""
+        """The likeliest cause under these settings, for the message that stops a collapsed run."""
         return "a learning rate, or the weight of a loss on the unlabeled images, that is too high"
 
     def control(self) -> "Method | None":
@@ -90,16 +106,11 @@ class Curating(Method):
 
     @abc.abstractmethod
     def curate(self, memory: Tree, predictions: Iterable[tuple[np.ndarray, np.ndarray]]) -> Tree:
-        """The memory of step 0, from batches of places in the pool and the teacher's probabilities for them."""
+        """Returns the memory of step 0, from batches of pool indices and the teacher's probabilities for them."""
 
     @abc.abstractmethod
     def curated(self, memory: Tree) -> np.ndarray:
-        """The chosen places. One that stands twice is drawn twice as often."""
-
-
-def is_on(weight: float | jax.Array) -> bool:
-    """Inside the step, a weight is a traced array unless it is 0."""
-    return isinstance(weight, jax.Array) or weight != 0
+        """Returns the chosen pool indices. One that occurs twice is drawn twice as often."""
 
 
 def supervised_loss(learner: Learner, logits: Logits, batch: Batch, mask_above: float = 1.0) -> jax.Array:
@@ -108,7 +119,7 @@ def supervised_loss(learner: Learner, logits: Logits, batch: Batch, mask_above: 
     Args:
         learner: the network that gave the logits.
         logits: by view, each of shape (batch, classes).
-        batch: the batch that they are of.
+        batch: the batch that the logits came from.
         mask_above: leaves out the examples whose label has a higher probability than this.
     """
     targets = batch.mixed("labeled", batch.one_hot_labels(logits["labeled"]))
@@ -121,9 +132,9 @@ def train_student(
     """The whole step of a method that is only a loss on the student's logits.
 
     Args:
-        state: as `Method.step` got it.
-        batch: likewise.
-        views: those that the student sees, in one pass.
+        state: the state that `Method.step` was given.
+        batch: the batch that `Method.step` was given.
+        views: the views that the student sees, in one pass.
         key: for dropout.
         loss: from the logits of each view, of shape (batch, classes), to a scalar, or to a dict of terms that are
             added up, and logged by their names.

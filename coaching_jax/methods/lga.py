@@ -15,11 +15,10 @@ from coaching_jax.core.batch import Batch, View
 from coaching_jax.core.diagnostics import pseudo_label_metrics, update_metrics
 from coaching_jax.core.learner import Learner, Metrics, Tree
 from coaching_jax.core.losses import accuracy, cross_entropy, hard_labels
-from coaching_jax.core.search_space import optimizer_of, scaled
-from coaching_jax.methods.interface import Method, State, supervised_loss
+from coaching_jax.methods.interface import Method, State, optimizer_of, scaled, supervised_loss
 from coaching_jax.methods.per_example import empty_table, read_rows, write_rows
 from coaching_jax.methods.vat import VATLoss
-from coaching_jax.support.schema import Count, NonNegative, ProperFraction
+from coaching_jax.support.schema import Count, NonNegative, ProperFraction, Traced
 
 _ADAM = optax.scale_by_adam()
 _SCALE_DECAY = 0.99
@@ -34,9 +33,9 @@ class LGA(Method):
         "method.vat_radius": scaled(3),
     }
 
-    label_lr: NonNegative = 0.1
+    label_lr: Traced[NonNegative] = 0.1
     gradient_decay: ProperFraction = 0.9
-    consistency_weight: NonNegative = 0.3
+    consistency_weight: Traced[NonNegative] = 0.3
     consistency_warmup_steps: Count = 0
     vat_radius: NonNegative = 3.0
 
@@ -56,7 +55,7 @@ class LGA(Method):
         student = state.student
         memory = state.memory
         vat = VATLoss(self.vat_radius)
-        rows = read_rows(memory["labels"], batch.places)
+        rows = read_rows(memory["labels"], batch.pool_indices)
         ramp = state.gaussian_ramp(self.consistency_warmup_steps)
         labeled, imputed = (student.forward(batch.select(view), key) for view in self.views)
         adversarial = student.forward(vat.perturb(student, batch, key).select("strong"), key)
@@ -78,7 +77,7 @@ class LGA(Method):
         # The network learns from the labels, and more and more from the imputed ones and from VAT.
         unsupervised = optax.tree.add_scale(unlabeled_gradient, self.consistency_weight, vat_gradient)
         gradient = optax.tree.add_scale(labeled_gradient, ramp, unsupervised)
-        labels = write_rows(memory["labels"], batch.places, rows)
+        labels = write_rows(memory["labels"], batch.pool_indices, rows)
         memory = {"labels": labels, "labeled_gradient": target, "fourth_moment": moment}
         terms = {
             "supervised": labeled_loss,

@@ -8,13 +8,12 @@ import dataclasses
 
 import jax
 
-from coaching_jax.core.batch import Batch, StudentView, View, independent
+from coaching_jax.core.batch import Batch, StudentView, View, independent_of_weak
 from coaching_jax.core.diagnostics import pseudo_label_metrics
 from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.losses import hard_labels, squared_error
-from coaching_jax.core.search_space import optimizer_of, scaled
-from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
-from coaching_jax.support.schema import Count, NonNegative
+from coaching_jax.methods.interface import Method, State, optimizer_of, scaled, supervised_loss, train_student
+from coaching_jax.support.schema import Count, NonNegative, Traced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,18 +23,18 @@ class MeanTeacher(Method):
         "student.ema_decay": [0.9, 0.95, 0.99, 0.999],
     }
 
-    consistency_weight: NonNegative = 8.0
+    consistency_weight: Traced[NonNegative] = 8.0
     consistency_warmup_steps: Count = 0
     student_view: StudentView = "weak"
 
     @property
     def views(self) -> tuple[View, ...]:
-        return ("labeled", "weak", independent(self.student_view))
+        return ("labeled", "weak", independent_of_weak(self.student_view))
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         teacher_key, student_key = jax.random.split(key)
         teacher_logits = state.student.averaged().forward(batch.select("weak"), teacher_key).logits["weak"]
-        view = independent(self.student_view)
+        view = independent_of_weak(self.student_view)
 
         def loss(logits: Logits) -> Terms:
             weight = self.consistency_weight * state.gaussian_ramp(self.consistency_warmup_steps)

@@ -8,15 +8,14 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from coaching_jax.core.batch import Batch, StudentView, View, independent
+from coaching_jax.core.batch import Batch, StudentView, View, independent_of_weak
 from coaching_jax.core.diagnostics import pseudo_label_metrics
 from coaching_jax.core.learner import Learner, Logits, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, hard_labels, squared_error
-from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.backoff import backed_off, first_backoff, next_backoff
-from coaching_jax.methods.interface import Method, State, train_student
+from coaching_jax.methods.interface import Method, State, optimizer_of, scaled, train_student
 from coaching_jax.methods.mixup import mix_up
-from coaching_jax.support.schema import Count, NonNegative, Positive
+from coaching_jax.support.schema import Count, NonNegative, Positive, Traced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +26,7 @@ class MixMatch(Method):
         "method.temperature": scaled(2),
     }
 
-    consistency_weight: NonNegative = 75.0
+    consistency_weight: Traced[NonNegative] = 75.0
     consistency_warmup_steps: Count = 0
     consistency_backoff: bool = False
     temperature: Positive = 0.5
@@ -36,7 +35,7 @@ class MixMatch(Method):
 
     @property
     def views(self) -> tuple[View, ...]:
-        return ("labeled", "weak", independent(self.student_view))
+        return ("labeled", "weak", independent_of_weak(self.student_view))
 
     def init(self, student: Learner, num_unlabeled: int) -> Tree:
         return {"backoff": first_backoff()} if self.consistency_backoff else {}

@@ -8,12 +8,11 @@ import dataclasses
 import jax
 import optax
 
-from coaching_jax.core.batch import Batch, StudentView, View, taught
+from coaching_jax.core.batch import Batch, StudentView, View, after_cutmix
 from coaching_jax.core.diagnostics import pseudo_label_metrics
 from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.losses import cross_entropy, entropy, hard_labels
-from coaching_jax.core.search_space import between, optimizer_of
-from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
+from coaching_jax.methods.interface import Method, State, between, optimizer_of, supervised_loss, train_student
 from coaching_jax.support.schema import Fraction
 
 
@@ -27,14 +26,14 @@ class PseudoLabel(Method):
 
     @property
     def views(self) -> tuple[View, ...]:
-        return ("labeled", "weak", taught(self.student_view))
+        return ("labeled", "weak", after_cutmix(self.student_view))
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         assert state.teacher is not None
         teacher_logits = state.teacher.predict(batch.views["weak"])
         pseudo_labels = hard_labels(teacher_logits)
         confident = jax.nn.softmax(teacher_logits).max(axis=-1) >= self.threshold
-        view = taught(self.student_view)
+        view = after_cutmix(self.student_view)
         smoothed = optax.smooth_labels(pseudo_labels, state.student.settings.label_smoothing)
         targets = batch.mixed(view, confident[:, None] * smoothed)  # a row of zeros teaches nothing
 

@@ -12,16 +12,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coaching_jax.core.batch import Batch, StudentView, View, taught
+from coaching_jax.core.batch import Batch, StudentView, View, after_cutmix
 from coaching_jax.core.diagnostics import pseudo_label_metrics
 from coaching_jax.core.learner import Learner, Logits, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy
-from coaching_jax.core.search_space import between, optimizer_of, scaled
-from coaching_jax.methods.interface import Curating, State, is_on, supervised_loss, train_student
+from coaching_jax.core.traced import is_on
+from coaching_jax.methods.interface import (
+    Curating,
+    State,
+    between,
+    optimizer_of,
+    scaled,
+    supervised_loss,
+    train_student,
+)
 from coaching_jax.methods.per_example import check_size
-from coaching_jax.support.schema import NonNegative, PositiveCount, ProperFraction
+from coaching_jax.support.schema import NonNegative, PositiveCount, ProperFraction, Traced
 
-_NOBODY = np.iinfo(np.int32).max  # fills the row of a class that found too few images
+_NO_IMAGE = np.iinfo(np.int32).max  # fills the row of a class that found too few images
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,38 +44,42 @@ class SelfTraining(Curating):
     classes_per_image: PositiveCount = 10  # their P
     finetune_share: ProperFraction = 0.1
     student_view: StudentView = "weak"
-    labeled_weight: NonNegative = 0.0
+    labeled_weight: Traced[NonNegative] = 0.0
 
     @property
     def views(self) -> tuple[View, ...]:
-        return ("labeled", taught(self.student_view))
+        return ("labeled", after_cutmix(self.student_view))
 
     def init(self, student: Learner, num_unlabeled: int) -> Tree:
         count = min(self.images_per_class, num_unlabeled)
         check_size(count, student.num_classes, "chosen images")
-        return {"chosen": jnp.full((student.num_classes, count), _NOBODY, jnp.int32)}  # each row is sorted
+        return {"chosen": jnp.full((student.num_classes, count), _NO_IMAGE, jnp.int32)}  # each row is sorted
 
     def curate(self, memory: Tree, predictions: Iterable[tuple[np.ndarray, np.ndarray]]) -> Tree:
         candidates = []
-        for places, beliefs in predictions:
-            top = np.argsort(-beliefs, axis=1, kind="stable")[:, : self.classes_per_image].astype(np.int32)
-            candidates.append((places.repeat(top.shape[1]), top.ravel(), np.take_along_axis(beliefs, top, 1).ravel()))
-        places, classes, scores = map(np.concatenate, zip(*candidates, strict=True))
+        for indices, probabilities in predictions:
+            top_classes = np.argsort(-probabilities, axis=1, kind="stable")[:, : self.classes_per_image]
+            top_classes = top_classes.astype(np.int32)  # a large pool has billions of these
+            top_scores = np.take_along_axis(probabilities, top_classes, axis=1)
+            candidates.append((indices.repeat(top_classes.shape[1]), top_classes.ravel(), top_scores.ravel()))
+        indices, classes, scores = map(np.concatenate, zip(*candidates, strict=True))
+
+        # Each class keeps the best of the images that have it among their top classes.
         chosen = np.array(memory["chosen"])
         ranked = np.lexsort((-scores, classes))
         ends = np.bincount(classes, minlength=len(chosen)).cumsum()
-        for row, best in zip(chosen, np.split(places[ranked], ends[:-1]), strict=True):
+        for row, best in zip(chosen, np.split(indices[ranked], ends[:-1]), strict=True):
             row[: len(best)] = np.sort(best[: len(row)])
         return {"chosen": chosen}
 
     def curated(self, memory: Tree) -> np.ndarray:
-        return memory["chosen"][memory["chosen"] != _NOBODY]
+        return memory["chosen"][memory["chosen"] != _NO_IMAGE]
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         def has_chosen(row: jax.Array) -> jax.Array:
-            return row.at[jnp.searchsorted(row, batch.places)].get(mode="clip") == batch.places
+            return row.at[jnp.searchsorted(row, batch.pool_indices)].get(mode="clip") == batch.pool_indices
 
-        view = taught(self.student_view)
+        view = after_cutmix(self.student_view)
         chosen_by = jax.vmap(has_chosen, out_axes=1)(state.memory["chosen"])
         pseudo_labels = chosen_by / jnp.maximum(chosen_by.sum(axis=-1, keepdims=True), 1)
         finetuning = state.step >= (1 - self.finetune_share) * state.student.total_steps

@@ -6,8 +6,7 @@ import jax
 
 from coaching_jax.core.batch import Batch, View
 from coaching_jax.core.learner import Logits, Metrics, Terms
-from coaching_jax.core.search_space import between, optimizer_of
-from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
+from coaching_jax.methods.interface import Method, State, between, optimizer_of, supervised_loss, train_student
 
 
 @dataclasses.dataclass(frozen=True)

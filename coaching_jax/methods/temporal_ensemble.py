@@ -13,10 +13,9 @@ from coaching_jax.core.batch import Batch, StudentView, View
 from coaching_jax.core.diagnostics import pseudo_label_metrics
 from coaching_jax.core.learner import Learner, Logits, Metrics, Terms, Tree
 from coaching_jax.core.losses import hard_labels, squared_error
-from coaching_jax.core.search_space import between, optimizer_of, scaled
-from coaching_jax.methods.interface import Method, State, supervised_loss, train_student
+from coaching_jax.methods.interface import Method, State, between, optimizer_of, scaled, supervised_loss, train_student
 from coaching_jax.methods.per_example import empty_table, read_rows, write_rows
-from coaching_jax.support.schema import Count, NonNegative, ProperFraction
+from coaching_jax.support.schema import Count, NonNegative, ProperFraction, Traced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +25,7 @@ class TemporalEnsemble(Method):
         "method.ensemble_decay": between(0.3, 0.95),
     }
 
-    consistency_weight: NonNegative = 30.0
+    consistency_weight: Traced[NonNegative] = 30.0
     consistency_warmup_steps: Count = 0
     ensemble_decay: ProperFraction = 0.6
     student_view: StudentView = "weak"
@@ -39,7 +38,7 @@ class TemporalEnsemble(Method):
         return {"ensemble": empty_table(num_unlabeled, student.num_classes)}
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
-        ensemble = read_rows(state.memory, batch.places)["ensemble"]
+        ensemble = read_rows(state.memory, batch.pool_indices)["ensemble"]
         total = ensemble.sum(axis=-1, keepdims=True)  # after t visits this is 1 - decay^t, their start-up correction
         targets = ensemble / jnp.where(total > 0, total, 1)
         seen = total[:, 0] > 0
@@ -53,4 +52,4 @@ class TemporalEnsemble(Method):
         decay = self.ensemble_decay
         ensemble = decay * ensemble + (1 - decay) * jax.nn.softmax(logits[self.student_view])
         metrics |= pseudo_label_metrics(hard_labels(ensemble), seen)
-        return updated.replace(memory=write_rows(state.memory, batch.places, {"ensemble": ensemble})), metrics
+        return updated.replace(memory=write_rows(state.memory, batch.pool_indices, {"ensemble": ensemble})), metrics

@@ -12,11 +12,10 @@ import optax
 from coaching_jax.core.batch import Batch, View
 from coaching_jax.core.learner import Learner, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy
-from coaching_jax.core.search_space import between, optimizer_of, scaled
 from coaching_jax.methods.backoff import backed_off, first_backoff, next_backoff
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
-from coaching_jax.methods.interface import Method, State
-from coaching_jax.support.schema import Count, Fraction, NonNegative, Positive
+from coaching_jax.methods.interface import Method, State, between, optimizer_of, scaled
+from coaching_jax.support.schema import Count, Fraction, NonNegative, Positive, Traced
 
 _ALIGNMENT_DECAY = 0.99
 _ALIGNMENT_STRENGTH = 2
@@ -82,7 +81,7 @@ class UDA(Method):
     }
 
     supervised_mask: Fraction = 0.95
-    uda_weight: NonNegative = 1.0
+    uda_weight: Traced[NonNegative] = 1.0
     uda_temperature: Positive = 0.7
     uda_threshold: Fraction = 0.0
     uda_warmup_steps: Count = 0

@@ -12,10 +12,9 @@ import jax.numpy as jnp
 from coaching_jax.core.batch import Batch, View
 from coaching_jax.core.learner import Learner, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, entropy
-from coaching_jax.core.search_space import optimizer_of, scaled
 from coaching_jax.methods.consistency import Consistency, train_consistent_student
-from coaching_jax.methods.interface import Method, State
-from coaching_jax.support.schema import Count, NonNegative
+from coaching_jax.methods.interface import Method, State, optimizer_of, scaled
+from coaching_jax.support.schema import Count, NonNegative, Traced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +54,10 @@ class VAT(Method):
         "method.entropy_weight": scaled(5),
     }
 
-    consistency_weight: NonNegative = 0.3
+    consistency_weight: Traced[NonNegative] = 0.3
     consistency_warmup_steps: Count = 0
     vat_radius: NonNegative = 3.0
-    entropy_weight: NonNegative = 0.2
+    entropy_weight: Traced[NonNegative] = 0.2
 
     @property
     def views(self) -> tuple[View, ...]:

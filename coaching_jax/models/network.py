@@ -27,7 +27,7 @@ class Backbone(nn.Module):
 
     @nn.nowrap
     def fitted_constants(self, standardised: np.ndarray) -> dict[str, np.ndarray]:
-        """Those of its "constants" that are measured on training images, before the first step."""
+        """Returns those of its "constants" that are measured on training images, before the first step."""
         return {}
 
     @nn.nowrap
@@ -36,7 +36,7 @@ class Backbone(nn.Module):
 
     @nn.nowrap
     def embed(self, images: jax.Array, train: bool) -> jax.Array:
-        """Its features before any projection."""
+        """Returns its features before any projection."""
         features = self(images, train)
         if self.mirrored and not train:
             features = (features + self(jnp.flip(images, axis=2), False)) / 2
@@ -47,7 +47,7 @@ class Backbone(nn.Module):
         return embeddings
 
     def block(self, module: type[nn.Module]) -> Any:
-        """`module`, whose call is `(x, train)`, rematerialised if that was asked for."""
+        """Returns `module`, whose call is `(x, train)`, rematerialised if that was asked for."""
         return nn.remat(module, static_argnums=(2,)) if self.remat else module
 
 
@@ -63,7 +63,6 @@ class Network(nn.Module):
     dropout: float = 0.0
     fixed_statistics: bool = False  # the backbone runs as in evaluation, in training too
     image_size: int = 0  # every image is first brought to this size, unless it is 0
-    probe: int = 0  # in distillation, so many more outputs follow the logits: its guess of the teacher's features
 
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         """Logits, in at least float32, for images with values from 0 to 1."""
@@ -79,16 +78,13 @@ class Network(nn.Module):
             features = self.backbone.project(embeddings)
         if not self.num_classes:  # a backbone alone
             return Outputs(features, features[:, :0], embeddings)
-        dropped = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(features)
+        features = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(features)
         head = nn.Dense(self.num_classes, self.backbone.head_bias, precision="highest", name="head")
-        logits = head(dropped)
-        if self.probe:
-            logits = jnp.concatenate([logits, nn.Dense(self.probe, name="probe")(dropped)], axis=-1)
-        return Outputs(features, logits, embeddings)
+        return Outputs(features, head(features), embeddings)
 
     @nn.nowrap
     def _resized(self, images: jax.Array) -> jax.Array:
-        """With the filter that frames a stored model's images."""
+        """Resizes with the same filter that frames the images of a stored model."""
         if self.image_size in (0, images.shape[1]):
             return images
         shape = (images.shape[0], self.image_size, self.image_size, images.shape[3])
@@ -96,7 +92,7 @@ class Network(nn.Module):
 
     @nn.nowrap
     def fitted_constants(self, sample: np.ndarray) -> dict[str, Any]:
-        """Its "constants", measured on some training images, whose white is 255."""
+        """Measures its "constants" on some training images, whose white is 255."""
         sample = np.asarray(self._resized(jnp.asarray(sample, jnp.float32))) if self.image_size else sample
         pixels = sample.reshape(-1, sample.shape[-1]) / 255
         mean = np.float32(pixels.mean(axis=0))
@@ -114,7 +110,7 @@ class Network(nn.Module):
 
     @nn.nowrap
     def outputs(self, weights: Any, pixels: jax.Array) -> Outputs:
-        """From framed images, whose white is 255. Every evaluation, prediction and export computes this."""
+        """Takes framed images, whose white is 255. Every evaluation, prediction and export computes this."""
         images = pixels.astype(jnp.float32) / 255
         outputs: Any = self.apply(weights, images, train=False, method=Network.features_and_logits)
         return Outputs(outputs.features.astype(jnp.float32), outputs.logits, outputs.embeddings.astype(jnp.float32))
@@ -141,12 +137,12 @@ def unit_length(vectors: jax.Array) -> jax.Array:
 
 
 def top_left(images: jax.Array, side: int) -> jax.Array:
-    """As a slice. In an export, whose batch has no fixed size, indexing would become a gather."""
+    """Crops by a slice. In an export, whose batch has no fixed size, indexing would become a gather."""
     return jax.lax.slice(images, (0, 0, 0, 0), (images.shape[0], side, side, images.shape[3]))
 
 
 def max_pool(x: jax.Array) -> jax.Array:
-    """Over 2x2 squares. As a reshape, its gradient fuses with its neighbours, which `nn.max_pool`'s does not."""
+    """Pools 2x2 squares by a reshape, whose gradient fuses with its neighbours. That of `nn.max_pool` does not."""
     count, side, _, channels = x.shape
     half = side // 2
     return top_left(x, 2 * half).reshape(count, half, 2, half, 2, channels).max(axis=(2, 4)) if half else x

@@ -20,7 +20,7 @@ class Diverged(ArithmeticError):
 class Collapsed(Diverged):
     """The numbers are finite, but the predictions have collapsed or have stayed at chance."""
 
-    def __init__(self, message: str, run: str = "") -> None:
+    def __init__(self, message: str, run: str) -> None:
         super().__init__(message)
         self.run = run  # the directory of the run that was stopped, which has a checkpoint of that step
 

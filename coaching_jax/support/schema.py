@@ -1,6 +1,7 @@
 """Turns what users type into the values that a dataclass's annotations allow."""
 
 import dataclasses
+import functools
 import math
 import numbers
 import os
@@ -40,13 +41,33 @@ _ANY_NUMBER = {
 ImageSize = Annotated[int, Range(4, 2048, "a whole number of pixels from 4 to 2048")]
 OptionalImageSize = Annotated[int, Range(0, 0, "0")] | ImageSize
 
+_TRACED = "traced"
+Traced = Annotated[T, _TRACED]  # marks a traced hyperparameter: see core/traced.py
+
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 def annotations(kind: type) -> dict[str, Any]:
-    """Those of its instances' fields."""
+    """The annotation of each field of a dataclass, without any `Traced` around it."""
     hints = typing.get_type_hints(kind, include_extras=True)
-    return {name: hint for name, hint in hints.items() if typing.get_origin(hint) is not typing.ClassVar}
+    return {name: _untraced(hint) for name, hint in hints.items() if typing.get_origin(hint) is not typing.ClassVar}
+
+
+@functools.cache
+def traced_fields(kind: type) -> tuple[str, ...]:
+    hints = typing.get_type_hints(kind, include_extras=True)
+    return tuple(name for name, hint in hints.items() if _is_traced(hint))
+
+
+def _is_traced(annotation: Any) -> bool:
+    return _TRACED in getattr(annotation, "__metadata__", ())
+
+
+def _untraced(annotation: Any) -> Any:
+    if not _is_traced(annotation):
+        return annotation
+    number_type, *limits, _ = typing.get_args(annotation)
+    return Annotated[number_type, *limits] if limits else number_type
 
 
 def is_known(annotation: Any) -> bool:

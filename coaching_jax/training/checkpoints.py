@@ -24,7 +24,8 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import is_remote
 from coaching_jax.support.tensorstore_buckets import CREDENTIALS_ADVICE, takes_credentials
 from coaching_jax.support.trees import by_name, checksum
-from coaching_jax.training.sharding import gather
+from coaching_jax.training.distributed import together
+from coaching_jax.training.mesh import gather
 
 logger = logging.getLogger(__name__)
 
@@ -53,16 +54,13 @@ class _Manager(ocp.CheckpointManager):
 
 
 @dataclasses.dataclass
-class _LastSound(ocp.checkpoint_managers.PreservationPolicy):
+class _NewestUpTo(ocp.checkpoint_managers.PreservationPolicy):
     """Keeps the newest checkpoint up to `step`, so that a failing run does not push out its last sound one."""
 
     step: int = 0
 
-    def among(self, steps: Iterable[int]) -> int | None:
-        return max((step for step in steps if step <= self.step), default=None)
-
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        kept = self.among(checkpoint.step for checkpoint in checkpoints)
+        kept = _newest_up_to(self.step, (checkpoint.step for checkpoint in checkpoints))
         return [checkpoint.step == kept for checkpoint in checkpoints]
 
 
@@ -71,25 +69,24 @@ class CheckpointWriter:
 
     def __init__(self, directory: epath.Path, keep: int) -> None:
         self._directory = directory
-        self._last_sound = _LastSound()
+        self._last_sound = _NewestUpTo()
         policies = ocp.checkpoint_managers
         kept = policies.AnyPreservationPolicy([policies.LatestN(keep), self._last_sound])
         options = ocp.CheckpointManagerOptions(preservation_policy=kept, cleanup_tmp_directories=True)
         self._manager = _Manager(directory, options=options, item_handlers=_handler())
 
-    def save(self, step: int, tree: Any) -> None:
+    def save(self, step: int, tree: Any, last_sound_step: int) -> None:
+        """Older checkpoints are deleted, but for the last few and the newest one up to `last_sound_step`."""
         arrays = by_name(gather(tree))
         stored = traverse_util.unflatten_dict({**arrays, "checksum": checksum(arrays)}, sep="/")
         with self._reporting_failure():
             self._manager.wait_until_finished()
+            self._last_sound.step = last_sound_step
             _check_room(self._directory, sum(array.nbytes + _BYTES_BESIDE_AN_ARRAY for array in arrays.values()))
             self._manager.save(step, args=ocp.args.PyTreeSave(stored), force=True)
 
-    def mark_sound_up_to(self, step: int) -> None:
-        self._last_sound.step = step
-
-    def last_sound(self) -> epath.Path | None:
-        found = self._last_sound.among(self._manager.all_steps())
+    def newest_up_to(self, step: int) -> epath.Path | None:
+        found = _newest_up_to(step, self._manager.all_steps())
         return None if found is None else self._directory / str(found)
 
     def __enter__(self) -> "CheckpointWriter":
@@ -109,7 +106,7 @@ class CheckpointWriter:
 
 
 def read_newest(directory: epath.Path) -> Checkpoint | None:
-    """The newest checkpoint that is whole, or None if there is none at all. Changes nothing on disk."""
+    """Returns the newest checkpoint that is whole, or None if there is none at all. It changes nothing on disk."""
     # Every run asks this first, and so is refused before it has trained for a checkpoint that it could not save.
     if str(directory).startswith("gs://") and not takes_credentials(str(directory)):
         raise UserError(f"The checkpoints in {directory} can be neither read nor written. {CREDENTIALS_ADVICE}")
@@ -128,16 +125,20 @@ def read_newest(directory: epath.Path) -> Checkpoint | None:
     return None
 
 
-def set_aside(directory: epath.Path, steps: list[int]) -> None:
+def set_aside_damaged(directory: epath.Path, steps: list[int]) -> None:
     """Moves damaged checkpoints out of Orbax's sight, or it would never save those steps again."""
-    for step in steps:
-        shelf = directory.parent / "damaged_checkpoints"
-        shelf.mkdir(exist_ok=True)
-        # A bucket has no empty folders.
-        (shelf / "README").write_text("These failed their checksum, and can be deleted.\n")
-        places = (shelf / f"{step}.{copy}" for copy in itertools.count(1))
-        free = next(place for place in places if not place.exists())
-        (directory / str(step)).rename(free)
+    folder = directory.parent / "damaged_checkpoints"
+    with together():
+        for step in steps if jax.process_index() == 0 else ():
+            folder.mkdir(exist_ok=True)
+            # A bucket has no empty folders.
+            (folder / "README").write_text("These failed their checksum, and can be deleted.\n")
+            targets = (folder / f"{step}.{copy}" for copy in itertools.count(1))
+            (directory / str(step)).rename(next(target for target in targets if not target.exists()))
+
+
+def _newest_up_to(limit: int, steps: Iterable[int]) -> int | None:
+    return max((step for step in steps if step <= limit), default=None)
 
 
 def _check_room(directory: epath.Path, needed: int) -> None:

@@ -1,6 +1,9 @@
-"""Scores a network on every example of a set, exactly once."""
+"""Runs a network over every image of a set, exactly once, on all devices and hosts."""
 
+import contextlib
+import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -8,12 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from coaching_jax.core.learner import Tree
+from coaching_jax.core.learner import Learner, Tree
 from coaching_jax.data.evaluation_set import EvaluationSet
+from coaching_jax.data.sampling import Sampler
+from coaching_jax.data.source import Source
 from coaching_jax.inference.scores import Score, as_score
 from coaching_jax.models import Network
 from coaching_jax.support import compiler
-from coaching_jax.training.mesh import replicated, split_on, to_devices
+from coaching_jax.support.progress import with_progress
+from coaching_jax.training.mesh import platform_of, replicated, split_on, to_devices
 
 
 def batch_size_per_device(image_size: int) -> int:
@@ -41,5 +47,29 @@ def _compile_counts(network: Network, mesh: Mesh) -> Any:
         measures = (1, hits[:, :1], hits.any(axis=-1, keepdims=True), -jax.nn.log_softmax(logits))
         return jnp.stack([jnp.sum(truth * measure, axis=0) for measure in measures])
 
-    options = compiler.options(mesh.devices.flat[0].platform, training=False)
+    options = compiler.options(platform_of(mesh), training=False)
     return jax.jit(count, out_shardings=replicated(mesh), compiler_options=options)
+
+
+def predict_pool(
+    learner: Learner, source: Source, sampler: Sampler, mesh: Mesh
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields batches of pool indices with the probabilities of their images, unaugmented. Each index comes once."""
+
+    def predict(learner: Learner, resident: Tree, fed: Tree) -> Tree:
+        raw = source.assemble(resident, fed)
+        assert raw.unlabeled is not None
+        return raw.unlabeled_index, learner.network.probabilities(learner.weights(), raw.unlabeled)
+
+    compiled = jax.jit(predict, out_shardings=replicated(mesh))
+    resident = to_devices(source.resident, replicated(mesh))
+    size = sampler.unlabeled_batch_size
+    pool = source.summary.labeled + source.summary.unlabeled
+    with contextlib.closing(source.feed(dataclasses.replace(sampler, in_order=True), 0)) as batches:
+        for first in with_progress(range(pool), pool, "Ranking the pool"):
+            if first % size == 0:
+                fed = to_devices(next(batches), split_on(mesh))
+                indices, probabilities = jax.device_get(compiled(learner, resident, fed))
+                # The last batch wraps around to the start, and another image stands in for a damaged one.
+                is_new = indices == first + np.arange(size)
+                yield indices[is_new], probabilities[is_new]

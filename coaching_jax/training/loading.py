@@ -41,12 +41,12 @@ def absolute_model(name: str) -> str:
 
 
 def hub_repo(name: str) -> str:
-    """Of hf:REPO or hf:FOLDER."""
+    """The repository or the absolute folder that hf:REPO or hf:FOLDER names."""
     return absolute_model(name).removeprefix(_HUB)
 
 
 def public_checksums(models: Iterable[StoredModel]) -> dict[str, str]:
-    """For a run's record: a name on the hub can come to mean other weights."""
+    """The checksums to record for models from the hub, where a name can come to mean other weights."""
     return {model.origin: f"sha256:{model.sha256}" for model in models if model.sha256}
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from etils import epath
@@ -11,6 +12,16 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import is_remote, write_whole, writing
 
 Row = dict[str, Any]
+
+
+def metric_name(role: str, split: str, measure: str) -> str:
+    """The key in a row of one network's score on one split. The student's has no prefix."""
+    return f"{split}_{measure}" if role == "student" else f"{role}_{split}_{measure}"
+
+
+def largest_class_share(row: Row) -> float:
+    """The share of the pseudo labels that their most frequent class has, or 0 if the row has none."""
+    return max(row.get("class_shares", [0]))
 
 
 def read_rows(path: epath.Path) -> list[Row]:
@@ -22,7 +33,7 @@ def read_rows(path: epath.Path) -> list[Row]:
 
 
 def rows_up_to(path: epath.Path, step: int) -> list[Row]:
-    """Those that stand when a run starts from `step`. The steps after it are about to be taken again."""
+    """The rows that remain when a run resumes from `step`. The steps after it are about to be taken again."""
     return [row for row in read_rows(path) if step and row["step"] <= step]
 
 
@@ -47,8 +58,8 @@ class GrowingFile:
 
 
 class MetricsFile(GrowingFile):
-    def __init__(self, path: epath.Path, first_step: int) -> None:
-        super().__init__(path, b"".join(map(_line, rows_up_to(path, first_step))))
+    def __init__(self, path: epath.Path, rows: Iterable[Row]) -> None:
+        super().__init__(path, b"".join(map(_line, rows)))
 
     def add(self, row: Row) -> None:
         self.write(_line(row))
@@ -76,7 +87,7 @@ class EventFile(GrowingFile):
         scalars = {name: value for name, value in row.items() if name not in ("step", "class_shares")}
         shares = row.get("class_shares")
         if shares:
-            scalars["largest_class_share"] = max(shares)
+            scalars["largest_class_share"] = largest_class_share(row)
             if len(shares) <= self._MAX_CLASS_CURVES:
                 scalars |= {f"class_shares/{name}": share for name, share in zip(self._classes, shares, strict=True)}
         values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]

@@ -1,4 +1,4 @@
-"""Reports on a run as it goes: to its log files, and to the person watching."""
+"""Reports on a run as it goes: to its log files, to the person watching, and to the profiler."""
 
 import importlib.util
 import json
@@ -9,8 +9,9 @@ import time
 import jax
 from tqdm import tqdm
 
+from coaching_jax.methods.interface import State
 from coaching_jax.support.paths import write_whole
-from coaching_jax.training.log_files import EventFile, MetricsFile, Row
+from coaching_jax.training.log_files import EventFile, MetricsFile, Row, largest_class_share
 from coaching_jax.training.run_directory import RunDirectory
 
 logger = logging.getLogger(__name__)
@@ -23,10 +24,10 @@ _SHOWN = {"student_loss": "loss", "validation_top1": "validation", "teacher_vali
 class Logs:
     """A context manager. Only the first process reports."""
 
-    def __init__(self, run: RunDirectory, first_step: int, steps: int, classes: list[str]) -> None:
+    def __init__(self, run: RunDirectory, first_step: int, steps: int, classes: list[str], earlier: list[Row]) -> None:
         self._files: list[MetricsFile | EventFile] = []
         if jax.process_index() == 0:
-            self._files.append(MetricsFile(run.metrics, first_step))
+            self._files.append(MetricsFile(run.metrics, earlier))
             if importlib.util.find_spec("tensorboard"):
                 self._files.append(EventFile(run.path, first_step, classes))
         self._name = str(run.path)
@@ -72,7 +73,7 @@ class Logs:
         self._compiled = True  # the first row's speed includes the compilation, and so predicts nothing
 
     def _write_progress(self, row: Row) -> None:
-        """For `coaching launch status`. The log in a bucket is only as new as the last evaluation or save."""
+        """Writes the file that `coaching launch status` reads. A log in a bucket is only as new as the last save."""
         file = os.environ.get("COACHING_PROGRESS")
         if file:
             rate = row["steps_per_second"]
@@ -81,14 +82,16 @@ class Logs:
             write_whole(file, json.dumps(progress).encode())
 
     def _warn_of_collapse(self, row: Row) -> None:
-        shares = row.get("class_shares", [0])
+        share = largest_class_share(row)
         was_collapsed = self._collapsed
-        self._collapsed = max(shares) >= _COLLAPSED_SHARE
+        self._collapsed = share >= _COLLAPSED_SHARE
         if self._collapsed and not was_collapsed:
             logger.warning(
                 "The pseudo labels have collapsed: at step %d, %.0f%% of them are %r. Unless the images are that "
                 "skewed, lower the learning rate, or the weight of the feedback or of the consistency loss.",
-                *(row["step"], 100 * max(shares), self._classes[shares.index(max(shares))]),
+                row["step"],
+                100 * share,
+                self._classes[row["class_shares"].index(share)],
             )
 
     def __enter__(self) -> "Logs":
@@ -97,3 +100,28 @@ class Logs:
     def __exit__(self, *exception: object) -> None:
         self._bar.close()
         self.publish()
+
+
+class Profiler:
+    """Traces `length` steps for TensorBoard's profiler, after the first call has compiled the step."""
+
+    def __init__(self, run: RunDirectory, first_step: int, length: int) -> None:
+        self._directory = str(run.path)
+        self._first_step = first_step
+        self._length = length
+        self._last_step: int | None = None
+
+    def at(self, step: int, state: State) -> None:
+        if self._last_step is None and self._length and step > self._first_step:
+            jax.block_until_ready(state)
+            jax.profiler.start_trace(self._directory)
+            self._last_step = step + self._length
+        elif self._last_step is not None and step >= self._last_step:
+            jax.block_until_ready(state)
+            self.close()
+
+    def close(self) -> None:
+        if self._last_step is not None:
+            jax.profiler.stop_trace()
+        self._last_step = None
+        self._length = 0

@@ -1,19 +1,44 @@
-"""Devices. Each holds a part of every batch. sharding.py says where the weights are."""
+"""The devices, and where arrays live on them.
+
+Each device holds a part of every batch. The weights and the optimizer's state are whole on every device, or under
+`fsdp` split among them. The compiler then gathers a layer's weights where it needs them, and scatters their gradients.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from coaching_jax.methods.interface import State
 from coaching_jax.support.errors import UserError
+
+Sharding = Literal["replicated", "fsdp"]
 
 
 def make_mesh(devices: Sequence[Any] | None = None) -> Mesh:
-    """One axis, in the order of the processes, so that each process's share of a batch is one run of rows."""
+    """The mesh has one axis, in the order of the processes, so that each one's share of a batch is contiguous."""
     ordered = sorted(devices or jax.devices(), key=lambda device: (device.process_index, device.id))
     return Mesh(np.array(ordered), ("batch",), axis_types=(AxisType.Auto,))
+
+
+def platform_of(mesh: Mesh) -> str:
+    return mesh.devices.flat[0].platform
+
+
+def compute_dtype(name: str, mesh: Mesh) -> str:
+    if name == "auto":
+        return "float32" if platform_of(mesh) == "cpu" else "bfloat16"
+    return name
+
+
+def check_divides(batch_sizes: Mapping[str, int], devices: int) -> None:
+    for key, size in batch_sizes.items():
+        if size % devices:
+            nearest = max(1, round(size / devices)) * devices
+            raise UserError(f"{key}={size} cannot be split evenly over {devices} devices. Try {nearest}.")
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -24,21 +49,47 @@ def split_on(mesh: Mesh, axis: int = 0) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*[None] * axis, "batch"))
 
 
+def state_shardings(state: State, mesh: Mesh, sharding: Sharding) -> State:
+    """A method's memory is always whole, since any device may read any row of its tables."""
+    everywhere = jax.tree.map(lambda _: replicated(mesh), state)
+    return everywhere.replace(**weight_shardings(state.learners, mesh, sharding))
+
+
+def weight_shardings(weights: Any, mesh: Mesh, sharding: Sharding) -> Any:
+    """Kernels are split along their longest axis that the devices divide. Vectors are too small to be worth it."""
+
+    def of_array(array: Any) -> NamedSharding:
+        divisible = [axis for axis, size in enumerate(array.shape) if size % mesh.size == 0]
+        if sharding == "replicated" or array.ndim < 2 or not divisible:
+            return replicated(mesh)
+        return split_on(mesh, max(divisible, key=lambda axis: array.shape[axis]))
+
+    return jax.tree.map(of_array, weights)
+
+
 def to_devices(tree: Any, sharding: NamedSharding) -> Any:
-    """Global arrays from this process's part of them."""
+    """Makes global arrays from this process's part of them."""
     if sharding.is_fully_addressable:
         return jax.device_put(tree, sharding)
     return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), tree)
 
 
-def check_divides(batch_sizes: Mapping[str, int], devices: int) -> None:
-    for key, size in batch_sizes.items():
-        if size % devices:
-            nearest = max(1, round(size / devices)) * devices
-            raise UserError(f"{key}={size} cannot be split evenly over {devices} devices. Try {nearest}.")
+def scatter(whole: Any, shardings: Any) -> Any:
+    """Makes global arrays from arrays that every process has whole, on its host."""
+
+    def place(array: Any, sharding: NamedSharding) -> jax.Array:
+        array = np.asarray(array)
+        return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
+
+    return jax.tree.map(place, whole, shardings)
 
 
-def compute_dtype(name: str, mesh: Mesh) -> str:
-    if name == "auto":
-        return "float32" if mesh.devices.flat[0].platform == "cpu" else "bfloat16"
-    return name
+def gather(tree: Any) -> Any:
+    """Gives every host whole copies, so every process must call it. One array at a time is whole on a device."""
+
+    def readable(array: Any) -> Any:
+        if isinstance(array, jax.Array) and not (array.is_fully_addressable or array.is_fully_replicated):
+            return multihost_utils.process_allgather(array, tiled=True)
+        return array
+
+    return jax.tree.map(np.array, jax.device_get(jax.tree.map(readable, tree)))

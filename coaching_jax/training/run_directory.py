@@ -53,7 +53,7 @@ class RunDirectory:
 
     @property
     def model(self) -> epath.Path:
-        """Only a fit has one."""
+        """The model file, which only a fit has."""
         return self.path / "model.safetensors"
 
     def exists(self) -> bool:
@@ -66,7 +66,7 @@ class RunDirectory:
         return False
 
     def read_record(self) -> dict[str, Any]:
-        """config.json: the config, and RECORD_KEYS."""
+        """Reads config.json, which holds the config and RECORD_KEYS."""
         if not self.config.exists():
             raise UserError(f"{self.path} is not a run directory: it has no config.json.")
         record = read_stored(self.config, FORMAT_VERSION)

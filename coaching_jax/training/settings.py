@@ -4,11 +4,15 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+import jax
+import numpy as np
 from flax.traverse_util import flatten_dict
+from jax.sharding import Mesh
 
 from coaching_jax.augment.views import AugmentSettings
 from coaching_jax.core.batch import is_labeled
 from coaching_jax.core.optimizers import NetworkSettings
+from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.methods import METHODS, method_named, name_of_method
 from coaching_jax.methods.interface import Method
@@ -18,9 +22,7 @@ from coaching_jax.support import schema
 from coaching_jax.support.errors import UserError, unknown
 from coaching_jax.support.import_paths import note_given
 from coaching_jax.support.schema import Count, NonNegative, OptionalImageSize, PositiveCount, Range
-from coaching_jax.training.course import Course
-from coaching_jax.training.sharding import Sharding
-from coaching_jax.training.stages import Stages
+from coaching_jax.training.mesh import Sharding
 
 # These change no weight, so they may differ when a run resumes.
 _LOGGING_KEYS = ("preset", "log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "profile_steps")
@@ -38,7 +40,9 @@ class FinetuneSettings:
 
 
 @dataclasses.dataclass(frozen=True)
-class LoopSettings:
+class Settings:
+    """The keys of a config. docs/config.md describes each."""
+
     steps: PositiveCount = 1000
     steps_per_call: PositiveCount = 1
     log_every: PositiveCount = 100
@@ -50,24 +54,6 @@ class LoopSettings:
     stop_on_collapse: bool = True
     profile_steps: Count = 0
     sharding: Sharding = "replicated"
-
-    @property
-    def check_every(self) -> int:
-        """How often the watch scores the labeled images: about twelve times a run, at steps that are logged anyway."""
-        wanted = min(max(self.steps // 12, 100), 2500)
-        return self.log_every * max(wanted // self.log_every, 1)
-
-    def is_due(self, step: int, every: int) -> bool:
-        return step % every == 0 or step == self.steps
-
-    def steps_in_call(self, step: int) -> int:
-        """A call ends early where something is due, so intervals need not be multiples of `steps_per_call`."""
-        until_due = (every - step % every for every in (self.log_every, self.eval_every, self.checkpoint_every))
-        return min(self.steps_per_call, self.steps - step, *until_due)
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings(LoopSettings):
     preset: str = ""
     seed: Count = 0
     batch_size: PositiveCount = 128
@@ -118,9 +104,9 @@ class Settings(LoopSettings):
         given = flatten_dict(dict(config), sep=".")
         defaults = cls.of_method(str(given.get("method.name", "coaching")))
         known = defaults.to_flat_dict()
-        strangers = [key for key in given if key not in known]
-        if strangers:
-            raise unknown("config key", strangers[0], known)
+        for key in given:
+            if key not in known:
+                raise unknown("config key", key, known)
         return schema.replace(defaults, {key: value for key, value in given.items() if key != "method.name"})
 
     def to_dict(self) -> dict[str, Any]:
@@ -128,11 +114,11 @@ class Settings(LoopSettings):
         return {**config, "method": {"name": self.method_name, **config["method"]}}
 
     def to_flat_dict(self) -> dict[str, Any]:
-        """With dotted keys."""
+        """Returns the config with dotted keys."""
         return flatten_dict(self.to_dict(), sep=".")
 
     def reseeded(self, offset: int) -> "Settings":
-        """With other weights, batches and labeled images."""
+        """Returns the settings of a run with other first weights, batches and labeled images."""
         return schema.replace(self, {"seed": self.seed + offset, "data.split_seed": self.data.split_seed + offset})
 
     @property
@@ -144,21 +130,49 @@ class Settings(LoopSettings):
         return {"student": self.student} | ({} if self.method.teacher == "none" else {"teacher": self.teacher})
 
     @property
-    def stages(self) -> Stages:
-        return Stages.of(self.method, self.steps, self.start_on_labels, self.end_on_labels)
+    def method_steps(self) -> range:
+        """The steps that the method takes. Before and after them, the student trains on the labels alone."""
+        longest = self.steps // 3  # so that a shortened run is still a run of its method
+        return range(min(self.start_on_labels, longest), self.steps - min(self.end_on_labels, longest))
+
+    def sampler(self, mesh: Mesh) -> Sampler:
+        """It draws this host's share of each batch, among the hosts that the mesh spans."""
+        hosts = sorted({device.process_index for device in mesh.devices.flat})
+        host = hosts.index(jax.process_index())
+        return Sampler(self.seed, self.batch_size, self.unlabeled_per_step, host, len(hosts))
+
+    def random_key(self, purpose: Literal["weights", "steps"]) -> np.ndarray:
+        with jax.ensure_compile_time_eval():
+            of_weights, of_steps = np.asarray(jax.random.split(jax.random.PRNGKey(self.seed)))
+        return of_weights if purpose == "weights" else of_steps
 
     @property
-    def course(self) -> Course:
-        return Course(self.stages, self.student, self.networks.get("teacher"), self.start_lr or self.student.lr)
+    def check_every(self) -> int:
+        """How often the watch scores the labeled images: about twelve times a run, at steps that are logged anyway."""
+        wanted = min(max(self.steps // 12, 100), 2500)
+        return self.log_every * max(wanted // self.log_every, 1)
+
+    def is_due(self, step: int, every: int) -> bool:
+        return step % every == 0 or step == self.steps
+
+    def steps_in_call(self, step: int) -> int:
+        """A call ends early where something is due, so intervals need not be multiples of `steps_per_call`."""
+        until_due = (every - step % every for every in (self.log_every, self.eval_every, self.checkpoint_every))
+        return min(self.steps_per_call, self.steps - step, *until_due)
 
     def on_labels_alone(self) -> "Settings":
-        """The same student, with every step on the labels."""
+        """The settings that train the same student on the labels alone."""
         return dataclasses.replace(
             self, method=Supervised(), start_on_labels=0, end_on_labels=0, start_from_teacher=False
         )
 
+    def of_first_stage(self) -> "Settings":
+        """The settings of a run whose every step is like those of `start_on_labels`."""
+        changes = {"batch_size": sum(self.batch_sizes.values()), "student.lr": self.start_lr or self.student.lr}
+        return schema.replace(self.on_labels_alone(), changes)
+
     def of_teacher_alone(self) -> "Settings":
-        """The run that trains a teacher on the labels, for a method that needs one."""
+        """The settings of the run that trains a teacher on the labels, for a method that needs one."""
         # Another seed, or the student would start from the very weights that the teacher did.
         return dataclasses.replace(self.on_labels_alone(), student=self.teacher, seed=self.seed ^ 2**30)
 

@@ -1,4 +1,4 @@
-"""The metrics and the speed of a stretch of steps."""
+"""Turns a stretch of steps into one row of metrics."""
 
 import contextlib
 import time
@@ -6,20 +6,25 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
+from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.training.log_files import Row
-from coaching_jax.training.pseudo_label_accuracy import PseudoLabelAccuracy
-from coaching_jax.training.step import Averages, Measured, PseudoLabels, merge
+from coaching_jax.training.step import UNUSED, Averages, Measured, PseudoLabels, merge
 
 
 class Window:
-    """The steps since the last row of metrics."""
+    """The steps since the last row of metrics.
+
+    It scores their pseudo labels against `withheld_labels` here on the host, so that those never reach a step.
+    """
 
     def __init__(self, first_step: int, withheld_labels: np.ndarray | None) -> None:
         self.first_step = first_step
         self.averages: Averages = {}
-        self._accuracy = PseudoLabelAccuracy(withheld_labels)
+        self._withheld_labels = withheld_labels
         self._unscored: PseudoLabels | None = None  # of the call that may still be running
+        self._right_and_known = np.zeros(2, np.int32)  # pseudo labels on this host, of images whose label is known
         self._started = time.perf_counter()
         self._waited = 0.0
 
@@ -35,16 +40,39 @@ class Window:
         # Staying just one call ahead keeps the devices busy, and lets a signal be answered soon.
         earlier = jax.block_until_ready(self.averages)
         self.averages = merge(earlier, measured.averages) if earlier else measured.averages
-        self._accuracy.add(self._unscored)
+        self._score(self._unscored)
         self._unscored = measured.pseudo_labels
 
     def row(self, step: int) -> Row:
-        """Ends the window."""
-        self._accuracy.add(self._unscored)
-        means = {
-            name: (average.total / np.float32(average.count)).tolist()
-            for name, average in jax.device_get(self.averages).items()
-        }
+        """Ends the window. Every host must call this."""
+        self._score(self._unscored)
+        means = self.means()
         seconds = time.perf_counter() - self._started
         speed = {"steps_per_second": (step - self.first_step) / seconds, "data_wait_share": self._waited / seconds}
-        return {"step": step, **speed, **means, **self._accuracy.metrics()}
+        return {"step": step, **speed, **means, **self._pseudo_label_accuracy()}
+
+    def means(self) -> Row:
+        """The mean of each of the steps' metrics. It waits for the devices."""
+        averages = jax.device_get(self.averages)
+        return {name: (average.total / np.float32(average.count)).tolist() for name, average in averages.items()}
+
+    def _score(self, pseudo_labels: PseudoLabels | None) -> None:
+        if pseudo_labels is None or self._withheld_labels is None:
+            return
+        indices, classes = (_on_this_host(array) for array in pseudo_labels)
+        scorable = (indices != UNUSED) & (indices < len(self._withheld_labels))
+        truths = self._withheld_labels[indices[scorable]]
+        self._right_and_known += [np.sum(truths == classes[scorable]), np.sum(truths != NO_LABEL)]
+
+    def _pseudo_label_accuracy(self) -> Row:
+        if self._withheld_labels is None:
+            return {}
+        counts = self._right_and_known
+        if jax.process_count() > 1:
+            counts = multihost_utils.process_allgather(counts).sum(axis=0)
+        right, known = counts.tolist()
+        return {"pseudo_label_top1": right / known} if known else {}
+
+
+def _on_this_host(array: jax.Array) -> np.ndarray:
+    return np.concatenate(jax.device_get([shard.data for shard in array.addressable_shards]), axis=None)

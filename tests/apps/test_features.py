@@ -18,7 +18,7 @@ from coaching_jax.apps.features.learning import Task
 from coaching_jax.apps.features.logistic import calibration_scale, logistic_regression
 from coaching_jax.apps.features.projection import Projection, to_unit_length
 from coaching_jax.apps.fit.frozen import baseline_of
-from coaching_jax.apps.fit.recipe import fit_settings, head_recipe
+from coaching_jax.apps.fit.recipe import fit_settings, head_settings
 from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.apps.fit.verdict_text import in_words
 from coaching_jax.data.settings import Framing
@@ -31,7 +31,7 @@ from coaching_jax.training.loading import load_model
 from tests.making import photo
 from tests.tiny_backbone import features_at_full_size, write_backbone
 
-RECIPE = head_recipe(fit_settings({}))
+RECIPE = head_settings(fit_settings({}))
 
 
 def labels_of(count, rows, classes):

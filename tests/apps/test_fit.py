@@ -102,7 +102,7 @@ def test_every_file_is_counted_and_no_test_image_is_learned_from(fit, tmp_path, 
         (tmp_path / name).touch()
     (tmp_path / "pool/cut.jpg").write_bytes(encoded(tinted("red", 1, (99, 99)))[:-200])
     pools, fit_head = [], learning.fit_head
-    monkeypatch.setattr(learning, "fit_head", lambda *arguments: pools.append(arguments[2]) or fit_head(*arguments))
+    monkeypatch.setattr(learning, "fit_head", lambda *arguments: pools.append(arguments[0]) or fit_head(*arguments))
     result = fit(
         tmp_path / "labeled", tmp_path / "fit", f"--unlabeled={tmp_path / 'pool'}", f"--test={tmp_path / 'test'}"
     )

@@ -9,7 +9,7 @@ from coaching_jax.core.optimizers import FirstStage, NetworkSettings, learning_r
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.models.batch_norm import batch_norm
 from coaching_jax.training.settings import Settings
-from tests.making import experiment_of, first_state, flat
+from tests.making import builder_of, first_state, flat
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_short_run_caps_its_wait_and_warm_up_at_a_third():
 
 def learner(**settings):
     config = {"data.image_size": 8, "method.name": "supervised", "student": {"arch": "cnn2", **settings}}
-    return first_state(experiment_of(Settings.from_dict(config))).student
+    return first_state(builder_of(Settings.from_dict(config))).student
 
 
 def test_views_of_any_sizes_pass_as_one_batch_and_come_back_apart():

@@ -12,7 +12,7 @@ from coaching_jax.core import feedback
 from coaching_jax.methods import coaching
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.step import jit_step
-from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step
+from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
 
 IMAGES, CLASSES = 3, 3
 LABELINGS = list(itertools.product(range(CLASSES), repeat=IMAGES))
@@ -45,7 +45,7 @@ class Tiny:
             config | {"teacher.schedule": "constant", "student.schedule": "constant"} | changes
         )
         object.__setattr__(self.settings, "dtype", "float64")  # no choice for users, since accelerators lack it
-        state = first_state(experiment_of(self.settings))
+        state = first_state(builder_of(self.settings))
         state = jax.tree.map(lambda x: x.astype(float) if x.dtype == np.float32 else x, state)
         self.raw, self.step = raw_batch(self.settings), shipped_step(self.settings)
         # One step on other images gives the student's optimizer a history.

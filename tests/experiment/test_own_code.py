@@ -14,7 +14,7 @@ import coaching_jax
 from coaching_jax.experiment.configuration import load_settings, request_of_program
 from coaching_jax.extend import Method
 from coaching_jax.support.import_paths import is_import_path
-from tests.making import experiment_of, first_state, raw_batch, shipped_step, write_classes
+from tests.making import builder_of, first_state, raw_batch, shipped_step, write_classes
 from tests.running import assert_same_bits, overrides, rows, run_here, snapshot
 
 MINE = """
@@ -170,7 +170,7 @@ def test_python_passes_the_objects(tmp_path):
 
 def test_batch_norm_of_the_users_own_is_averaged_once():
     settings = load_settings("digits:supervised", {"student.arch": "mine:Net", "augment.ops": "none"})
-    state, _ = shipped_step(settings)(first_state(experiment_of(settings)), raw_batch(settings))
+    state, _ = shipped_step(settings)(first_state(builder_of(settings)), raw_batch(settings))
     (statistics,) = state.student.batch_stats["backbone"]["module"].values()
     assert (abs(statistics["var"] - 1) > 0.1).all()  # at its own momentum, it would have moved by 0.001
 

@@ -12,7 +12,7 @@ import pytest
 
 from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.methods import METHODS, per_example
-from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step
+from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
 from tests.running import assert_same_bits, overrides, rows, run_here, snapshot, stored
 
 LABELED = 12
@@ -95,7 +95,7 @@ def test_every_method_resumes_exactly_ignores_hidden_labels_and_agrees_on_eight_
 
 
 def steps_of(settings, seeds):
-    state = first_state(experiment_of(settings))
+    state = first_state(builder_of(settings))
     if "chosen" in state.memory:  # what the survey of the pool would have filled
         state = state.replace(memory={"chosen": np.arange(state.memory["chosen"].size, dtype=np.int32).reshape(3, -1)})
     yield state, {}

@@ -21,7 +21,7 @@ from coaching_jax.methods.uda import UDALoss
 from coaching_jax.methods.vat import VATLoss
 from coaching_jax.models.resnets import drop_blocks
 from coaching_jax.training.settings import Settings
-from tests.making import experiment_of, first_state, flat, raw_batch
+from tests.making import builder_of, first_state, flat, raw_batch
 
 KEY = jax.random.key(0)
 LABELS = np.eye(3)[[0, 1, 2, 0]]
@@ -34,7 +34,7 @@ class Linear:
         student = {"arch": "none", "optimizer": "sgd", "momentum": 0, "lr": 1, "weight_decay": 0, "ema_decay": 0.9}
         config = {"student": student | {"schedule": "constant"}, "teacher.arch": "none", "steps": 10}
         self.settings = Settings.from_dict(config | {"method": {"name": name, **method}})
-        self.state, random = first_state(experiment_of(self.settings)), np.random.default_rng(1)
+        self.state, random = first_state(builder_of(self.settings)), np.random.default_rng(1)
         self.x = {view: random.normal(size=(4, 3)).astype(np.float32) for view in self.settings.method.views}
         self.batch = Batch({view: x[:, None, None] for view, x in self.x.items()}, LABELS.argmax(1), np.arange(4) + 2)
         self.kernel, self.average = flat(self.state.student.params).reshape(3, 3), random.normal(size=(3, 3))
@@ -209,7 +209,7 @@ def test_cutmix_gives_each_label_the_share_of_its_pixels(view):
     raw, views = raw.replace(labeled=stripes, unlabeled=stripes), (view, "labeled_weak", "weak")
     batch = make_views(raw, views, AugmentSettings(crop=0, cutmix=0.5), KEY)
     assert batch.mixed(view, np.eye(2)[np.arange(200) % 2])[:, 1] == close(batch.views[view].mean(axis=(1, 2, 3)))
-    assert 0.4 < np.mean(batch.pasted[view] > 0) < 0.6
+    assert 0.4 < np.mean(batch.cutmix_shares[view] > 0) < 0.6
     for whole in views[1:]:  # the reward, and what the teacher labels
         np.testing.assert_array_equal(batch.views[whole], stripes / 255)
 

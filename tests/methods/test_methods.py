@@ -10,7 +10,7 @@ from coaching_jax.augment.views import make_views
 from coaching_jax.launch.check import lower_step
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.settings import Settings
-from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step
+from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
 
 SMALL = {
     "batch_size": 4,
@@ -28,7 +28,7 @@ def small(**changes):
 
 def after_one_step(settings, **batch_changes):
     raw = raw_batch(settings).replace(**batch_changes)
-    return shipped_step(settings)(first_state(experiment_of(settings)), raw)
+    return shipped_step(settings)(first_state(builder_of(settings)), raw)
 
 
 def test_each_estimator_gives_its_own_teacher():
@@ -69,13 +69,13 @@ def test_pseudo_label_keeps_its_teacher_and_ignores_what_it_is_unsure_of():
     other, _ = after_one_step(settings, unlabeled=raw_batch(settings, seed=1).unlabeled)
     assert metrics["confident_share"] == 0
     np.testing.assert_array_equal(flat(one.student.params), flat(other.student.params))
-    np.testing.assert_array_equal(flat(one.teacher), flat(first_state(experiment_of(settings)).teacher))
+    np.testing.assert_array_equal(flat(one.teacher), flat(first_state(builder_of(settings)).teacher))
 
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics():
     settings = small(method__name="supervised", student__arch="cnn2", student__freeze="backbone")
     before, after = (
-        state.student.weights() for state in (first_state(experiment_of(settings)), after_one_step(settings)[0])
+        state.student.weights() for state in (first_state(builder_of(settings)), after_one_step(settings)[0])
     )
     np.testing.assert_array_equal(flat(after["params"]["backbone"]), flat(before["params"]["backbone"]))
     np.testing.assert_array_equal(flat(after["batch_stats"]), flat(before["batch_stats"]))
@@ -100,7 +100,7 @@ def test_dtype_sets_the_convolutions_type_and_not_the_weights(dtype, compiled_ty
     text = lower_step(settings, make_mesh()).as_text()
     assert set(re.findall(r"stablehlo\.convolution.*-> tensor<[\dx]+(\w+)>", text)) == {compiled_type}
     assert "callback" not in text
-    state = experiment_of(settings).state_shapes()
+    state = builder_of(settings).state_shapes()
     assert {leaf.dtype.name for leaf in jax.tree.leaves((state.student.params, state.student.batch_stats))} == {
         "float32"
     }
@@ -110,7 +110,7 @@ def test_the_labeled_gradient_is_averaged_before_the_cosine_is_taken():
     plain, averaging = small(), small(method__gradient_decay=0.75)
     first, metrics = after_one_step(averaging)
     assert metrics["h"] == pytest.approx(after_one_step(plain)[1]["h"], rel=1e-4)  # a cosine has no scale
-    start = first_state(experiment_of(averaging))
+    start = first_state(builder_of(averaging))
     gradient = first.memory["feedback"].labeled_gradient  # a quarter of this batch's
     opposed = start.memory["feedback"]._replace(labeled_gradient=jax.tree.map(lambda g: -4 * g, gradient))
     state, flipped = shipped_step(averaging)(
@@ -129,8 +129,8 @@ def test_without_feedback_the_teacher_is_the_method_whose_loss_it_takes(consiste
         small(method__feedback="none", method__consistency=consistency),
     )
     batch = make_views(raw_batch(alone), coaching.method.views, alone.augment, key := jax.random.key(0))
-    pair = first_state(experiment_of(coaching))
-    single = first_state(experiment_of(alone)).replace(student=pair.teacher)
+    pair = first_state(builder_of(coaching))
+    single = first_state(builder_of(alone)).replace(student=pair.teacher)
     student = jax.jit(alone.method.step)(single, batch, jax.random.split(key, 4)[0])[0].student
     teacher = jax.jit(coaching.method.step)(pair, batch, key)[0].teacher
     np.testing.assert_allclose(flat(teacher.params), flat(student.params), atol=1e-6)
@@ -140,7 +140,7 @@ def test_without_feedback_the_teacher_is_the_method_whose_loss_it_takes(consiste
 def test_dropblock_sets_in_as_training_goes_on(role):
     def logits(rate, updates):
         settings = small(**{f"{role}__arch": "wrn10_1", f"{role}__dropblock": rate}, remat=True)
-        learner = getattr(first_state(experiment_of(settings)), role).replace(updates=updates)
+        learner = getattr(first_state(builder_of(settings)), role).replace(updates=updates)
         forward = jax.jit(lambda learner, x: learner.forward({"weak": x}, jax.random.key(0)).logits["weak"])
         return forward(learner, raw_batch(settings).unlabeled / 255)
 

@@ -59,13 +59,15 @@ _SHARE_ON_A_DEVICE = """
 import jax
 from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.experiment.benchmark.made_up import made_up_source
-from coaching_jax.experiment.assembly import Assembly
+from coaching_jax.training.state import StateBuilder
+from coaching_jax.training.trainer import Trainer
 from coaching_jax.training.mesh import make_mesh
 
 settings = load_settings("digits", {"sharding": "fsdp", "steps": 2, "augment.ops": "none", "data.num_classes": 10})
 source = made_up_source(settings.data)
-assembly = Assembly(settings, source.summary, make_mesh())
-arrays = jax.tree.leaves(assembly.stepper(source).rehearse(assembly.start(source, {})).learners)
+builder = StateBuilder(settings, source.summary, make_mesh())
+state = builder.first_state(builder.first_weights(source.sample(), {}))
+arrays = jax.tree.leaves(Trainer(settings, source, builder.mesh, state).take_all(state).learners)
 held = [sum(array.addressable_shards[device].data.nbytes for array in arrays) for device in range(8)]
 print(max(held) / sum(array.nbytes for array in arrays))
 """

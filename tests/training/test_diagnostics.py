@@ -9,7 +9,7 @@ from coaching_jax.data.digits import read_digits
 from coaching_jax.data.splits import split
 from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.methods import METHODS
-from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step
+from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
 from tests.running import QUICK, overrides, rows, run_here
 
 _SMALL = {"student.arch": "mlp8", "teacher.arch": "mlp8", "augment.ops": "none"}
@@ -20,7 +20,7 @@ _PLAIN_SGD = {"optimizer": "sgd", "momentum": 0, "weight_decay": 0, "clip_norm":
 def test_the_terms_add_up_and_the_rate_times_the_norm_is_the_update(method):
     plain = {f"{role}.{key}": value for role in ("student", "teacher") for key, value in _PLAIN_SGD.items()}
     settings = load_settings(f"digits:{method}", _SMALL | plain)
-    before = first_state(experiment_of(settings))
+    before = first_state(builder_of(settings))
     after, metrics = shipped_step(settings)(before, raw_batch(settings))
     for role in ("student", "teacher") if method == "coaching" else ("student",):
         names = [name for name in metrics if name.startswith(role) and name.endswith("_loss")]

@@ -1,5 +1,7 @@
 """Steps on the labels before and after a method's, feedback every few steps, and a teacher near its student."""
 
+import dataclasses
+import functools
 import shutil
 
 import numpy as np
@@ -7,26 +9,37 @@ import pytest
 from hypothesis import given, strategies
 
 import coaching_jax
+from coaching_jax.experiment.benchmark.made_up import made_up_source
 from coaching_jax.experiment.configuration import load_settings
-from coaching_jax.methods.coaching import Coaching, Unexamined
-from coaching_jax.methods.sharpening import Sharpening
+from coaching_jax.methods.coaching import Coaching
+from coaching_jax.methods.coaching_additions import Sharpening
 from coaching_jax.methods.supervised import Supervised
-from coaching_jax.training.stages import Stages
-from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step, write_data_set
+from coaching_jax.training.mesh import make_mesh
+from coaching_jax.training.trainer import Trainer
+from tests.making import builder_of, first_state, flat, raw_batch, shipped_step, write_data_set
 from tests.running import assert_same_bits, overrides, rows, run_here, stored
 
 STAGED = overrides(steps=12, start_on_labels=3, end_on_labels=2, method__feedback_every=3, student__arch="mlp8")
 FOLLOWING = {"student.arch": "mlp8", "teacher.arch": "mlp8", "data.image_size": 4, "augment.ops": "none"}
 
 
-@given(strategies.integers(1, 60), *[strategies.integers(0, 30)] * 2, strategies.integers(1, 5))
-def test_the_stages_cover_the_run_and_leave_the_method_a_third(steps, first, last, every):
+@functools.cache
+def made_up_run():
+    settings = load_settings("digits", FOLLOWING)
+    return settings, made_up_source(settings.data), first_state(builder_of(settings))
+
+
+@given(strategies.integers(1, 60), *[strategies.integers(0, 30)] * 3, *[strategies.integers(1, 5)] * 2)
+def test_the_stages_cover_the_run_and_leave_the_method_a_third(steps, first, last, resumed_at, every, steps_per_call):
+    settings, source, state = made_up_run()
     method = Coaching(feedback_every=every)
-    stages = Stages.of(method, steps, first, last)
+    changes = {"steps": steps, "start_on_labels": first, "end_on_labels": last, "steps_per_call": steps_per_call}
+    settings = dataclasses.replace(settings, method=method, **changes)
+    with Trainer(settings, source, make_mesh(), state.replace(step=np.int32(resumed_at))).calls() as calls:
+        taken = [call.method for call in calls for _ in range(call.steps)]
     first, last = min(first, steps // 3), min(last, steps // 3)
-    own = [method if step % every == 0 else Unexamined(method) for step in range(steps - first - last)]
-    assert [stages.at(step) for step in range(steps)] == [Supervised()] * first + own + [Supervised()] * last
-    assert sum(stages.counts().values()) == steps and stages.counts()[method] == len(own)
+    own = [method if step % every == 0 else method.between_feedbacks() for step in range(steps - first - last)]
+    assert taken == ([Supervised()] * first + own + [Supervised()] * last)[resumed_at:]
 
 
 def test_each_stage_reports_its_own_metrics_whatever_the_length_of_a_call(tmp_path):
@@ -47,7 +60,7 @@ def test_only_the_feedback_moves_a_following_teacher_from_its_student():
         changes = {"method.feedback": feedback, "method.labels": "soft", "teacher.weight_decay": 0}
         changes |= {f"{role}.warmup_steps": 0 for role in ("student", "teacher")}
         settings = load_settings("cifar10_fast", FOLLOWING | changes)
-        before = first_state(experiment_of(settings))
+        before = first_state(builder_of(settings))
         after, _ = shipped_step(settings)(before, raw_batch(settings))
         teacher, student = after.teacher.weights()["params"], before.student.params
         return {part: abs(flat(teacher[part]) - flat(student[part])).max() for part in student}
@@ -60,12 +73,12 @@ def test_alignment_evens_out_a_teachers_bias():
     logits = np.random.default_rng(0).normal(size=(4000, 3)) + np.array([2, 0, 0])
     largest = {}
     for strength in (0, 4):
-        sharpening = Sharpening(temperature=0.5, alignment=strength)
-        statistics = sharpening.init(3)
+        sharpening = Sharpening(label_temperature=0.5, label_alignment=strength)
+        statistics = sharpening.first_shares(3)
         for _ in range(100):
-            weights = np.exp(sharpening.apply(statistics, logits))
+            weights = np.exp(sharpening.sharpened(statistics, logits))
             probabilities = weights / weights.sum(axis=1, keepdims=True)
-            statistics = sharpening.observe(statistics, probabilities)
+            statistics = sharpening.observe_shares(statistics, logits)
         largest[strength] = probabilities.mean(axis=0).max()
     assert largest[0] > 0.8 and 1 / 3 < largest[4] < 0.55
 

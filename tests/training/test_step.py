@@ -1,22 +1,26 @@
 """What keeps an accelerator busy and right: no stray transfer, few compilations, and the precision asked for."""
 
+import dataclasses
 import re
+from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from coaching_jax import extend
 from coaching_jax.core.batch import Batch
-from coaching_jax.experiment import running
-from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.experiment.configuration import load_settings
+from coaching_jax.experiment.preparing import open_data
 from coaching_jax.launch.check import lower_step
-from coaching_jax.training import evaluation, stepper
-from coaching_jax.training.loop import Loop
+from coaching_jax.training import evaluation, loop
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.state import StateBuilder
 from coaching_jax.training.step import jit_step
-from tests.making import experiment_of, first_state, flat, raw_batch, shipped_step
+from coaching_jax.training.trainer import Trainer
+from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
 from tests.running import overrides, rows, run_here, stored
 
 SMALL = {"student.arch": "mlp8", "teacher.arch": "mlp8", "augment.ops": "none"}
@@ -24,16 +28,16 @@ SMALL = {"student.arch": "mlp8", "teacher.arch": "mlp8", "augment.ops": "none"}
 
 def started(**changes):
     settings = load_settings("digits", SMALL | changes)
-    source = running.open_data(settings)
-    assembly = Assembly(settings, source.summary, make_mesh())
-    return assembly.stepper(source), assembly.start(source, {})
+    source = open_data(settings)
+    builder = StateBuilder(settings, source.summary, make_mesh())
+    return builder, source, builder.first_state(builder.first_weights(source.sample(), {}))
 
 
 def test_the_loop_makes_no_transfer_that_it_does_not_name(tmp_path):
     changes = {"steps": 9, "steps_per_call": 2, "start_on_labels": 3, "log_every": 2, "eval_every": 4}
-    steps, state = started(**changes, checkpoint_every=5)
+    builder, source, state = started(**changes, checkpoint_every=5)
     with jax.transfer_guard("disallow"):
-        Loop(steps, RunDirectory.at(tmp_path)).train(state, None)
+        loop.train(builder, source, RunDirectory.at(tmp_path), state)
         with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed"):
             jax.jit(lambda x: x + 1)(np.ones(3))
     assert "validation_top1" in rows(tmp_path)[-1] and stored(tmp_path)["state/step"] == 9
@@ -41,18 +45,18 @@ def test_the_loop_makes_no_transfer_that_it_does_not_name(tmp_path):
 
 def test_the_next_batches_are_on_the_devices_before_a_step_is_taken(monkeypatch):
     sent = []
-    monkeypatch.setattr(stepper.Stepper, "_on_devices", lambda self, batches: sent.append(batches))
-    steps, _ = started(steps=5)
-    with steps.calls(0) as calls:
+    monkeypatch.setattr(Trainer, "_stacked", lambda self, batches: sent.append(batches))
+    builder, source, state = started(steps=5)
+    with Trainer(builder.settings, source, builder.mesh, state).calls() as calls:
         assert [len(sent) for _ in calls] == [3, 4, 5, 5, 5]
 
 
 def test_an_evaluation_waits_once(monkeypatch):
-    steps, state = started()
+    builder, source, state = started()
     waits, wait = [], jax.device_get
     monkeypatch.setattr(jax, "device_get", lambda arrays: waits.append(len(arrays)) or wait(arrays))
     score = evaluation.evaluate(
-        state.student.network, state.student.weights(), steps.source.evaluation_sets["test"], steps.mesh
+        state.student.network, state.student.weights(), source.evaluation_sets["test"], builder.mesh
     )
     assert score["examples"] == 500 and waits == [2]
 
@@ -65,12 +69,12 @@ def test_trials_that_differ_in_rates_and_weights_compile_once(tmp_path):
     assert len({rows(tmp_path / f"trial_{number}/seed_1000")[-1]["student_loss"] for number in range(3)}) == 3
 
 
-def test_each_dial_reaches_the_step_with_its_own_value():
+def test_each_traced_hyperparameter_reaches_the_step_with_its_own_value():
     values = {"student.lr": 0.3, "teacher.lr": 0.07, "student.weight_decay": 0.02, "teacher.weight_decay": 0.05}
     values |= {"method.feedback_weight": 3, "method.uda_weight": 0.6, "method.labeled_weight": 0.4}
     plain = {"student.warmup_steps": 0, "teacher.warmup_steps": 0, "method.uda_warmup_steps": 0, "augment.noise": 0}
     settings = load_settings("digits", SMALL | plain | values | {"method.uda_threshold": 0})
-    state, raw = first_state(experiment_of(settings)), raw_batch(settings)
+    state, raw = first_state(builder_of(settings)), raw_batch(settings)
     images = {
         view: (raw.labeled if "labeled" in view else raw.unlabeled) / np.float32(255) for view in settings.method.views
     }
@@ -78,6 +82,31 @@ def test_each_dial_reaches_the_step_with_its_own_value():
     found, _ = shipped_step(settings)(state, raw)
     for role in ("student", "teacher"):
         np.testing.assert_allclose(flat(found.learners[role].params), flat(expected.learners[role].params), atol=1e-6)
+
+
+@dataclasses.dataclass(frozen=True)
+class Weighted(extend.Method):
+    weight: extend.Traced[float] = 1.0
+    scale: float = 1.0
+    traces: ClassVar[list] = []
+
+    @property
+    def views(self):
+        return ("labeled",)
+
+    def step(self, state, batch, key):
+        self.traces.append((extend.is_on(self.weight), self.scale))
+        return state, {"product": jnp.float32(self.weight * self.scale)}
+
+
+def test_a_users_own_field_is_traced_by_its_annotation_unless_it_is_zero():
+    def product(**fields):
+        settings = load_settings("digits", SMALL | {"method.name": Weighted(**fields)})
+        return shipped_step(settings)(first_state(builder_of(settings)), raw_batch(settings).replace(unlabeled=None))[1]
+
+    cases = [{"weight": 2.0}, {"weight": 3.0}, {"weight": 0.0}, {"scale": 5.0}]
+    assert [product(**fields)["product"] for fields in cases] == [2, 3, 0, 5]
+    assert Weighted.traces == [(True, 1), (False, 1), (True, 5)]
 
 
 def products(**changes):

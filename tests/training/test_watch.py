@@ -10,10 +10,10 @@ import pytest
 from sklearn.datasets import load_digits
 
 import coaching_jax
+from coaching_jax.data.collection import numbered
 from coaching_jax.experiment.configuration import load_settings
-from coaching_jax.training.stepper import Stepper
+from coaching_jax.training.trainer import Trainer
 from coaching_jax.training.watch import Watch
-from tests.making import experiment_of
 from tests.running import overrides, rows, run_here, saved_steps, stored
 
 _SMALL = {"student.arch": "mlp32", "teacher.arch": "mlp32", "augment.ops": "none", "steps": 1500}
@@ -50,17 +50,17 @@ def test_the_back_off_saves_an_unstable_run_and_gives_the_weight_back(tmp_path):
 
 
 def test_a_late_collapse_keeps_its_last_sound_checkpoint_across_a_resume(tmp_path, monkeypatch):
-    take = Stepper.take
+    take = Trainer.take
 
-    def ruined_from_step_450(stepper, state, call):
-        state, measured = take(stepper, state, call)
+    def ruined_from_step_450(trainer, state, call):
+        state, measured = take(trainer, state, call)
         if int(state.step) < 450:
             return state, measured
         head = state.student.params["head"]
         stuck = {"kernel": 0 * head["kernel"], "bias": 0 * head["bias"] + 9 * (np.arange(10) == 3)}
         return state.replace(student=state.student.replace(params=state.student.params | {"head": stuck})), measured
 
-    monkeypatch.setattr(Stepper, "take", ruined_from_step_450)
+    monkeypatch.setattr(Trainer, "take", ruined_from_step_450)
     changes = {"checkpoint_every": 50, "keep_checkpoints": 2, "student.ema_decay": 0}
     for _ in range(2):
         result = train("digits:uda", tmp_path, **changes)
@@ -102,9 +102,8 @@ def test_nor_is_one_on_a_pool_that_is_95_percent_one_class(config, labels_too, t
 
 def first_failure(name, row_at, pool_shares=None):
     """The step at which a full-length run would be stopped, if its checks gave these rows."""
-    settings = load_settings(name, {"student.arch": "mlp8", "teacher.arch": "mlp8", "data.image_size": 8})
-    assembly = experiment_of(settings, classes=1000)
-    watch = Watch(settings.stages, assembly.state_shapes(), assembly.data.classes, pool_shares)
+    settings = load_settings(name)
+    watch = Watch(settings, numbered(1000), pool_shares)
     for step in range(settings.check_every, settings.steps, settings.check_every):
         row = row_at(step)
         watch.observe({"step": step, **row, **{f"teacher_{name}": value for name, value in row.items()}})
@@ -127,6 +126,17 @@ def test_one_class_for_nearly_all_images_is_a_collapse_only_if_the_pool_is_known
     assert first_failure("imagenet10", lambda step: row, pool_shares=np.full(1000, 0.001)) == 12_500
     assert first_failure("imagenet10", lambda step: row, pool_shares=np.array(row["class_shares"])) is None
     assert first_failure("imagenet10", lambda step: row, pool_shares=None) is None
+
+
+def test_a_run_that_looks_sound_skips_every_other_check():
+    settings = load_settings("digits:uda", {"steps": 1200, "log_every": 100})
+    watch = Watch(settings, numbered(10), None)
+    even, concentrated = {"class_shares": [0.1] * 10}, {"class_shares": [0.9, 0.1] + [0] * 8}
+    watch.observe({"step": 100, "labeled_balanced_top1": 0.1, "labeled_loss": 2.3})
+    assert watch.splits_to_score({"step": 200, **even}) == ("labeled",)
+    watch.observe({"step": 200, "labeled_balanced_top1": 0.8, "labeled_loss": 0.5})
+    assert [watch.splits_to_score({"step": step, **even}) for step in (300, 400)] == [(), ("labeled",)]
+    assert watch.splits_to_score({"step": 300, **concentrated}) == ("labeled", "validation")
 
 
 def test_compare_counts_a_collapsed_run_with_its_score(tmp_path):

@@ -11,9 +11,9 @@ from coaching_jax.apps.distill.delivering import deliver
 from coaching_jax.apps.distill.listing import Asked
 from coaching_jax.apps.distill.parts import Parts
 from coaching_jax.apps.distill.recipe import distill_request
-from coaching_jax.apps.distill.source import FramedImages, Lessons
+from coaching_jax.apps.distill.source import DistillationSource, FramedImages
+from coaching_jax.apps.distill.student import DistillationBuilder, steps_until, without_probe
 from coaching_jax.apps.distill.teacher import look_at
-from coaching_jax.apps.distill.teaching import Classroom
 from coaching_jax.apps.features.encoder import Encoder
 from coaching_jax.apps.fit import dataset, directory
 from coaching_jax.apps.fit.listing import Images
@@ -27,6 +27,7 @@ from coaching_jax.methods.coaching import Coaching
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import read_json
 from coaching_jax.support.paths import cache_directory, writing
+from coaching_jax.training import checkpoints, loop
 from coaching_jax.training.loading import absolute_model, load_model, public_checksums
 from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
 from coaching_jax.training.run_directory import RunDirectory
@@ -40,7 +41,7 @@ def distill(asked: Asked, images: Images, table: ImageTable) -> dict[str, Any]:
     started = time.monotonic()
     run = RunDirectory.at(asked.workdir)
     prepare_process(asked.workdir)
-    request, start = distill_request(asked.overrides, len(table))
+    request, pretrained = distill_request(asked.overrides, len(table))
     settings = request.resuming(stored_settings(run.path))
     settings = with_absolute_paths(dataset.with_image_paths(settings, images))
     mesh = make_mesh()
@@ -68,32 +69,33 @@ def distill(asked: Asked, images: Images, table: ImageTable) -> dict[str, Any]:
             framing = settings.data.training_framing(3, depth=model.framing.depth)
             with writing(scratch):
                 framed = FramedImages(table, np.union1d(parts.pool, parts.unseen), framing, file)
-            lessons = Lessons(summary, framed, teacher.features, table.labels, parts.labeled, parts.pool)
-            classroom = Classroom(settings, summary, mesh, teacher.head)
-            classroom.state_shapes()  # so that a network that cannot be built leaves no directory behind
+            source = DistillationSource(summary, framed, teacher.features, table.labels, parts.labeled, parts.pool)
+            builder = DistillationBuilder(settings, summary, mesh, teacher.head)
+            builder.state_shapes()  # so that a network that cannot be built leaves no directory behind
             if not run.exists():
                 if asked.minutes:
                     deadline = started + 60 * asked.minutes - _SECONDS_TO_DELIVER
-                    settings = dataclasses.replace(settings, steps=classroom.steps_until(deadline, lessons, start))
-                    classroom = dataclasses.replace(classroom, settings=settings)
+                    settings = dataclasses.replace(settings, steps=steps_until(deadline, builder, source, pretrained))
+                    builder = dataclasses.replace(builder, settings=settings)
                 about = directory.fit_record(images, inputs, teacher=absolute_model(asked.model))
-                public = public_checksums([start] if start else [])
+                public = public_checksums([pretrained] if pretrained else [])
                 run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=about)
-            weights = classroom.teach(lessons, start, run)
+            start = checkpoints.read_newest(run.checkpoints) or builder.start(source, pretrained)
+            weights = without_probe(loop.train(builder, source, run, start).weights)
             student = StoredModel(str(run.path), settings.student.arch, model.classes, framing, weights)
             return deliver(run, settings.steps, table, parts, framed, student, model, teacher)
 
 
 def _read(table: ImageTable, model: StoredModel, settings: Settings) -> ImageTable:
-    """With the teacher's classes, and with its digests."""
+    """Returns the table with the teacher's classes, and with copies of one image marked."""
     model.check_classifies()
     method = settings.method
     assert isinstance(method, Coaching)
     reads_labels = method.feedback != "none" or method.labeled_weight or method.supervised_weight
     if reads_labels and not len(table.rows(Role.LABELED)):
         raise UserError("The feedback and the losses on labels need --labeled images.")
-    strangers = sorted(set(table.classes) - set(model.classes))
-    if strangers:
-        raise UserError(f"{model.origin} does not know the class {strangers[0]!r} of the labels.")
+    unknown = sorted(set(table.classes) - set(model.classes))
+    if unknown:
+        raise UserError(f"{model.origin} does not know the class {unknown[0]!r} of the labels.")
     table = dataclasses.replace(table.with_classes(model.classes), depth=model.framing.depth)
     return copies.without_copies(copies.with_digests(table))

@@ -8,7 +8,7 @@ from typing import Any
 from coaching_jax.data.locate import GIVEN_TO_FIT
 from coaching_jax.experiment.choices import with_names
 from coaching_jax.experiment.configuration import override
-from coaching_jax.experiment.request import Request
+from coaching_jax.experiment.request import RequestedSettings
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.models import make_backbone
 from coaching_jax.support.errors import UserError
@@ -42,11 +42,11 @@ _RECIPE = {
     "teacher.arch": "none",
     "teacher.lr": 0.3,  # at 3 and at 10, the feedback made the teacher worse
     "teacher.weight_decay": 0,
+    "method.name": "distillation",
     "method.feedback": "none",
     "method.feedback_every": 4,
     "method.labels": "soft",
     "method.student_view": "strong",
-    "method.feature_weight": 4,
     "method.supervised_weight": 0,
     "method.uda_weight": 0,
 }
@@ -58,8 +58,8 @@ _FIXED = (
 _FREE = ("data.image_size", "data.framing", "data.path_column", "data.label_column")
 
 
-def distill_request(overrides: Mapping[str, Any], pool_size: int) -> tuple[Request, StoredModel | None]:
-    """And the model that the student starts from, if there is one."""
+def distill_request(overrides: Mapping[str, Any], pool_size: int) -> tuple[RequestedSettings, StoredModel | None]:
+    """Returns the settings, and the pretrained model that the student starts from, if there is one."""
     overrides = with_names(overrides)
     if "student.image_size" in overrides:  # the teacher sees no pixels, so the data's size is the student's
         overrides["data.image_size"] = overrides.pop("student.image_size")
@@ -82,7 +82,7 @@ def distill_request(overrides: Mapping[str, Any], pool_size: int) -> tuple[Reque
     if "augment.crop" not in overrides:
         augment = dataclasses.replace(settings.augment, crop=settings.data.image_size // 10)
         settings = dataclasses.replace(settings, augment=augment)
-    return Request(settings, frozenset({*overrides, "student.init"})), start
+    return RequestedSettings(settings, frozenset({*overrides, "student.init"})), start
 
 
 def _load_start(init: str, arch: str | None) -> StoredModel:

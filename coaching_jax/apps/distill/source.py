@@ -39,13 +39,13 @@ class FramedImages:
 
 
 @dataclasses.dataclass
-class Lessons:
+class DistillationSource:
     """A `Source`. The student is scored once it is finished, so the loop gets nothing to evaluate."""
 
     summary: Summary
     images: FramedImages
     features: np.ndarray  # for each row of the table
-    labels: np.ndarray  # likewise
+    labels: np.ndarray  # for each row of the table
     labeled: np.ndarray  # rows
     pool: np.ndarray  # rows
     resident: Any = None
@@ -56,16 +56,17 @@ class Lessons:
     def sample(self) -> np.ndarray:
         return self.images.stacked(self.pool[:: 1 + len(self.pool) // _SAMPLED_IMAGES])
 
-    def feed(self, sampler: Sampler, first_step: int) -> Generator[dict[str, np.ndarray]]:
-        examined = self.labeled if len(self.labeled) else self.pool[:1]  # with no label, no loss reads these
-        for labeled, unlabeled in sampler.draws(first_step, len(examined), len(self.pool)):
+    def feed(self, sampler: Sampler, first_step: int) -> Generator[dict[str, Any]]:
+        labeled_rows = self.labeled if len(self.labeled) else self.pool[:1]  # with no label, no loss reads these
+        for labeled_indices, pool_indices in sampler.draws(first_step, len(labeled_rows), len(self.pool)):
+            labeled = labeled_rows[labeled_indices]
+            unlabeled = self.pool[pool_indices]
             yield {
-                "labeled": self.images.stacked(examined[labeled]),
-                "labels": self.labels[examined[labeled]].astype(np.int32),
-                "labeled_features": self.features[examined[labeled]],
-                "unlabeled": self.images.stacked(self.pool[unlabeled]),
-                "unlabeled_index": unlabeled.astype(np.int32),
-                "unlabeled_features": self.features[self.pool[unlabeled]],
+                "labeled": self.images.stacked(labeled),
+                "labels": self.labels[labeled].astype(np.int32),
+                "unlabeled": self.images.stacked(unlabeled),
+                "unlabeled_index": pool_indices.astype(np.int32),
+                "extras": {"labeled": self.features[labeled], "unlabeled": self.features[unlabeled]},
             }
 
     def counts(self) -> dict[str, int]:

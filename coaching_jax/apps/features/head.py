@@ -1,194 +1,122 @@
-"""Trains a linear head on feature vectors, in memory: the method's own `step`, for all its steps, under one `jit`."""
+"""Trains a linear head on feature vectors, with the trainer's own step, in memory and with no run directory."""
 
 import dataclasses
 import functools
-import math
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
-from coaching_jax.augment.features import make_feature_views
-from coaching_jax.core.batch import RawBatch
-from coaching_jax.core.diagnostics import PSEUDO_LABELS
-from coaching_jax.core.learner import Metrics, Tree
-from coaching_jax.data.collection import NO_LABEL
+from coaching_jax.core.learner import Tree
+from coaching_jax.data.collection import NO_LABEL, numbered
+from coaching_jax.data.in_memory import ResidentSource
+from coaching_jax.data.source import Summary
+from coaching_jax.experiment.finetune import finetune_settings
 from coaching_jax.inference.forward import power_of_two
 from coaching_jax.methods.coaching import Coaching
-from coaching_jax.methods.interface import Curating, Method, State
-from coaching_jax.models.network import Network, full_precision
-from coaching_jax.models.projection import NoBackbone
-from coaching_jax.support import compiler
+from coaching_jax.methods.interface import Curating, State
 from coaching_jax.support.errors import Diverged
-from coaching_jax.training.course import Course
+from coaching_jax.training.log_files import Row
+from coaching_jax.training.mesh import make_mesh, replicated, to_devices
+from coaching_jax.training.settings import Settings
+from coaching_jax.training.state import StateBuilder
+from coaching_jax.training.trainer import Trainer
+from coaching_jax.training.window import Window
 
 # Features are padded with zeros to a few shapes, so that folds and later fits share one compilation.
 _MIN_ROWS = 1024
 _COLUMNS_MULTIPLE = 128
-
-
-@dataclasses.dataclass(frozen=True)
-class Phase:
-    course: Course
-    batch_size: int
-    unlabeled_batch_size: int
-    dropout: float  # of the strong view
-    labeled_view: Literal["weak", "strong"]
-
-
-@dataclasses.dataclass(frozen=True)
-class HeadRecipe:
-    method: Phase
-    finetuning: Phase  # on the labels alone
-    seed: int
+_STEPS_PER_CALL = 50
 
 
 class Head(NamedTuple):
-    """Logits are features times a kernel, of shape (features, classes)."""
-
-    kernel: np.ndarray
-    metrics: dict[str, np.ndarray]  # for each step of the method; NaN at a step that does not report it
+    kernel: np.ndarray  # of shape (features, classes). Logits are features times this
+    rows: list[Row]  # the method's metrics, as a run would have logged them
 
 
 def fit_head(
-    features: np.ndarray, labels: np.ndarray, pool: np.ndarray, teacher: np.ndarray, recipe: HeadRecipe, feedback: bool
+    features: np.ndarray, labels: np.ndarray, teacher_kernel: np.ndarray, settings: Settings, feedback: bool = True
 ) -> Head:
     """Trains a student from zero, beside a teacher if the method has one, and then fine-tunes it.
 
     Args:
-        features: float32, of shape (rows, features).
+        features: float32, of shape (rows, features). Every row is drawn as an unlabeled example.
         labels: for each row, its class or NO_LABEL.
-        pool: the rows to draw as unlabeled examples.
-        teacher: the teacher's first kernel, of shape (features, classes).
-        recipe: the method, the optimizers and the seed.
-        feedback: if not, Coaching's is switched off, with the same draws and the same compilation.
+        teacher_kernel: the teacher's first kernel, of shape (features, classes).
+        settings: the method, the optimizers and the seed.
+        feedback: if False, Coaching's feedback is switched off, with the same draws and the same compilation.
 
     Raises:
         Diverged: if a NaN or an infinity arose.
     """
-    count, width = features.shape
-    rows = max(_MIN_ROWS, power_of_two(count))
-    padded = np.pad(features, ((0, rows - count), (0, -width % _COLUMNS_MULTIPLE)))
-    first_teacher = np.pad(teacher, ((0, -width % _COLUMNS_MULTIPLE), (0, 0)))
+    training, finetuning = _stages(settings)
+    if not feedback and isinstance(training.method, Coaching):
+        switched_off = dataclasses.replace(training.method, feedback_weight=np.float64(0))  # a NumPy zero stays traced
+        training = dataclasses.replace(training, method=switched_off)
 
-    memory = None
-    method = recipe.method.course.stages.method
-    if isinstance(method, Curating):
-        empty = jax.device_get(_first_state(recipe.method.course, first_teacher, first_teacher, rows).memory)
-        memory = method.curate(empty, [(pool, softmax(features[pool] @ teacher, axis=-1))])
-        pool = method.curated(memory)
-
-    random = np.random.default_rng(recipe.seed)
-    phases = (recipe.method, recipe.finetuning)
-    draws = [_draw(phase, labels, pool, random) for phase in phases]
-    trained = _compiled()(*phases, padded, first_teacher, memory, *draws, recipe.seed, np.float32(feedback))
-    tuned, metrics = jax.device_get(trained)
-    if not np.isfinite(tuned).all():
+    width, num_classes = teacher_kernel.shape
+    source = _padded_source(features, labels, num_classes)
+    teacher = np.pad(teacher_kernel, ((0, source.resident.shape[1] - width), (0, 0)))
+    student, rows = _train(training, source, np.zeros_like(teacher), teacher)
+    finetuned, _ = _train(finetuning, source, student, teacher)
+    if not np.isfinite(finetuned).all():
         raise Diverged
-    return Head(tuned[:width], metrics)
+    return Head(finetuned[:width], rows)
 
 
-class _Draws(NamedTuple):
-    """Each has a row for each step."""
-
-    labeled: Any
-    labels: Any
-    unlabeled: Any
-
-
-def _draw(phase: Phase, labels: np.ndarray, pool: np.ndarray, random: np.random.Generator) -> _Draws:
-    steps = phase.course.stages.steps
-
-    def batches(rows: np.ndarray, size: int) -> np.ndarray:
-        passes = np.tile(rows.astype(np.int32), (math.ceil(steps * size / len(rows)), 1))
-        return random.permuted(passes, axis=1).ravel()[: steps * size].reshape(steps, size)
-
-    labeled = batches(np.flatnonzero(labels != NO_LABEL), phase.batch_size)
-    return _Draws(labeled, labels[labeled].astype(np.int32), batches(pool, phase.unlabeled_batch_size))
+def head_weights(head: Tree) -> Tree:
+    """The Flax variables of a network that is only this last layer, and takes feature vectors as they are."""
+    width = len(head["kernel"])
+    constants = {"pixel_mean": np.zeros(width, np.float32), "pixel_std": np.ones(width, np.float32)}
+    return {"params": {"head": head}, "constants": constants}
 
 
-@functools.cache
-def _compiled() -> Any:
-    return jax.jit(_train, static_argnums=(0, 1), compiler_options=compiler.options(jax.default_backend(), False))
+@functools.lru_cache(maxsize=8)
+def _stages(settings: Settings) -> tuple[Settings, ...]:
+    """The settings of the training and of the fine-tuning. Nothing is evaluated or saved between their steps."""
+    return tuple(
+        dataclasses.replace(
+            stage,
+            dtype="float32",
+            steps_per_call=min(stage.log_every, _STEPS_PER_CALL),
+            eval_every=stage.steps,
+            checkpoint_every=stage.steps,
+        )
+        for stage in (settings, finetune_settings(settings, "none"))
+    )
+
+
+def _padded_source(features: np.ndarray, labels: np.ndarray, num_classes: int) -> ResidentSource:
+    count, width = features.shape
+    padded = np.pad(features, ((0, max(_MIN_ROWS, power_of_two(count)) - count), (0, -width % _COLUMNS_MULTIPLE)))
+    labeled = np.flatnonzero(labels != NO_LABEL)
+    summary = Summary(list(numbered(num_classes)), padded.shape[1], len(labeled), len(padded) - len(labeled))
+    return ResidentSource(summary, padded, labeled, labels[labeled].astype(np.int32), pool=np.arange(count))
 
 
 def _train(
-    method: Phase,
-    finetuning: Phase,
-    features: jax.Array,
-    teacher: jax.Array,
-    memory: Tree | None,
-    draws: _Draws,
-    finetuning_draws: _Draws,
-    seed: jax.Array,
-    feedback: jax.Array,
-) -> tuple[jax.Array, Metrics]:
-    method_key, finetuning_key = jax.random.split(jax.random.key(seed))
-    state = _first_state(method.course, jnp.zeros_like(teacher), teacher, len(features))
-    if memory is not None:
-        state = state.replace(memory=memory)
-    taught, metrics = _take_steps(method, state, features, draws, method_key, feedback)
-    state = _first_state(finetuning.course, _kernel_of(taught), teacher, len(features))
-    tuned, _ = _take_steps(finetuning, state, features, finetuning_draws, finetuning_key, feedback)
-    return _kernel_of(tuned), metrics
+    settings: Settings, source: ResidentSource, student: np.ndarray, teacher: np.ndarray
+) -> tuple[np.ndarray, list[Row]]:
+    """From the networks' first kernels to the student's last one, and the rows of metrics."""
+    mesh = make_mesh(jax.local_devices()[:1])
+    weights = {"student": head_weights({"kernel": student}), "teacher": head_weights({"kernel": teacher})}
+    state: State = StateBuilder(settings, source.summary, mesh).make_state(weights)
+    if isinstance(settings.method, Curating):
+        predictions = softmax(source.resident[source.pool] @ teacher, axis=-1)
+        state = state.replace(memory=settings.method.curate(state.memory, [(source.pool, predictions)]))
+    state = to_devices(jax.tree.map(np.array, state), replicated(mesh))  # copies, since the state is donated
 
-
-def _first_state(course: Course, student: Any, teacher: Any, rows: int) -> State:
-    width, num_classes = teacher.shape
-    as_they_are = {"pixel_mean": np.zeros(width, np.float32), "pixel_std": np.ones(width, np.float32)}
-    networks = {}
-    weights = {}
-    for role, settings, kernel in (("student", course.student, student), ("teacher", course.teacher, teacher)):
-        if settings is not None:
-            networks[role] = Network(NoBackbone(), num_classes, settings.dropout)
-            weights[role] = {"params": {"head": {"kernel": kernel}}, "constants": as_they_are}
-    return course.first_state(networks, weights, rows)
-
-
-def _take_steps(
-    phase: Phase, state: State, features: jax.Array, draws: _Draws, key: jax.Array, feedback: jax.Array
-) -> tuple[State, Metrics]:
-    """The last state, and each step's metrics."""
-    stages = phase.course.stages
-    methods = [stages.at(step) for step in range(stages.steps)]
-    kinds = list(dict.fromkeys(methods))
-    schedule: Any = np.array([kinds.index(method) for method in methods])
-
-    def step_of(method: Method, state: State, drawn: _Draws) -> tuple[State, Metrics]:
-        view_key, method_key = jax.random.split(jax.random.fold_in(key, state.step))
-        raw = RawBatch(features[drawn.labeled], drawn.labels, features[drawn.unlabeled], drawn.unlabeled)
-        batch = make_feature_views(raw, method.views, phase.dropout, phase.labeled_view, view_key)
-        if isinstance(method, Coaching):
-            method = dataclasses.replace(method, feedback_weight=feedback * method.feedback_weight)  # type: ignore[arg-type]
-        state, metrics = method.step(state, batch, method_key)
-        metrics.pop(PSEUDO_LABELS, None)  # a fit's pool has no true labels to score them by
-        return state.replace(step=state.step + 1), metrics
-
-    def step(state: State, inputs: tuple[jax.Array, _Draws]) -> tuple[State, Metrics]:
-        kind, drawn = inputs
-        return _switch(kind, [functools.partial(step_of, method) for method in kinds], state, drawn)
-
-    with full_precision(jnp.float32):
-        return jax.lax.scan(step, state, (schedule, draws))
-
-
-def _kernel_of(state: State) -> jax.Array:
-    return state.student.weights()["params"]["head"]["kernel"]
-
-
-def _switch(kind: jax.Array, steps: list[Any], *arguments: Any) -> tuple[State, Metrics]:
-    """As `lax.switch`, for steps that report different metrics."""
-    if len(steps) == 1:
-        return steps[0](*arguments)
-    missing: Metrics = {}
-    for step in steps:
-        shapes = jax.eval_shape(step, *arguments)[1]
-        missing |= {name: jnp.full(shape.shape, jnp.nan, jnp.float32) for name, shape in shapes.items()}
-
-    def with_all_metrics(step: Any, *arguments: Any) -> tuple[State, Metrics]:
-        state, metrics = step(*arguments)
-        return state, missing | {name: value.astype(jnp.float32) for name, value in metrics.items()}
-
-    return jax.lax.switch(kind, [functools.partial(with_all_metrics, step) for step in steps], *arguments)
+    trainer = Trainer(settings, source, mesh, state)
+    rows = []
+    step = 0
+    window = Window(step, withheld_labels=None)
+    with trainer.calls() as calls:
+        for call in calls:
+            state, measured = trainer.take(state, call)
+            window.add(measured)
+            step += call.steps
+            if settings.is_due(step, settings.log_every):
+                rows.append({"step": step, **window.means()})
+                window = Window(step, withheld_labels=None)
+    return np.array(state.student.weights()["params"]["head"]["kernel"]), rows

@@ -9,11 +9,13 @@ import numpy as np
 from coaching_jax.apps.features import advisers
 from coaching_jax.apps.features.folds import make_folds
 from coaching_jax.apps.features.graph import Graph, choose_nodes
-from coaching_jax.apps.features.head import HeadRecipe, fit_head
+from coaching_jax.apps.features.head import fit_head
 from coaching_jax.apps.features.logistic import Linear, logistic_regression
 from coaching_jax.apps.features.projection import Projection
 from coaching_jax.apps.features.trust import Trust, default_trust, evenness, learned_trust, share_of_student
 from coaching_jax.data.collection import NO_LABEL
+from coaching_jax.training.log_files import Row
+from coaching_jax.training.settings import Settings
 
 _PLENTY = 512  # in a pool of so many rows, one fold's hardly move the projection
 _INVERSE_DECAY = 10
@@ -22,7 +24,7 @@ _STAND_INS = 4  # for a class that has a name and no label
 
 class Learned(NamedTuple):
     classifier: Linear  # of projected features
-    metrics: dict[str, np.ndarray]  # of each step of the head
+    metrics: list[Row]  # of the head's training
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,11 +49,11 @@ class _Evidence:
         labeled = np.flatnonzero(self.labels != NO_LABEL)
         return logistic_regression(self.projected[labeled], self.labels[labeled], _INVERSE_DECAY)
 
-    def learn(self, trust: Trust, recipe: HeadRecipe, feedback: bool) -> Learned:
+    def learn(self, trust: Trust, recipe: Settings, feedback: bool) -> Learned:
         """The teacher starts as the advisers' mix."""
         teacher = np.tensordot(np.array(trust, np.float32), self.advisers, 1)
-        head = fit_head(self.projected, self.labels, self.pool, teacher, recipe, feedback)
-        return Learned(self.joined(head.kernel, trust), head.metrics)
+        head = fit_head(self.projected[self.pool], self.labels[self.pool], teacher, recipe, feedback)
+        return Learned(self.joined(head.kernel, trust), head.rows)
 
     def joined(self, student: np.ndarray, trust: Trust) -> Linear:
         """The student's kernel, and plain logistic regression as far as the labels alone are trusted."""
@@ -68,7 +70,7 @@ class Task:
     features: np.ndarray  # float32, of shape (rows, features), each of unit length
     labels: np.ndarray  # for each row, its class or NO_LABEL
     num_classes: int
-    recipe: HeadRecipe
+    recipe: Settings
     widths: tuple[int, ...] = ()  # of each encoder's features, if there are several
     name_logits: np.ndarray | None = None  # the text tower's, for each row
     groups: np.ndarray | None = None  # for each row, a number that it shares with its near copies

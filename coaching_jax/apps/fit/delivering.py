@@ -21,7 +21,7 @@ from coaching_jax.inference.novelty import ReferenceFeatures
 from coaching_jax.inference.scores import score
 from coaching_jax.support.json_files import write_json
 from coaching_jax.support.paths import write_whole
-from coaching_jax.training.log_files import MetricsFile, Row
+from coaching_jax.training.log_files import MetricsFile
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
 
@@ -41,7 +41,7 @@ def deliver(run: RunDirectory, settings: Settings, encoded: Encoded, fitted: Fit
     scored = Examined(fitted.scored.rows[counted], fitted.scored.logits[counted])
     write_json(run.path / findings.FILE, _findings(table, fitted, scored))
     if fitted.metrics:
-        _write_metrics(run, settings, fitted.metrics)
+        MetricsFile(run.metrics, fitted.metrics)
 
     results: dict[str, Any] = {"step": settings.finetune.steps}
     if len(scored.rows):
@@ -76,16 +76,3 @@ def _findings(table: ImageTable, fitted: Fitted, scored: Examined) -> dict[str, 
         unlabeled=judged(unlabeled[:_MAX_GUESSED]),
         outliers=judged(strangest_first[: findings.SHOWN]),
     )
-
-
-def _write_metrics(run: RunDirectory, settings: Settings, metrics: dict[str, np.ndarray]) -> None:
-    """As a run would have logged them."""
-    file = MetricsFile(run.metrics, first_step=0)
-    for start in range(0, settings.steps, settings.log_every):
-        stop = min(start + settings.log_every, settings.steps)
-        row: Row = {"step": stop}
-        for name, values in metrics.items():
-            if not np.isnan(values[start:stop]).all():
-                row[name] = np.nanmean(values[start:stop], axis=0).tolist()
-        file.add(row)
-    file.publish()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.training.log_files import Row
 
 
 class Examined(NamedTuple):
@@ -29,7 +30,7 @@ class Fitted:
     baseline_logits: np.ndarray | None  # of the scored rows. None if a class has no label
     # From the baseline to the model: each part, and the scored rows' logits once it is added.
     parts: dict[str, np.ndarray]
-    metrics: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # of a head; a network's run logs its own
+    metrics: list[Row] = dataclasses.field(default_factory=list)  # of a head; a network's run logs its own
 
     def logits_of(self, rows: np.ndarray) -> np.ndarray:
         head = self.model.weights["params"]["head"]

@@ -12,7 +12,7 @@ from coaching_jax.apps.features.learning import Task
 from coaching_jax.apps.features.logistic import Baseline, Linear, calibration_scale, tuned_baseline
 from coaching_jax.apps.fit.dataset import is_unbiased, sorted_by_content, training_labels, training_rows
 from coaching_jax.apps.fit.fitted import Examined, Fitted
-from coaching_jax.apps.fit.recipe import head_recipe
+from coaching_jax.apps.fit.recipe import head_settings
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.training.settings import Settings
 
@@ -41,7 +41,7 @@ class Encoded:
             features=features,
             labels=training_labels(self.table)[rows],
             num_classes=len(self.table.classes),
-            recipe=head_recipe(settings),
+            recipe=head_settings(settings),
             widths=tuple(encoder.model.width for encoder in self.encoders),
             name_logits=name_logits,
             groups=np.argsort(rows)[np.searchsorted(np.sort(rows), self.groups[rows])],

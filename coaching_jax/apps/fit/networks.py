@@ -18,8 +18,8 @@ from coaching_jax.apps.fit.recipe import baseline_settings, with_networks
 from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.sources import source_of
 from coaching_jax.data.table import USED, Role
-from coaching_jax.experiment import running
-from coaching_jax.experiment.finetuning import finetune_settings
+from coaching_jax.experiment.finetune import finetune_settings
+from coaching_jax.experiment.train import train
 from coaching_jax.inference.forward import Inference, Predictions
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.training.loading import load_model
@@ -77,7 +77,7 @@ class _Runs:
         self._source = source_of(train, {"unlabeled": unlabeled}, settings.data, settings.augment.crop == "inception")
 
     def train(self, settings: Settings, name: str, starts: dict[str, StoredModel] | None = None) -> StoredModel:
-        running.train(settings, self._fit.path / name, source=self._source, starts=starts, movable=MOVABLE_KEYS)
+        train(settings, self._fit.path / name, source=self._source, starts=starts, movable=MOVABLE_KEYS)
         return load_model(str(self._fit.path / name))
 
     def look(self, model: StoredModel, rows: np.ndarray) -> Predictions:

@@ -4,17 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from flax.traverse_util import flatten_dict
-
-from coaching_jax.apps.features.head import HeadRecipe, Phase
-from coaching_jax.configs import cifar10_fast
+from coaching_jax.configs import cifar10_fast, preset_values
 from coaching_jax.data.locate import GIVEN_TO_FIT
 from coaching_jax.experiment.choices import with_method, with_names
 from coaching_jax.experiment.configuration import override
-from coaching_jax.experiment.finetuning import finetune_settings
-from coaching_jax.experiment.request import Request
+from coaching_jax.experiment.request import RequestedSettings
 from coaching_jax.inference.stored_model import StoredModel
-from coaching_jax.support import schema
 from coaching_jax.support.errors import UserError
 from coaching_jax.training.settings import Settings
 
@@ -75,20 +70,17 @@ _FIXED = (
     "teacher.freeze",
 )
 _FREE = ("data.image_size", "data.eval_crop", "data.framing", "data.path_column", "data.label_column")
-_NEED_PIXELS = (
-    "augment.crop",
-    "augment.flip",
-    "augment.ops",
-    "augment.cutout",
-    "augment.cutmix",
-    "augment.noise",
-    "student.image_size",
-    "teacher.image_size",
+# The beginnings of the keys that could have no effect on a head, which sees no pixels and has no run directory.
+_NOT_FOR_A_HEAD = (
+    *("augment.", "eval_every", "checkpoint_every", "keep_checkpoints", "stop_on_collapse", "profile_steps"),
+    *("steps_per_call", "sharding", "remat", "start_from_teacher"),
+    *_both(image_size=None, dropblock=None, bn_decay=None, unit_filters=None),
 )
+_FOR_A_HEAD = ("augment.feature_dropout", "augment.labeled")
 
 
-def fit_request(overrides: Mapping[str, Any]) -> Request:
-    return Request(fit_settings(overrides), frozenset({*with_names(overrides), *_CHOOSE_THE_RECIPE}))
+def fit_request(overrides: Mapping[str, Any]) -> RequestedSettings:
+    return RequestedSettings(fit_settings(overrides), frozenset({*with_names(overrides), *_CHOOSE_THE_RECIPE}))
 
 
 def fit_settings(overrides: Mapping[str, Any]) -> Settings:
@@ -108,8 +100,8 @@ def fit_settings(overrides: Mapping[str, Any]) -> Settings:
     for key in overrides:
         if key.startswith(_FIXED) and key not in _FREE:
             raise UserError(f"`fit` sets {key} itself. Its teacher is built as its student is, on the images given.")
-        if key in _NEED_PIXELS and freeze == "backbone":
-            raise UserError(f"A frozen backbone sees each image once, so {key} needs student.freeze=none.")
+        if freeze == "backbone" and key.startswith(_NOT_FOR_A_HEAD) and key not in _FOR_A_HEAD:
+            raise UserError(f"A fit trains only a head on frozen features, so {key} needs student.freeze=none.")
     if freeze not in ("none", "backbone"):
         raise UserError("A fit trains all of its backbone or none: set student.freeze to none or backbone.")
     if init == "none" and freeze == "backbone":
@@ -120,7 +112,7 @@ def fit_settings(overrides: Mapping[str, Any]) -> Settings:
 
 
 def on_backbone(settings: Settings, backbone: StoredModel, keeps_size: bool) -> tuple[Settings, StoredModel]:
-    """The settings with the backbone's architecture and image size, and the backbone with the settings' framing."""
+    """Gives the settings the backbone's architecture and image size, and the backbone the settings' framing."""
     if backbone.framing.channels == 1 and settings.student.freeze == "none":
         raise UserError(f"{backbone.origin} takes gray images, and a fit can only use such a backbone frozen.")
     data = settings.data if keeps_size else dataclasses.replace(settings.data, image_size=backbone.framing.size)
@@ -136,39 +128,21 @@ def with_networks(settings: Settings, **values: Any) -> Settings:
 
 
 def baseline_settings(settings: Settings) -> Settings:
-    """The same network on the labels alone. If the fit begins on the labels, this is that stage, at full length."""
-    alone = settings.on_labels_alone()
-    if not settings.start_on_labels:
-        return alone
-    first_stage = {
-        "batch_size": sum(settings.batch_sizes.values()),
-        "student.lr": settings.start_lr or settings.student.lr,
-    }
-    return schema.replace(alone, first_stage)
+    """Trains the same network on the labels alone. If the fit begins that way, it is that stage, at full length."""
+    return settings.of_first_stage() if settings.start_on_labels else settings.on_labels_alone()
 
 
-def head_recipe(settings: Settings) -> HeadRecipe:
-    """From the fit's own settings, unless those are for training the backbone."""
+def head_settings(settings: Settings) -> Settings:
+    """The settings that train a head on features: the fit's own, unless those are for training the backbone."""
     if settings.student.freeze != "backbone":
         settings = fit_settings({"seed": settings.seed})
-    settings = with_networks(settings, arch="none", init="none", freeze="none", dropblock=0)
-    return HeadRecipe(_phase(settings), _phase(finetune_settings(settings, "none")), settings.seed)
-
-
-def _phase(settings: Settings) -> Phase:
-    return Phase(
-        course=settings.course,
-        batch_size=settings.batch_size,
-        unlabeled_batch_size=settings.unlabeled_per_step,
-        dropout=settings.augment.feature_dropout,
-        labeled_view=settings.augment.labeled,
-    )
+    return with_networks(settings, arch="none", init="none", freeze="none", dropblock=0)
 
 
 def _from_nothing(method: str) -> dict[str, Any]:
     """The fast recipe, with that preset's settings for the method if it has any."""
     tuned_for = method if method in cifar10_fast.METHODS else "coaching"
-    preset = flatten_dict(cifar10_fast.get_config(tuned_for).to_dict(), sep=".")
+    preset = preset_values("cifar10_fast", tuned_for)
     recipe = {key: value for key, value in preset.items() if not key.startswith("data.")}
     recipe["data.image_size"] = 32
     if tuned_for == "coaching":

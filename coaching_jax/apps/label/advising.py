@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from coaching_jax.apps.features.head import HeadRecipe
 from coaching_jax.apps.features.learning import Task
 from coaching_jax.apps.features.projection import Projection
 from coaching_jax.apps.features.selection import select
@@ -16,6 +15,7 @@ from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.apps.label.messages import Advice, Snapshot
 from coaching_jax.data.collection import NO_LABEL, number_classes
 from coaching_jax.inference import review
+from coaching_jax.training.settings import Settings
 
 _POOL = 3000  # unlabeled images to learn from, so that the model keeps up
 _SUGGESTED = 40
@@ -39,7 +39,7 @@ def with_a_model(
     features: np.ndarray,
     encoded: np.ndarray,
     snapshot: Snapshot,
-    recipe: HeadRecipe,
+    recipe: Settings,
     copy_of: Mapping[int, int],
 ) -> Advice:
     """`copy_of` gives, for a labeled image, the first one that is the same picture."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from coaching_jax.apps.features import near_copies
 from coaching_jax.apps.fit import fitting, listing
-from coaching_jax.apps.fit.recipe import fit_settings, head_recipe
+from coaching_jax.apps.fit.recipe import fit_settings, head_settings
 from coaching_jax.apps.label import advising
 from coaching_jax.apps.label.messages import Advice, Failed, Finish, Finished, Snapshot
 from coaching_jax.apps.label.opening import Opening
@@ -36,7 +36,7 @@ class Learner:
         self._table = table
         self._server = server
         self._encoder = fitting.fast_encoder(opening.overrides).with_depth(table.depth)
-        self._recipe = head_recipe(fit_settings(opening.overrides))
+        self._recipe = head_settings(fit_settings(opening.overrides))
         self._waiting = dict.fromkeys(order)
         self._features = np.zeros((len(table), self._encoder.model.width), np.float32)
         self._encoded: list[int] = []

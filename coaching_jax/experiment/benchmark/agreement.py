@@ -5,12 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.experiment.benchmark.made_up import made_up_source
 from coaching_jax.experiment.configuration import override
 from coaching_jax.methods.coaching import Coaching
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.settings import Settings
+from coaching_jax.training.state import StateBuilder
+from coaching_jax.training.trainer import Trainer
 
 _STEPS = 3
 _BATCH = 8
@@ -29,9 +30,8 @@ def compare_with_cpu(settings: Settings, device: Any) -> dict[str, Any]:
 
 
 def _shortened(settings: Settings, platform: str) -> Settings:
-    batch = _BATCH * jax.process_count()  # each process takes its share, on a device of its own
     changes = {"steps": _STEPS, "steps_per_call": 1, "start_on_labels": 0, "end_on_labels": 0, "dtype": "float32"}
-    changes |= {"batch_size": batch, "unlabeled_batch_size": batch}
+    changes |= {"batch_size": _BATCH, "unlabeled_batch_size": _BATCH}
     changes |= {f"{role}.{key}": 0 for role in ("student", "teacher") for key in ("warmup_steps", "wait_steps")}
     if isinstance(settings.method, Coaching):  # the steps between feedbacks do nothing new, and are slow to compile
         changes["method.feedback_every"] = 1
@@ -41,13 +41,13 @@ def _shortened(settings: Settings, platform: str) -> Settings:
 
 
 def _updates(settings: Settings, device: Any) -> dict[str, np.ndarray]:
-    """How far the steps move each network's parameters."""
+    """Returns how far the steps move each network's parameters."""
     source = made_up_source(settings.data)
-    assembly = Assembly(settings, source.summary, make_mesh([device]))
+    builder = StateBuilder(settings, source.summary, make_mesh([device]))
     with jax.default_device(device):
-        state = assembly.start(source, {})
+        state = builder.first_state(builder.first_weights(source.sample(), {}))
         before = {role: _flat(getattr(state, role).params) for role in settings.networks}
-        state = assembly.stepper(source).rehearse(state)
+        state = Trainer(settings, source, builder.mesh, state).take_all(state)
     return {role: _flat(getattr(state, role).params) - start for role, start in before.items()}
 
 

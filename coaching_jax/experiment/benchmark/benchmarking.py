@@ -14,24 +14,23 @@ from jax.sharding import Mesh
 from coaching_jax.data.evaluation_set import LABELED_TO_EVALUATE
 from coaching_jax.data.source import Source
 from coaching_jax.experiment import preparing
-from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.experiment.benchmark import timing
 from coaching_jax.experiment.benchmark.agreement import compare_with_cpu
 from coaching_jax.experiment.benchmark.made_up import made_up_source
 from coaching_jax.methods.interface import Curating, State
-from coaching_jax.methods.supervised import Supervised
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import write_json
 from coaching_jax.support.paths import absolute
 from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
 from coaching_jax.training.settings import Settings
+from coaching_jax.training.state import StateBuilder
 
 logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
 class _Totals:
-    """Over a whole run."""
+    """Sums over a whole run."""
 
     step_seconds: float = 0
     input_seconds: float = 0
@@ -46,7 +45,7 @@ class _Totals:
 
 
 def benchmark(settings: Settings, output: str | None = None) -> dict[str, Any]:
-    """The figures that docs/performance.md describes. Stores them in `output`, which must be a new file."""
+    """Returns the figures that docs/performance.md describes, and stores them in `output`, which must be new."""
     target = None if output is None else epath.Path(absolute(output))
     if target and target.exists():
         raise UserError(f"{target} exists already. Remove it, or choose another --output.")
@@ -99,29 +98,30 @@ def _is_accelerator(device: Any) -> bool:
 
 
 def _time_run(settings: Settings, source: Source, mesh: Mesh) -> _Totals:
-    assembly = Assembly(settings, source.summary, mesh)
+    builder = StateBuilder(settings, source.summary, mesh)
     started = time.perf_counter()
-    state = jax.block_until_ready(assembly.start(source, {}))  # a warm start's weights would be no faster
+    weights = builder.first_weights(source.sample(), {})  # a warm start's weights would be no faster
+    state = jax.block_until_ready(builder.first_state(weights))
     totals = _Totals(other_seconds=time.perf_counter() - started)
-    whole = assembly.stepper(source)
-    for method, steps in settings.stages.counts().items():
-        is_on_labels = isinstance(method, Supervised)
-        logger.info("Timing %s.", "steps on the labels" if is_on_labels else settings.method_name)
-        stepper = dataclasses.replace(whole, sampler=whole.sampler.all_labeled()) if is_on_labels else whole
-        cost, state = timing.time_steps(stepper, method, state, timing.SECONDS)
-        augmentation, state = timing.time_augmentation(stepper, method, state)
+    method_steps = len(settings.method_steps)
+    for stage, steps in ((settings.of_first_stage(), settings.steps - method_steps), (settings, method_steps)):
+        if not steps:
+            continue
+        logger.info("Timing %s.", "steps on the labels" if stage.method_name == "supervised" else stage.method_name)
+        cost, state = timing.time_steps(stage, source, mesh, state, timing.SECONDS)
+        augmentation, state = timing.time_augmentation(stage, source, mesh, state)
         totals.step_seconds += steps * cost.seconds
         totals.input_seconds += steps * cost.input_seconds
         totals.augmentation_seconds += steps * augmentation
         totals.compile_seconds += cost.compile_seconds
         totals.flops += steps * cost.flops
-    totals.other_seconds += _evaluation_seconds(assembly, state)
+    totals.other_seconds += _evaluation_seconds(builder, state)
     return totals
 
 
-def _evaluation_seconds(assembly: Assembly, state: State) -> float:
-    settings = assembly.settings
-    data = assembly.data
+def _evaluation_seconds(builder: StateBuilder, state: State) -> float:
+    settings = builder.settings
+    data = builder.data
     each_time = data.validation + min(data.labeled, LABELED_TO_EVALUATE)
     images = dict.fromkeys(settings.networks, each_time * math.ceil(settings.steps / settings.eval_every))
     images["student"] += data.validation + data.test
@@ -129,7 +129,7 @@ def _evaluation_seconds(assembly: Assembly, state: State) -> float:
         images["teacher"] += data.labeled + data.unlabeled
     framing = settings.data.evaluation_framing(data.channels)
     return sum(
-        count * timing.time_evaluation(getattr(state, role), framing, assembly.mesh) for role, count in images.items()
+        count * timing.time_evaluation(getattr(state, role), framing, builder.mesh) for role, count in images.items()
     )
 
 
@@ -146,7 +146,7 @@ def _check(settings: Settings, device: Any) -> dict[str, Any]:
 
 
 def _peak_memory(device: Any) -> int:
-    """Of one accelerator, or else of this process."""
+    """The peak in bytes of one accelerator, or on a CPU of this process."""
     statistics = device.memory_stats()
     if statistics:
         return statistics["peak_bytes_in_use"]

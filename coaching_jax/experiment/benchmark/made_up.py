@@ -41,9 +41,6 @@ def made_up_source(settings: DataSettings) -> ResidentSource:
         unlabeled=pool - labeled,
         validation=validation,
         test=0 if settings.test == "none" else shape.test,
-        skipped={},
-        labeled_per_class=[],
-        fingerprint="",
     )
     image = (settings.image_size, settings.image_size, shape.channels)
     rows = np.arange(np.clip(_BYTES // np.prod(image), 1, pool))

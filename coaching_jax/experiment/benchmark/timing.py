@@ -16,11 +16,12 @@ from coaching_jax.core.learner import Learner, Metrics
 from coaching_jax.data.collection import Arrays
 from coaching_jax.data.evaluation_set import EvaluationSet
 from coaching_jax.data.settings import Framing
+from coaching_jax.data.source import Source
 from coaching_jax.experiment.benchmark.flops import count_flops
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.training.evaluation import batch_size_per_device, evaluate
-from coaching_jax.training.stages import Stages
-from coaching_jax.training.stepper import Call, Stepper
+from coaching_jax.training.settings import Settings
+from coaching_jax.training.trainer import Call, Trainer
 from coaching_jax.training.window import Window
 
 SECONDS = 4.0  # that a method's steps are timed for
@@ -29,7 +30,7 @@ _ENDLESS = 2**31 - 1
 
 @dataclasses.dataclass(frozen=True)
 class StepCost:
-    """Of one step of a method, on average."""
+    """The mean cost of one step of a method."""
 
     seconds: float
     input_seconds: float  # of those, waiting for data
@@ -37,45 +38,46 @@ class StepCost:
     compile_seconds: float  # once for all its steps
 
 
-def time_steps(stepper: Stepper, method: Method, state: State, seconds: float) -> tuple[StepCost, State]:
-    """`state` is donated."""
-    endless = dataclasses.replace(
-        stepper,
-        settings=dataclasses.replace(stepper.settings, steps=_ENDLESS),
-        stages=Stages(method, _ENDLESS, start=0, stop=_ENDLESS),
-    )
-    cycle = method.cycle()
+def time_steps(settings: Settings, source: Source, mesh: Mesh, state: State, seconds: float) -> tuple[StepCost, State]:
+    """Times the method's steps for about so many seconds. `state` is donated."""
+    endless = dataclasses.replace(settings, steps=_ENDLESS, start_on_labels=0, end_on_labels=0)
+    trainer = Trainer(endless, source, mesh, state)
+    cycle = settings.method.cycle()
     flops: dict[Method, float] = {}
     compile_seconds = 0.0
-    with endless.calls(0) as calls:
+    with trainer.calls() as calls:
         while len(flops) < len(set(cycle)):
             call = next(calls)
             if call.method not in flops:
                 started = time.perf_counter()
-                traced = endless.trace(state, call)
+                traced = trainer.compiled_step.trace(state, *call.arguments)
                 traced.lower().compile()
                 compile_seconds += time.perf_counter() - started
                 flops[call.method] = count_flops(traced.jaxpr.jaxpr)
-            state, _ = endless.take(state, call)
-        _, state = _take(endless, calls, state, 2 * stepper.settings.steps_per_call)  # compiles what is around it
-        trial, state = _take(endless, calls, state, len(cycle))
+            state, _ = trainer.take(state, call)
+        _, state = _take(trainer, calls, state, 2 * settings.steps_per_call)  # compiles what is around the step
+        trial, state = _take(trainer, calls, state, len(cycle))
         cycles = math.ceil(seconds * trial["steps_per_second"] / len(cycle))
         cycles = int(multihost_utils.broadcast_one_to_all(np.int32(cycles)))  # every host must take the same steps
-        row, state = _take(endless, calls, state, cycles * len(cycle))
+        row, state = _take(trainer, calls, state, cycles * len(cycle))
     step_seconds = 1 / row["steps_per_second"]
     mean_flops = sum(flops[kind] for kind in cycle) / len(cycle)
     return StepCost(step_seconds, row["data_wait_share"] * step_seconds, mean_flops, compile_seconds), state
 
 
-def time_augmentation(stepper: Stepper, method: Method, state: State) -> tuple[float, State]:
-    """Seconds a step: those of a step that only makes the method's views, less those of one that makes none."""
-    with_views, state = time_steps(stepper, _OnlyViews(method.views), state, SECONDS / 8)
-    without, state = time_steps(stepper, _OnlyViews(()), state, SECONDS / 8)
-    return max(0.0, with_views.seconds - without.seconds), state
+def time_augmentation(settings: Settings, source: Source, mesh: Mesh, state: State) -> tuple[float, State]:
+    """Returns the seconds of a step that only makes the method's views, less those of a step that makes none."""
+    seconds = {}
+    for makes_views in (True, False):
+        method = _OnlyViews(settings.method.views, makes_views)
+        only_views = dataclasses.replace(settings, method=method, start_from_teacher=False)
+        cost, state = time_steps(only_views, source, mesh, state, SECONDS / 8)
+        seconds[makes_views] = cost.seconds
+    return max(0.0, seconds[True] - seconds[False]), state
 
 
 def time_evaluation(learner: Learner, framing: Framing, mesh: Mesh) -> float:
-    """Seconds for each image, once it is decoded."""
+    """Returns the seconds for each image, once it is decoded."""
     count = batch_size_per_device(framing.size) * mesh.size
     pixels = np.zeros((count, framing.size, framing.size, framing.channels), np.uint8)
     classes = tuple(map(str, range(learner.num_classes)))
@@ -87,15 +89,15 @@ def time_evaluation(learner: Learner, framing: Framing, mesh: Mesh) -> float:
     return (time.perf_counter() - started) / count
 
 
-def _take(stepper: Stepper, calls: Iterator[Call], state: State, steps: int) -> tuple[dict[str, Any], State]:
-    """At least `steps` steps, and the row that the log would have for them."""
+def _take(trainer: Trainer, calls: Iterator[Call], state: State, steps: int) -> tuple[dict[str, Any], State]:
+    """Takes at least `steps` steps, and returns the row that the log would have for them."""
     jax.block_until_ready(state)
-    window = Window(0, stepper.source.withheld_labels)
+    window = Window(0, trainer.source.withheld_labels)
     taken = 0
     while taken < steps:
         with window.waiting_for_data():
             call = next(calls)
-        state, measured = stepper.take(state, call)
+        state, measured = trainer.take(state, call)
         window.add(measured)
         taken += call.steps
     return window.row(taken), state
@@ -104,6 +106,7 @@ def _take(stepper: Stepper, calls: Iterator[Call], state: State, steps: int) -> 
 @dataclasses.dataclass(frozen=True)
 class _OnlyViews(Method):
     wanted: tuple[View, ...]
+    makes_views: bool  # if not, it is fed the same, and the compiler drops the views
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -111,5 +114,5 @@ class _OnlyViews(Method):
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         # Without the barrier, the compiler would fuse the views into their means and never store them.
-        views = jax.lax.optimization_barrier(batch.views)
+        views = jax.lax.optimization_barrier(batch.views if self.makes_views else {})
         return state, {"labels": batch.labels.mean(), **{name: view.mean() for name, view in views.items()}}

@@ -7,7 +7,7 @@ from typing import Any
 
 from coaching_jax.configs import config_file
 from coaching_jax.experiment.configuration import load_request, override, stored_settings
-from coaching_jax.experiment.request import Request
+from coaching_jax.experiment.request import RequestedSettings
 from coaching_jax.support.errors import UserError, unknown
 from coaching_jax.support.import_paths import is_import_path
 from coaching_jax.support.paths import PathLike
@@ -75,7 +75,7 @@ def _method_keys(settings: Settings) -> set[str]:
     return {f"method.{field.name}" for field in dataclasses.fields(settings.method)}
 
 
-def _refuse_key_of_no_arm(overrides: Mapping[str, Any], requests: list[Request]) -> None:
+def _refuse_key_of_no_arm(overrides: Mapping[str, Any], requests: list[RequestedSettings]) -> None:
     known = set[str]()
     for request in requests:
         known |= _method_keys(request.settings)
@@ -93,7 +93,7 @@ def _refuse_shared_folder(names: list[str]) -> None:
         taken.add(place)
 
 
-def _read_request(config: str, name: str, overrides: Mapping[str, Any]) -> Request:
+def _read_request(config: str, name: str, overrides: Mapping[str, Any]) -> RequestedSettings:
     start, *changes = _PLUS.split(name.removesuffix(_FINETUNE))
     if not start or not all("=" in change for change in changes):
         raise UserError(f"{name!r} in --methods must be METHOD or FILE, then any +KEY=VALUE, then perhaps +finetune.")
@@ -109,7 +109,7 @@ def _read_request(config: str, name: str, overrides: Mapping[str, Any]) -> Reque
     return request.with_typed(override(request.settings.to_dict(), typed), typed)
 
 
-def _of_method(config: str, method: str) -> Request:
+def _of_method(config: str, method: str) -> RequestedSettings:
     if is_import_path(method):  # no config has settings for the user's own
         return load_request(config, {"method.name": method})
     file = config_file(config)

@@ -8,11 +8,12 @@ import numpy as np
 from etils import epath
 
 from coaching_jax.data.label_formats import Columns
-from coaching_jax.experiment import preparing, running
+from coaching_jax.experiment import preparing
 from coaching_jax.experiment.compare import summary
 from coaching_jax.experiment.compare.arms import Arm
 from coaching_jax.experiment.evaluate import evaluate_model
 from coaching_jax.experiment.finetune import finetune
+from coaching_jax.experiment.train import train
 from coaching_jax.support.errors import Collapsed, Diverged, UserError
 from coaching_jax.support.json_files import write_json
 from coaching_jax.support.paths import PathLike
@@ -62,7 +63,7 @@ def _run(arm: Arm, number: int, root: epath.Path) -> summary.Run:
         parts.append(trained / "finetune")
     run: summary.Run = {"seed": settings.seed, "directory": str(parts[-1].relative_to(root))}
     try:
-        results = running.train(settings, trained)
+        results = train(settings, trained)
         results = finetune(trained, parts[-1], {}) if arm.finetuned else results
     except Collapsed as collapse:  # leaving it out would flatter the arm
         logger.warning("%s collapsed on seed %d, and is counted with its score. %s", arm.name, settings.seed, collapse)

@@ -6,8 +6,8 @@ import optuna
 from flax.traverse_util import flatten_dict
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from coaching_jax.core.search_space import SearchSpace
 from coaching_jax.experiment.configuration import override
+from coaching_jax.methods.interface import SearchSpace
 from coaching_jax.support import schema
 from coaching_jax.support.errors import UserError, unknown
 from coaching_jax.training.settings import Settings

@@ -7,9 +7,10 @@ from typing import Any
 
 import jax
 
-from coaching_jax.experiment import preparing, running
+from coaching_jax.experiment import preparing
 from coaching_jax.experiment.configuration import override
-from coaching_jax.experiment.request import Request
+from coaching_jax.experiment.request import RequestedSettings
+from coaching_jax.experiment.train import train
 from coaching_jax.experiment.tune.space import resolve, suggest
 from coaching_jax.experiment.tune.study import Study, Trial
 from coaching_jax.support.errors import Collapsed, Diverged, UserError
@@ -25,7 +26,12 @@ _SEED_OFFSET = 1000  # so that `compare` then has seeds and splits on which noth
 
 
 def tune(
-    request: Request, trials: int, workdir: PathLike, space_file: str | None, seeds: int, trial_steps: int | None
+    request: RequestedSettings,
+    trials: int,
+    workdir: PathLike,
+    space_file: str | None,
+    seeds: int,
+    trial_steps: int | None,
 ) -> dict[str, Any]:
     root = RunDirectory.at(workdir)
     study = Study(root.path)
@@ -56,7 +62,7 @@ def _outcome(study: Study, trial: Trial, shortened: Settings, seeds: int) -> dic
         return _failed(clash)
     try:
         runs = (settings.reseeded(_SEED_OFFSET + number) for number in range(seeds))
-        results = [running.train(run, study.folder(trial["number"]) / f"seed_{run.seed}") for run in runs]
+        results = [train(run, study.folder(trial["number"]) / f"seed_{run.seed}") for run in runs]
     except Collapsed as collapse:
         return _failed(collapse)
     except Diverged:

@@ -10,7 +10,6 @@ from jax.experimental import multihost_utils
 
 from coaching_jax.data.arrays import Data
 from coaching_jax.data.source import Source
-from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.experiment.configuration import settings_of_record
 from coaching_jax.experiment.preparing import (
     check_same_data,
@@ -20,16 +19,18 @@ from coaching_jax.experiment.preparing import (
     with_absolute_paths,
 )
 from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.methods.interface import Curating, State
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import read_json
 from coaching_jax.support.paths import PathLike
-from coaching_jax.training import checkpoints
+from coaching_jax.training import checkpoints, loop
 from coaching_jax.training.distributed import together
+from coaching_jax.training.evaluation import evaluate, predict_pool
 from coaching_jax.training.loading import load_model, public_checksums
-from coaching_jax.training.loop import Loop
-from coaching_jax.training.mesh import check_divides, make_mesh
+from coaching_jax.training.mesh import check_divides, make_mesh, replicated, to_devices
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
+from coaching_jax.training.state import StateBuilder
 
 logger = logging.getLogger(__name__)
 
@@ -72,34 +73,46 @@ def train(
                 describe_data(source.summary, mesh)
         if record:
             check_same_data(record["split"], source.summary, run)
-        is_pretrained = settings.method.teacher == "pretrained"
-        if is_pretrained and "teacher" in starts and not starts["teacher"].knows(source.summary.classes):
-            raise UserError(f"This method does not train its teacher, and {settings.teacher.init} has other classes.")
-        assembly = Assembly(settings, source.summary, mesh)
-        delivered = None
-        if checkpoint:
-            state, delivered = assembly.resume(checkpoint, run)
-        else:
-            state = assembly.start(source, starts)  # a teacher that is still to be trained is checked for its shapes
-
-        # Nothing is written before this point, so a mistake can be corrected in the same directory.
-        with together():
-            if not record:
-                run.write_record(
-                    settings.to_dict(), dataclasses.asdict(source.summary), public_checksums(starts.values())
-                )
-            if checkpoint and jax.process_index() == 0:
-                checkpoints.set_aside(run.checkpoints, checkpoint.damaged)
-        if not checkpoint:
-            if is_pretrained and "teacher" not in starts:
-                state = assembly.start(source, {**starts, "teacher": _train_teacher(settings, run, source)})
-            state = assembly.curate(state, source)
-
-        delivered = Loop(assembly.stepper(source, state), run).train(state, delivered)
-        results = assembly.results(delivered, source)
+        builder = StateBuilder(settings, source.summary, mesh)
+        start = checkpoint or _start(builder, source, starts, run)
+        delivered = loop.train(builder, source, run, start)
+        results = _score(builder, source, delivered)
         with together():
             run.write_results(results)
         return results
+
+
+def _start(builder: StateBuilder, source: Source, starts: dict[str, StoredModel], run: RunDirectory) -> State:
+    """Records the run, and returns the state of step 0. A method that needs a trained teacher gets one first."""
+    settings = builder.settings
+    needs_teacher = settings.method.teacher == "pretrained"
+    if needs_teacher and "teacher" in starts and not starts["teacher"].knows(source.summary.classes):
+        raise UserError(f"This method does not train its teacher, and {settings.teacher.init} has other classes.")
+    state = builder.first_state(builder.first_weights(source.sample(), starts))
+
+    # Nothing is written before this point, so a mistake can be corrected in the same directory.
+    with together():
+        if jax.process_index() == 0 and not run.exists():
+            run.write_record(settings.to_dict(), dataclasses.asdict(source.summary), public_checksums(starts.values()))
+    if needs_teacher and "teacher" not in starts:
+        starts = starts | {"teacher": _train_teacher(settings, run, source)}
+        state = builder.first_state(builder.first_weights(source.sample(), starts))
+    if isinstance(settings.method, Curating):
+        assert state.teacher is not None
+        predictions = predict_pool(state.teacher, source, settings.sampler(builder.mesh), builder.mesh)
+        memory = settings.method.curate(jax.device_get(state.memory), predictions)
+        state = state.replace(memory=to_devices(memory, replicated(builder.mesh)))
+    return state
+
+
+def _score(builder: StateBuilder, source: Source, delivered: loop.Delivered) -> dict[str, Any]:
+    """Returns what results.json holds."""
+    weights = builder.on_devices(delivered.weights)
+    results: dict[str, Any] = {"step": int(delivered.step)}
+    for split in ("validation", "test"):
+        if split in source.evaluation_sets:
+            results[split] = evaluate(builder.network("student"), weights, source.evaluation_sets[split], builder.mesh)
+    return results
 
 
 def _load_warm_starts(settings: Settings) -> dict[str, StoredModel]:

@@ -1,0 +1,129 @@
+"""What we add to the paper's Coaching. Each class is one addition: its `method.` keys, and what they do.
+
+`Coaching` inherits them all. docs/method.md gives the reason for each.
+"""
+
+import dataclasses
+from typing import Literal, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from coaching_jax.core.batch import Batch
+from coaching_jax.core.learner import Learner, Logits, Terms, Tree
+from coaching_jax.core.optimizers import NetworkSettings
+from coaching_jax.core.traced import is_on
+from coaching_jax.methods.consistency import Consistency
+from coaching_jax.methods.freematch import FreeMatchLoss
+from coaching_jax.methods.interface import State, supervised_loss
+from coaching_jax.methods.uda import UDALoss
+from coaching_jax.methods.vat import VATLoss
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.schema import Fraction, NonNegative, Positive, PositiveCount, ProperFraction, Traced
+
+_SHARES_DECAY = 0.95
+
+
+@dataclasses.dataclass(frozen=True)
+class MovingAverageTeacher:
+    """Self-training from a moving average: before each step, the teacher's weights move toward the student's."""
+
+    follow_decay: ProperFraction = 0.0  # 0: the teacher is a network of its own
+
+    def current_teacher(self, state: State) -> Learner:
+        assert state.teacher is not None
+        return state.teacher.following(state.student, self.follow_decay) if self.follow_decay else state.teacher
+
+    def check(self, student: NetworkSettings, teacher: NetworkSettings) -> None:
+        if self.follow_decay and student.arch != teacher.arch:
+            raise UserError(
+                "With method.follow_decay the teacher is an average of the student, so teacher.arch "
+                f"({teacher.arch}) must be student.arch ({student.arch})."
+            )
+        if self.follow_decay and student.image_size != teacher.image_size:
+            raise UserError("With method.follow_decay, teacher.image_size must be student.image_size.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sharpening:
+    """Adjusts the teacher's logits before pseudo labels are drawn from them."""
+
+    label_temperature: Positive = 1.0
+    label_alignment: NonNegative = 0.0  # favours the classes that were drawn least, so it assumes a balanced pool
+
+    def sharpened(self, statistics: Tree, logits: jax.Array) -> jax.Array:
+        logits = logits / self.label_temperature
+        if not self.label_alignment:
+            return logits
+        return logits - self.label_alignment * jnp.log(statistics["class_shares"] + 1e-12)
+
+    def first_shares(self, num_classes: int) -> Tree:
+        return {"class_shares": jnp.ones(num_classes) / num_classes} if self.label_alignment else {}
+
+    def observe_shares(self, statistics: Tree, logits: jax.Array) -> Tree:
+        """Updates the moving average of each class's share of the pseudo labels."""
+        if not self.label_alignment:
+            return statistics
+        shares = jax.nn.softmax(self.sharpened(statistics, logits)).mean(axis=0)
+        return optax.incremental_update({"class_shares": shares}, statistics, 1 - _SHARES_DECAY)
+
+
+@dataclasses.dataclass(frozen=True)
+class LabeledStudent:
+    """The student learns from the true labels too. In the paper it sees them only when it is fine-tuned."""
+
+    labeled_weight: Traced[NonNegative] = 0.0
+
+    def labeled_terms(self, student: Learner, batch: Batch, logits: Logits) -> Terms:
+        if not is_on(self.labeled_weight):
+            return {}
+        return {"supervised": self.labeled_weight * supervised_loss(student, logits, batch)}
+
+
+@dataclasses.dataclass(frozen=True)
+class FeedbackSchedule:
+    """Measures the feedback at only some steps, which is cheaper, or averages it over steps, which is less noisy."""
+
+    feedback_every: PositiveCount = 1
+    gradient_decay: ProperFraction = 0.0  # of the labeled gradient's moving average
+
+    def cycle(self) -> tuple[Self, ...]:
+        return (self, *[self.between_feedbacks()] * (self.feedback_every - 1))
+
+    def between_feedbacks(self) -> Self:
+        """The method of the steps that skip the student's pass over the labeled batch. Only those have the value 0."""
+        return dataclasses.replace(self, feedback_every=0)
+
+    @property
+    def skips_feedback(self) -> bool:
+        return self.feedback_every == 0
+
+
+@dataclasses.dataclass(frozen=True)
+class ConsistencyChoice:
+    """The teacher's loss on unlabeled images. The paper's is UDA, with a temperature and a threshold."""
+
+    consistency: Literal["uda", "freematch", "vat"] = "uda"  # `uda_weight` weighs whichever is chosen
+    uda_temperature: Positive = 0.8
+    uda_threshold: Fraction = 0.0
+    uda_backoff: bool = False
+    alignment: bool = False
+    threshold_decay: Fraction = 0.999
+    fairness_weight: Traced[NonNegative] = 0.01
+    vat_radius: NonNegative = 3.0
+    entropy_weight: Traced[NonNegative] = 0.2
+
+    @property
+    def consistency_loss(self) -> Consistency:
+        match self.consistency:
+            case "uda":
+                return UDALoss(self.uda_temperature, self.uda_threshold, self.alignment, self.uda_backoff)
+            case "freematch":
+                return FreeMatchLoss(self.threshold_decay, self.fairness_weight)
+            case "vat":
+                return VATLoss(self.vat_radius, self.entropy_weight)
+
+    def __post_init__(self) -> None:
+        if self.alignment and self.consistency != "uda":
+            raise UserError(f"method.alignment is part of UDA's loss, and method.consistency is {self.consistency}.")

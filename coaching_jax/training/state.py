@@ -1,0 +1,110 @@
+"""Builds the networks and the training state: new, from trained models, or from a checkpoint."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from coaching_jax.core.learner import Learner, Tree
+from coaching_jax.core.optimizers import FirstStage
+from coaching_jax.data.source import Summary
+from coaching_jax.inference.stored_model import StoredModel, warm_start
+from coaching_jax.methods.interface import State
+from coaching_jax.models import Network, initial_weights, make_backbone
+from coaching_jax.support.trees import fill
+from coaching_jax.training.mesh import compute_dtype, platform_of, scatter, state_shardings, weight_shardings
+from coaching_jax.training.settings import Settings
+
+Weights = dict[str, Tree]  # the Flax variables of each role: "student", and perhaps "teacher"
+
+
+@dataclasses.dataclass(frozen=True)
+class StateBuilder:
+    settings: Settings
+    data: Summary
+    mesh: Mesh
+
+    def network(self, role: str) -> Network:
+        settings = self.settings.networks[role]
+        backbone = make_backbone(settings.arch, compute_dtype(self.settings.dtype, self.mesh), self.settings.remat)
+        backbone = backbone.clone(for_cpu=platform_of(self.mesh) == "cpu")
+        num_classes = len(self.data.classes)
+        return Network(backbone, num_classes, settings.dropout, settings.fixes_statistics, settings.image_size)
+
+    def random_weights(self) -> Weights:
+        weights = {}
+        for number, role in enumerate(self.settings.networks):
+            # Dropout shapes no weight, and without it a teacher and a student of one kind share this compilation.
+            network = self.network(role).clone(dropout=0.0)
+            key = jax.random.fold_in(self.settings.random_key("weights"), number)
+            weights[role] = initial_weights(network, key, self.settings.data.image_size, self.data.channels)
+        return weights
+
+    def first_weights(self, sample: np.ndarray, warm_starts: Mapping[str, StoredModel]) -> Weights:
+        """The weights of step 0. `sample` holds training images, and `warm_starts` the models to begin from."""
+        weights = jax.device_get(self.random_weights())
+        for role in self.settings.networks:
+            weights[role]["constants"] |= self.network(role).fitted_constants(sample)
+            if role in warm_starts:
+                weights[role] = warm_start(weights[role], warm_starts[role], self.data.classes)
+            self._check_can_be_evaluated(role, weights[role])
+        if self.settings.start_from_teacher:
+            weights["student"] = weights["teacher"]
+        return weights
+
+    def make_state(self, weights: Weights) -> State:
+        """The state of step 0. This is a pure function, which puts nothing on particular devices."""
+        learners = {
+            role: Learner.create(self.network(role), weights[role], **self._optimizer_settings(role))
+            for role in self.settings.networks
+        }
+        memory = self.settings.method.init(learners["student"], self.data.labeled + self.data.unlabeled)
+        return State(jnp.zeros((), jnp.int32), learners["student"], learners.get("teacher"), memory)
+
+    def first_state(self, weights: Weights) -> State:
+        """The state of step 0 on the devices. It is made there, since under `fsdp` no device has room for all of it."""
+        shardings = state_shardings(jax.eval_shape(self.make_state, weights), self.mesh, self.settings.sharding)
+        return jax.jit(self.make_state, out_shardings=shardings)(self.on_devices(weights))
+
+    def state_shapes(self) -> State:
+        return jax.eval_shape(lambda: self.make_state(self.random_weights()))
+
+    def restore(self, stored: Tree, origin: str) -> State:
+        """The state on the devices, from the arrays that `stored_part` left of it."""
+        state = fill(stored_part(self.state_shapes()), stored, origin)
+        learners = {role: learner.replace(**self._optimizer_settings(role)) for role, learner in state.learners.items()}
+        state = state.replace(**learners)
+        return scatter(state, state_shardings(state, self.mesh, self.settings.sharding))
+
+    def on_devices(self, weights: Tree) -> Tree:
+        return scatter(weights, weight_shardings(weights, self.mesh, self.settings.sharding))
+
+    def _optimizer_settings(self, role: str) -> dict[str, Any]:
+        """The fields of a Learner that come from the config. The teacher takes only the method's steps."""
+        settings = self.settings
+        method_steps = settings.method_steps
+        if role == "student":
+            first_stage = FirstStage(method_steps.start, settings.start_lr or settings.student.lr)
+            fields = {"settings": settings.student, "first_stage": first_stage}
+        else:
+            fields = {"settings": settings.teacher, "first_stage": FirstStage()}
+        total_steps = settings.steps if role == "student" else len(method_steps)
+        return jax.tree.map(np.asarray, fields) | {"total_steps": total_steps}
+
+    def _check_can_be_evaluated(self, role: str, weights: Tree) -> None:
+        """Not every network takes another size than it trained at. That must show before training, not after."""
+        settings = self.settings.networks[role]
+        framing = self.settings.data.evaluation_framing(self.data.channels)
+        framing = dataclasses.replace(framing, size=settings.image_size or framing.size)
+        origin = f"{role}.arch={settings.arch} at data.eval_size={framing.size}"
+        StoredModel(origin, settings.arch, tuple(self.data.classes), framing, weights).network()
+
+
+def stored_part(state: State) -> State:
+    """Leaves out the traced hyperparameters. They come from the config, so no checkpoint holds them."""
+    learners = {role: learner.replace(settings=None, first_stage=None) for role, learner in state.learners.items()}
+    return state.replace(**learners)

@@ -1,0 +1,121 @@
+"""Feeds the compiled step and calls it. Every command that trains takes its steps through a Trainer."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from coaching_jax.data.sampling import Sampler
+from coaching_jax.data.source import Source
+from coaching_jax.methods.interface import Curating, Method, State
+from coaching_jax.methods.supervised import Supervised
+from coaching_jax.support.errors import Diverged
+from coaching_jax.training.mesh import replicated, to_devices
+from coaching_jax.training.settings import Settings
+from coaching_jax.training.step import Measured, fed_sharding, is_finite, make_step
+
+PREFETCHED = 2  # calls whose input is on its way to the devices, beside the one that is being taken
+
+
+class Call(NamedTuple):
+    """One call of the compiled step."""
+
+    method: Method
+    steps: int
+    arguments: tuple[Any, ...]  # all but the state, on the devices
+
+
+class Trainer:
+    def __init__(self, settings: Settings, source: Source, mesh: Mesh, state: State) -> None:
+        """`state` is the one to go on from. Later states must have its shapes."""
+        self.settings = settings
+        self.source = source
+        self.mesh = mesh
+        self.first_step = int(jax.device_get(state.step))
+        self.compiled_step = make_step(settings, state, source.assemble, mesh)
+        self._sampler = settings.sampler(mesh)
+        if isinstance(settings.method, Curating):
+            chosen = settings.method.curated(jax.device_get(state.memory))
+            if len(chosen):  # before the method has chosen, as in a benchmark, the whole pool is drawn from
+                self._sampler = dataclasses.replace(self._sampler, chosen=chosen)
+
+    def calls(self) -> contextlib.closing[Generator[Call]]:
+        """The calls from the first step to the end of the run, for a `with` block."""
+        return contextlib.closing(_prefetched(self._calls()))
+
+    def take(self, state: State, call: Call) -> tuple[State, Measured]:
+        """Takes the steps of one call. `state` is donated."""
+        return self.compiled_step(state, *call.arguments)
+
+    def take_all(self, state: State) -> State:
+        """Takes every step, and logs, scores and saves nothing."""
+        with self.calls() as calls:
+            for call in calls:
+                state, _ = self.take(state, call)
+        if not is_finite(state):
+            raise Diverged
+        return state
+
+    def _calls(self) -> Generator[Call]:
+        """A run has up to three stages: on the labels alone, with its method, and on the labels again."""
+        method_steps = self.settings.method_steps
+        on_labels = (Supervised(), self._sampler.all_labeled())
+        yield from self._stage(range(method_steps.start), *on_labels)
+        yield from self._stage(method_steps, self.settings.method, self._sampler)
+        yield from self._stage(range(method_steps.stop, self.settings.steps), *on_labels)
+
+    def _stage(self, steps: range, method: Method, sampler: Sampler) -> Generator[Call]:
+        """Each kind of step in the method's cycle is compiled on its own, so no step branches on the device."""
+        step = max(steps.start, self.first_step)
+        if step >= steps.stop:
+            return
+        cycle = method.cycle()
+        on_devices = {kind: self._replicated(jax.tree.map(np.asarray, kind)) for kind in set(cycle)}
+        with contextlib.closing(self.source.feed(sampler, step)) as batches:
+            while step < steps.stop:
+                count = min(self.settings.steps_in_call(step), steps.stop - step)
+                kind, count = _next_kind(cycle, step - steps.start, count)
+                fed = self._stacked(list(itertools.islice(batches, count)))
+                yield Call(kind, count, (on_devices[kind], *self._key_and_resident, fed, self._counts[count]))
+                step += count
+
+    def _stacked(self, batches: list[Any]) -> Any:
+        padding = batches[-1:] * (self.settings.steps_per_call - len(batches))  # so that every call has one shape
+        stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *batches, *padding)
+        return to_devices(stacked, fed_sharding(self.mesh))
+
+    def _replicated(self, tree: Any) -> Any:
+        return to_devices(tree, replicated(self.mesh))
+
+    @functools.cached_property
+    def _key_and_resident(self) -> tuple[jax.Array, Any]:
+        return self._replicated((self.settings.random_key("steps"), self.source.resident))
+
+    @functools.cached_property
+    def _counts(self) -> list[jax.Array]:
+        longest = min(self.settings.steps_per_call, self.settings.steps)
+        return self._replicated([np.int32(count) for count in range(longest + 1)])
+
+
+def _next_kind(cycle: tuple[Method, ...], position: int, limit: int) -> tuple[Method, int]:
+    """The kind of step at this position of a repeating cycle, and how many of it come in a row, `limit` at most."""
+    if len(cycle) == 1:
+        return cycle[0], limit
+    kind, alike = next(itertools.groupby(cycle[(position + ahead) % len(cycle)] for ahead in range(limit)))
+    return kind, len(list(alike))
+
+
+def _prefetched(calls: Generator[Call]) -> Generator[Call]:
+    with contextlib.closing(calls):
+        waiting = collections.deque(itertools.islice(calls, PREFETCHED))
+        for call in calls:
+            waiting.append(call)
+            yield waiting.popleft()
+        yield from waiting
