@@ -11,9 +11,9 @@ import pytest
 from selenium.webdriver.support.wait import WebDriverWait
 
 import coaching_jax
-from coaching_jax.apps.distill import teaching
 from coaching_jax.data.settings import Framing
 from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.training import loop
 from coaching_jax.training.loading import load_model
 from tests.apps.fit_files import read_csv, stored
 from tests.browsing import from_npm, texts
@@ -94,22 +94,21 @@ def test_any_model_teaches_a_pretrained_student_with_no_label_in_a_budget_of_tim
         coaching_jax.distill(tmp_path / "teacher", workdir=tmp_path / "student", config=config)
 
     clock = iter(range(10**6))  # a second passes at each look, and the rehearsal looks once for its 8 steps
-    monkeypatch.setattr(teaching, "time", type("Clock", (), {"monotonic": lambda: next(clock), "time_ns": lambda: 0}))
-    monkeypatch.setattr("coaching_jax.apps.distill.distilling.time", teaching.time)
+    fake_time = type("Clock", (), {"monotonic": lambda: next(clock), "time_ns": lambda: 0})
+    for module in ("student", "distilling"):
+        monkeypatch.setattr(f"coaching_jax.apps.distill.{module}.time", fake_time)
     student = coaching_jax.distill(
         tmp_path / "teacher", images, workdir=tmp_path / "student", minutes=0.55, config=config
     )
-    assert student.results["step"] == stored(tmp_path / "student", "config.json")["steps"] == (33 - 20 - 6 - 1) * 8
+    assert student.results["step"] == stored(tmp_path / "student", "config.json")["steps"] == (33 - 20 - 3 - 1) * 8
     assert student.predict(images[:3]) == list(COLOURS) and student.results["validation"]["top1"] == 1
     assert "no labels to score on" in student.results["verdict"]["text"]
 
 
 def test_without_a_test_set_half_of_the_labels_are_kept_from_the_student(fitted, tmp_path, monkeypatch):
     taught = []
-    teach = teaching.Classroom.teach
-    monkeypatch.setattr(
-        teaching.Classroom, "teach", lambda self, *given: taught.append(given[0]) or teach(self, *given)
-    )
+    train = loop.train
+    monkeypatch.setattr(loop, "train", lambda *given: taught.append(given[1]) or train(*given))
     words = [f"--labeled={write_classes(tmp_path / 'labeled', 4, 700)}", f"--unlabeled={fitted.parent / 'pool'}"]
     result = run_here("distill", fitted / "model.safetensors", *words, f"--workdir={tmp_path / 'student'}", *SHORT)
     assert (

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from coaching_jax.apps.distill.parts import Parts
 from coaching_jax.apps.distill.source import FramedImages
+from coaching_jax.apps.distill.split import DistillationSplit
 from coaching_jax.apps.distill.teacher import Teacher
 from coaching_jax.apps.distill.verdict_text import in_words
 from coaching_jax.apps.features.logistic import calibration_scale
@@ -31,7 +31,7 @@ def deliver(
     run: RunDirectory,
     steps: int,
     table: ImageTable,
-    parts: Parts,
+    split: DistillationSplit,
     framed: FramedImages,
     student: StoredModel,
     model: StoredModel,
@@ -39,28 +39,28 @@ def deliver(
 ) -> dict[str, Any]:
     """Returns what results.json holds. `model` is the teacher as a whole."""
     logits = np.zeros((len(table), len(table.classes)), np.float32)
-    logits[parts.unseen] = [outputs.logits for _, outputs in Inference(student).stream(framed.each(parts.unseen))]
+    logits[split.unseen] = [outputs.logits for _, outputs in Inference(student).stream(framed.each(split.unseen))]
     # The student is as sure as it agrees with the teacher's beliefs, on images that it has not learned from.
-    scale = calibration_scale(logits[parts.set_aside], softmax(teacher.logits(parts.set_aside), axis=-1), default=1)
+    scale = calibration_scale(logits[split.calibration], softmax(teacher.logits(split.calibration), axis=-1), default=1)
     logits *= scale
     student = student.with_logits_scaled(scale)
     write_whole(run.model, student.encode())
 
-    is_tested = bool(len(parts.scored) and len(table.rows(Role.TEST)))
-    scored = parts.scored if len(parts.scored) else parts.set_aside
+    is_tested = bool(len(split.scored) and len(table.rows(Role.TEST)))
+    scored = split.scored if len(split.scored) else split.calibration
     scored_on = "test images" if is_tested else "labeled images that the student never saw"
-    if not len(parts.scored):
+    if not len(split.scored):
         scored_on = "images that the student never saw, with the teacher's guesses for labels"
         table = dataclasses.replace(table, labels=teacher.logits(np.arange(len(table))).argmax(axis=1))
-    write_json(run.path / findings.FILE, _findings(table, parts, scored, scored_on, logits, student, teacher))
+    write_json(run.path / findings.FILE, _findings(table, split, scored, scored_on, logits, student, teacher))
 
     facts: dict[str, Any] = {
         "scored_on": scored_on,
         "examples": len(scored),
-        "agreement": _agreement(logits, teacher, parts.unseen if is_tested else parts.set_aside),
+        "agreement": _agreement(logits, teacher, split.unseen if is_tested else split.calibration),
     }
     facts |= {"student": _costs(student), "teacher": _costs(model)}
-    if len(parts.scored):
+    if len(split.scored):
         ours = logits[scored].argmax(axis=1) == table.labels[scored]
         theirs = teacher.logits(scored).argmax(axis=1) == table.labels[scored]
         facts |= _accuracy(ours)
@@ -95,7 +95,7 @@ def _costs(model: StoredModel) -> dict[str, Any]:
 
 def _findings(
     table: ImageTable,
-    parts: Parts,
+    split: DistillationSplit,
     scored: np.ndarray,
     scored_on: str,
     logits: np.ndarray,
@@ -112,10 +112,10 @@ def _findings(
         scored=judged(scored),
         labeled=nothing,
         predicted_by="student",
-        unlabeled=judged(parts.set_aside),
+        unlabeled=judged(split.calibration),
         outliers=nothing,
     )
-    unseen = judged(parts.unseen)
-    theirs = teacher.logits(parts.unseen).argmax(axis=1)
+    unseen = judged(split.unseen)
+    theirs = teacher.logits(split.unseen).argmax(axis=1)
     places = review.mistakes(unseen.probabilities, theirs)[: findings.SHOWN]
     return found | {"disagreements": [unseen.picture(place, theirs[place]) for place in places]}

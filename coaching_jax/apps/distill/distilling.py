@@ -9,11 +9,11 @@ import numpy as np
 
 from coaching_jax.apps.distill.delivering import deliver
 from coaching_jax.apps.distill.listing import Asked
-from coaching_jax.apps.distill.parts import Parts
 from coaching_jax.apps.distill.recipe import distill_request
 from coaching_jax.apps.distill.source import DistillationSource, FramedImages
+from coaching_jax.apps.distill.split import DistillationSplit
 from coaching_jax.apps.distill.student import DistillationBuilder, steps_until, without_probe
-from coaching_jax.apps.distill.teacher import look_at
+from coaching_jax.apps.distill.teacher import encode_teacher
 from coaching_jax.apps.features.encoder import Encoder
 from coaching_jax.apps.fit import dataset, directory
 from coaching_jax.apps.fit.listing import Images
@@ -54,12 +54,12 @@ def distill(asked: Asked, images: Images, table: ImageTable) -> dict[str, Any]:
         if directory.is_finished(run, settings, inputs):
             return read_json(run.results)
         damage = DamageCount(table.origin, len(np.unique(table.originals)))
-        teacher, whole = look_at(model, compute_dtype(model.dtype, mesh), table, damage)
+        teacher, whole = encode_teacher(model, compute_dtype(model.dtype, mesh), table, damage)
         table = dataset.with_damage_marked(table, whole)
-        parts = Parts.of(table, settings.seed)
-        if len(parts.pool) < 2:
+        split = DistillationSplit.of(table, settings.seed)
+        if len(split.pool) < 2:
             raise UserError("There are too few images to teach on, once copies and test images are left out.")
-        teacher = teacher.standardised(parts.pool)
+        teacher = teacher.standardised(split.pool)
         summary = dataclasses.replace(dataset.summary(table), depth=model.framing.depth.to_stored())
         describe_data(summary, mesh)
 
@@ -68,8 +68,8 @@ def distill(asked: Asked, images: Images, table: ImageTable) -> dict[str, Any]:
         with tempfile.TemporaryFile(dir=scratch) as file:
             framing = settings.data.training_framing(3, depth=model.framing.depth)
             with writing(scratch):
-                framed = FramedImages(table, np.union1d(parts.pool, parts.unseen), framing, file)
-            source = DistillationSource(summary, framed, teacher.features, table.labels, parts.labeled, parts.pool)
+                framed = FramedImages(table, np.union1d(split.pool, split.unseen), framing, file)
+            source = DistillationSource(summary, framed, teacher.features, table.labels, split.labeled, split.pool)
             builder = DistillationBuilder(settings, summary, mesh, teacher.head)
             builder.state_shapes()  # so that a network that cannot be built leaves no directory behind
             if not run.exists():
@@ -83,7 +83,7 @@ def distill(asked: Asked, images: Images, table: ImageTable) -> dict[str, Any]:
             start = checkpoints.read_newest(run.checkpoints) or builder.start(source, pretrained)
             weights = without_probe(loop.train(builder, source, run, start).weights)
             student = StoredModel(str(run.path), settings.student.arch, model.classes, framing, weights)
-            return deliver(run, settings.steps, table, parts, framed, student, model, teacher)
+            return deliver(run, settings.steps, table, split, framed, student, model, teacher)
 
 
 def _read(table: ImageTable, model: StoredModel, settings: Settings) -> ImageTable:

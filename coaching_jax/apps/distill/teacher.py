@@ -22,15 +22,17 @@ class Teacher:
         return self.head.logits(self.features[rows])
 
     def standardised(self, rows: np.ndarray) -> "Teacher":
-        """The same logits, from features that are centred on these rows and have unit length in the mean."""
+        """Returns a teacher with the same logits, whose features are centred on these rows and of unit mean length."""
         centre = self.features[rows].mean(axis=0)
         length = np.sqrt(self.features[rows].var(axis=0).sum()) or np.float32(1)
         head = Linear(self.head.kernel * length, self.head.logits(centre))
         return Teacher((self.features - centre) / length, head)
 
 
-def look_at(model: StoredModel, dtype: str, table: ImageTable, damage: DamageCount) -> tuple[Teacher, np.ndarray]:
-    """And which rows are whole. What a fit has computed comes from the cache."""
+def encode_teacher(
+    model: StoredModel, dtype: str, table: ImageTable, damage: DamageCount
+) -> tuple[Teacher, np.ndarray]:
+    """Returns the teacher, and which rows are undamaged. Features that a fit has computed come from the cache."""
     head = model.weights["params"]["head"]
     linear = Linear(head["kernel"], head.get("bias", np.zeros(len(model.classes), np.float32)))
     backbones = without_head(model)
