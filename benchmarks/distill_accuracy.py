@@ -21,7 +21,7 @@ from image_collections import Collection, Draw, collections_in, with_error
 from scipy.special import softmax
 
 import coaching_jax
-from coaching_jax.apps.distill.parts import Parts
+from coaching_jax.apps.distill.split import DistillationSplit
 from coaching_jax.apps.distill.recipe import distill_request
 from coaching_jax.apps.distill.source import FramedImages, Lessons
 from coaching_jax.apps.distill.teaching import Classroom
@@ -147,7 +147,7 @@ def counted_as_a_verdict_does(table: ImageTable, draw: Draw) -> np.ndarray:
     """Near copies count once, and not at all if one of them is labeled."""
     table = table.with_role(np.arange(len(table)), Role.UNLABELED)
     table = table.with_role(draw.labeled, Role.LABELED).with_role(draw.scored, Role.TEST)
-    return Parts.of(copies.without_copies(table), seed=0).scored
+    return DistillationSplit.of(copies.without_copies(table), seed=0).scored
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The whole config as checked, typed, frozen values. Each section is defined beside the code that reads it."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -142,8 +143,7 @@ class Settings:
         return Sampler(self.seed, self.batch_size, self.unlabeled_per_step, host, len(hosts))
 
     def random_key(self, purpose: Literal["weights", "steps"]) -> np.ndarray:
-        with jax.ensure_compile_time_eval():
-            of_weights, of_steps = np.asarray(jax.random.split(jax.random.PRNGKey(self.seed)))
+        of_weights, of_steps = _two_keys(self.seed)
         return of_weights if purpose == "weights" else of_steps
 
     @property
@@ -197,3 +197,9 @@ class Settings:
             raise UserError(
                 "\n".join([f"{where} holds a run with another config. Use a new directory, or undo:", *changes])
             )
+
+
+@functools.cache
+def _two_keys(seed: int) -> np.ndarray:
+    with jax.ensure_compile_time_eval():  # they are asked for while shapes are being traced, too
+        return np.asarray(jax.random.split(jax.random.PRNGKey(seed)))

@@ -11,7 +11,7 @@ import pytest
 
 from coaching_jax import extend
 from coaching_jax.core.batch import Batch
-from coaching_jax.experiment.configuration import load_settings
+from coaching_jax.experiment.configuration import load_settings, override
 from coaching_jax.experiment.preparing import open_data
 from coaching_jax.launch.check import lower_step
 from coaching_jax.training import evaluation, loop
@@ -101,7 +101,7 @@ class Weighted(extend.Method):
 
 def test_a_users_own_field_is_traced_by_its_annotation_unless_it_is_zero():
     def product(**fields):
-        settings = load_settings("digits", SMALL | {"method.name": Weighted(**fields)})
+        settings = override(SMALL | {"data.image_size": 4}, {"method.name": Weighted(**fields)})
         return shipped_step(settings)(first_state(builder_of(settings)), raw_batch(settings).replace(unlabeled=None))[1]
 
     cases = [{"weight": 2.0}, {"weight": 3.0}, {"weight": 0.0}, {"scale": 5.0}]
