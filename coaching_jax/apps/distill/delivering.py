@@ -40,7 +40,7 @@ def deliver(
     """Returns what results.json holds. `model` is the teacher as a whole."""
     logits = np.zeros((len(table), len(table.classes)), np.float32)
     logits[split.unseen] = [outputs.logits for _, outputs in Inference(student).stream(framed.each(split.unseen))]
-    # The student is as sure as it agrees with the teacher's beliefs, on images that it has not learned from.
+    # Temperature scaling toward the teacher's probabilities, on images that the student has not learned from.
     scale = calibration_scale(logits[split.calibration], softmax(teacher.logits(split.calibration), axis=-1), default=1)
     logits *= scale
     student = student.with_logits_scaled(scale)
@@ -85,7 +85,7 @@ def _agreement(logits: np.ndarray, teacher: Teacher, rows: np.ndarray) -> dict[s
 
 
 def _costs(model: StoredModel) -> dict[str, Any]:
-    """Of its weights, and of one image at a time on this machine."""
+    """Measures the size of its weights, and its time for one image on this machine."""
     inference = Inference(model)
     image = np.zeros((model.framing.size, model.framing.size, model.framing.channels), model.input_type())
     seconds = timeit.repeat(lambda: list(inference.stream([(0, image)])), repeat=1 + _TIMED_IMAGES, number=1)
@@ -102,20 +102,20 @@ def _findings(
     student: StoredModel,
     teacher: Teacher,
 ) -> dict[str, Any]:
-    def judged(rows: np.ndarray) -> findings.PredictedImages:
+    def predicted(rows: np.ndarray) -> findings.PredictedImages:
         return findings.PredictedImages(table, rows, logits[rows], student.framing)
 
-    nothing = judged(scored[:0])
+    nothing = predicted(scored[:0])
     found = findings.findings(
         table.classes,
         scored_on=scored_on,
-        scored=judged(scored),
+        scored=predicted(scored),
         labeled=nothing,
         predicted_by="student",
-        unlabeled=judged(split.calibration),
+        unlabeled=predicted(split.calibration),
         outliers=nothing,
     )
-    unseen = judged(split.unseen)
+    unseen = predicted(split.unseen)
     theirs = teacher.logits(split.unseen).argmax(axis=1)
-    places = review.mistakes(unseen.probabilities, theirs)[: findings.SHOWN]
-    return found | {"disagreements": [unseen.picture(place, theirs[place]) for place in places]}
+    indices = review.mistakes(unseen.probabilities, theirs)[: findings.SHOWN]
+    return found | {"disagreements": [unseen.picture(index, theirs[index]) for index in indices]}

@@ -27,13 +27,13 @@ class DistillationSplit:
         scored = table.rows(Role.TEST)
         if not len(scored):
             by_class = [labeled[table.labels[labeled] == label] for label in range(len(table.classes))]
-            scored = np.sort(np.concatenate([rows[1::2][: 1 + _MOST_HELD_OUT // len(by_class)] for rows in by_class]))
+            most_per_class = 1 + _MOST_HELD_OUT // len(by_class)
+            scored = np.sort(np.concatenate([rows[1::2][:most_per_class] for rows in by_class]))
         scored = scored[counted_once(table, scored, near_copy_groups(table))]
         pool = random.permutation(sorted_by_content(table, np.setdiff1d(training_rows(table), scored)))
         count = int(np.clip(_CALIBRATION_SHARE * len(pool), 1, _MOST_HELD_OUT))
-        calibration = pool[
-            np.argsort(np.isin(pool, labeled), kind="stable")[:count]
-        ]  # unlabeled ones, if there are any
+        unlabeled_first = pool[np.argsort(np.isin(pool, labeled), kind="stable")]
+        calibration = unlabeled_first[:count]
         pool = pool[~np.isin(pool, calibration)]
         return cls(pool, labeled[np.isin(labeled, pool)], calibration, scored)
 
