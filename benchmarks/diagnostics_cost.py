@@ -13,12 +13,12 @@ import time
 
 import jax
 import numpy as np
+from coaching_jax.experiment.assembly import Assembly
 
 from coaching_jax.core.batch import Batch, View
 from coaching_jax.core.learner import Metrics
 from coaching_jax.data.evaluation_set import LABELED_TO_EVALUATE
 from coaching_jax.experiment import preparing
-from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.experiment.benchmark.made_up import made_up_source
 from coaching_jax.experiment.benchmark.timing import time_evaluation
 from coaching_jax.experiment.configuration import load_settings

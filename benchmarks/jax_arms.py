@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from arm import Arm
+from coaching_jax.experiment.assembly import Assembly
 
 from coaching_jax.core.batch import Batch
 from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Source, Summary
 from coaching_jax.experiment import preparing
-from coaching_jax.experiment.assembly import Assembly
 from coaching_jax.experiment.configuration import load_settings, override
 from coaching_jax.methods.interface import State
 from coaching_jax.support import compiler

@@ -73,10 +73,10 @@ def logits_in_timm(repo: str, pixels: np.ndarray) -> np.ndarray:
 
 def compare_steps(torch_process: ProcessPoolExecutor) -> None:
     import jax
+    from coaching_jax.apps.distill.teaching import Classroom
 
     from coaching_jax.apps.distill.recipe import distill_request
     from coaching_jax.apps.distill.source import FramedImages, Lessons
-    from coaching_jax.apps.distill.teaching import Classroom
     from coaching_jax.apps.features.logistic import Linear
     from coaching_jax.apps.fit.dataset import summary
     from coaching_jax.data.copies import with_digests
