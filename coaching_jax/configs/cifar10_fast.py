@@ -45,7 +45,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "method.threshold_decay": 0.99,
         "student.ema_decay": 0.995,
     },
-    "self_training": {  # one of five rounds, after a teacher that benchmarks/fast_recipe.py trains
+    "self_training": {  # one of five rounds, after a teacher that benchmarks/accuracy/fast_recipe.py trains
         **_TAUGHT,
         "steps": 2000,
         "start_from_teacher": True,

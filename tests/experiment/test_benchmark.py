@@ -1,10 +1,6 @@
-"""`coaching benchmark` and the script for a GPU. How fast anything is belongs in benchmarks/, not here."""
+"""`coaching benchmark`. How fast anything is belongs in benchmarks/, not here."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +9,6 @@ import pytest
 from coaching_jax.experiment.benchmark import agreement, benchmarking, timing
 from coaching_jax.experiment.benchmark.flops import count_flops
 from coaching_jax.experiment.configuration import load_settings
-from tests.making import write_data_set
 from tests.running import overrides, run_here
 
 SMALL = {"student.arch": "mlp8", "teacher.arch": "mlp8", "augment.ops": "none", "data.image_size": 8}
@@ -108,17 +103,3 @@ def test_the_check_passes_a_sound_device_and_fails_one_that_computes_otherwise(m
         "difference": pytest.approx(0.25),
         "agrees": False,
     }
-
-
-def test_the_script_for_a_gpu_runs_every_part_without_tensorflow(tmp_path):
-    (tmp_path / "tensorflow.py").write_text("raise ImportError('This machine has no TensorFlow.')")
-    script, output = Path(__file__).parents[2] / "benchmarks/gpu.py", tmp_path / "figures"
-    command = [sys.executable, script, f"--data={write_data_set(tmp_path / 'data')}", f"--output={output}", "--toy"]
-    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(tmp_path)})
-    assert result.returncode == 0, result.stdout + result.stderr
-    parts = {file.stem: json.loads(file.read_text()) for file in output.glob("*.json")}
-    assert parts["benchmark"]["steps_per_second"] > 0
-    assert parts["speed"]["rows"][0]["arm"] == "supervised"
-    assert {"warp_by_gather", "warp_in_two_passes"} <= parts["augmentation"]["microseconds_per_image"].keys()
-    assert parts["accuracy"]["test"]["examples"] == 9
-    assert [part["status"] for part in parts["summary"].values()] == ["done"] * 4

@@ -1,8 +1,8 @@
-"""Every preset learns the digits with its own losses and schedule. benchmarks/miniatures.py tries many more classes."""
+"""Every preset learns the digits with its own losses and schedule. The `miniatures` benchmark has many more classes."""
 
 import pytest
 
-from benchmarks.miniatures import Scale, baseline_of, miniature, starts_from_a_trained_teacher
+from benchmarks.accuracy.miniatures import Scale, baseline_of, miniature, starts_from_a_trained_teacher
 from coaching_jax.configs import PRESETS, preset_methods
 from tests.running import overrides, run_here
 

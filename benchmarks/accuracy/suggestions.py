@@ -1,0 +1,137 @@
+"""Suggested labels beside random ones, with each collection's true labels standing in for the user.
+
+    python -m benchmarks.accuracy.suggestions FOLDER [--labels 2 4 8 16 32] [--seeds 10] [--validation]
+
+image_collections.py describes FOLDER. From no labels, each round takes as many images as there are classes, and `fit`
+learns from them at each of the budgets, which are labels a class on average. A class with no label counts as wrong, and
+labels of one class alone as always guessing it. `suggest` draws nothing at random, so each seed gives both arms
+another nine tenths of the pool.
+
+--page deals the images as `coaching label` does, every third at random, and sees how often its interval holds.
+"""
+
+import argparse
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.accuracy.fit import DEFAULTS, print_row, trying
+from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, with_error
+from coaching_jax.apps.features.projection import Projection
+from coaching_jax.apps.features.selection import select
+from coaching_jax.apps.fit.recipe import head_settings
+from coaching_jax.apps.label import advising
+from coaching_jax.apps.label.dealing import Dealer
+from coaching_jax.apps.label.messages import Snapshot
+from coaching_jax.data.collection import NO_LABEL
+from coaching_jax.inference.scores import wilson_interval
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--labels", nargs="+", type=int, default=[2, 4, 8, 16, 32])
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--page", action="store_true")
+    parser.add_argument("--validation", action="store_true")
+    parser.add_argument("--try", nargs="+", default=[], dest="trials", help="as for fit.py")
+    arguments = parser.parse_args()
+    if arguments.trials and not arguments.validation:
+        parser.error("settings are chosen on validation images: add --validation")
+    collections = [each for each in collections_in(arguments.folder) if each.is_in_means]
+    if arguments.page:
+        return print_coverage(collections, arguments)
+    everywhere = [True] * len(collections)
+
+    def simulated(is_suggested: bool) -> np.ndarray:
+        """For each budget and then for the labels that found every class; for each collection; for each seed."""
+        seeds = range(arguments.seeds)
+        figures = [[sitting(each, seed, is_suggested, arguments) for seed in seeds] for each in collections]
+        return np.moveaxis(np.array(figures), -1, 0)
+
+    print("| Labels | Arm |", " | ".join(each.folder.name for each in collections), "| Mean |")
+    random = simulated(False)
+    for budget, scores in zip(arguments.labels, random, strict=False):
+        print_row(f"{budget} | random", scores, everywhere)
+    print("| Labels until every class is found | random |", " | ".join(map(with_error, random[-1])), "|")
+    for trial in ["", *arguments.trials]:
+        with trying(trial):
+            suggested = simulated(True)
+        for budget, gains in zip(arguments.labels, suggested - random, strict=False):
+            print_row(f"{budget} | suggested {trial}, gain", gains, everywhere)
+        print("| Labels until every class is found | suggested |", " | ".join(map(with_error, suggested[-1])), "|")
+
+
+def sitting(collection: Collection, seed: int, is_suggested: bool, arguments: argparse.Namespace) -> list[float]:
+    pool, scored = collection.split(seed, arguments.validation)
+    pool = pool[: len(pool) * 9 // 10]
+    classes = len(collection.table.classes)
+    truth = collection.table.labels[pool]
+    order = np.arange(len(pool))
+    if is_suggested:
+        features = collection.encoded("fast").features[pool]
+        projected = Projection.of(features, order, classes).projected(features)
+        order = order[:0]
+        for _ in range(max(arguments.labels)):
+            labels = np.where(np.isin(np.arange(len(pool)), order), truth, NO_LABEL)
+            order = np.concatenate([order, select(projected, labels, np.flatnonzero(labels == NO_LABEL), classes)])
+    scores = [fitted_score(collection, pool, pool[order[: budget * classes]], scored) for budget in arguments.labels]
+    found, firsts = np.unique(truth[order], return_index=True)
+    return [*scores, firsts.max() + 1 if len(found) == classes else np.nan]
+
+
+def print_coverage(collections: list[Collection], arguments: argparse.Namespace) -> None:
+    sittings = [(each, seed) for each in collections for seed in range(arguments.seeds)]
+    figures = np.array([list(on_the_page(each, seed, arguments)) for each, seed in sittings])
+    print("| Labels | Sittings with an interval | It holds | Width over Wilson's | Score |")
+    for budget, rows in [*zip(arguments.labels, figures.swapaxes(0, 1), strict=True), ("All", figures.reshape(-1, 3))]:
+        holds, widths, _ = rows[~np.isnan(rows[:, 0])].T
+        print(f"| {budget} | {len(holds)} | {holds.mean():.1%} | {widths.mean():.2f} | {rows[:, 2].mean():.1f} |")
+
+
+def on_the_page(collection: Collection, seed: int, arguments: argparse.Namespace) -> Iterator[list[float]]:
+    """At each budget: whether the interval holds the fit's score, its width over Wilson's, and that score."""
+    pool, scored = collection.split(seed, arguments.validation)
+    table = collection.table
+    features = collection.encoded("fast").features[pool]
+    encoded = np.arange(len(pool))
+    dealer = Dealer([f"{seed}/{row}" for row in pool])
+    snapshot = Snapshot({}, frozenset(), frozenset(), frozenset())
+    for budget in range(1, max(arguments.labels) + 1):
+        advice = advising.suggestions(features, encoded, snapshot, dealer.reserved)
+        cards = itertools.islice(
+            dealer.deal(advice.suggestions, snapshot.labels, len(snapshot.labels)), len(table.classes)
+        )
+        labels = snapshot.labels | {card.image: table.classes[table.labels[pool[card.image]]] for card in cards}
+        snapshot = dataclasses.replace(snapshot, labels=labels, random=dealer.reserved.intersection(labels))
+        if budget in arguments.labels:
+            score = fitted_score(collection, pool, pool[list(labels)], scored)
+            shown = advising.with_a_model(advice, features, encoded, snapshot, head_settings(DEFAULTS), {}).accuracy
+            if shown is None:
+                yield [np.nan, np.nan, score]
+                continue
+            low, high = shown["interval"]
+            yield [
+                low <= score / 100 <= high,
+                (high - low) / np.ptp(wilson_interval(shown["top1"], shown["examples"])),
+                score,
+            ]
+
+
+def fitted_score(collection: Collection, pool: np.ndarray, labeled: np.ndarray, scored: np.ndarray) -> float:
+    truth = collection.table.labels
+    known = np.unique(truth[labeled])
+    guesses = np.zeros(len(scored), int)
+    if len(known) > 1:
+        draw = Draw(labeled, truth[labeled], pool[~np.isin(pool, labeled)], scored)
+        task, _ = collection.as_input(draw, "fast").task(DEFAULTS)
+        projected = task.projection.projected(collection.encoded("fast").features[scored])
+        guesses = task.learn().classifier.logits(projected).argmax(axis=1)
+    return 100 * float(np.mean(known[guesses] == truth[scored]))
+
+
+if __name__ == "__main__":
+    main()
