@@ -1,4 +1,4 @@
-"""What --methods lists, and the controls that go with it."""
+"""Parses --methods into the arms of a comparison, and adds a control for each arm that uses the feedback."""
 
 import dataclasses
 import re
@@ -16,7 +16,7 @@ from coaching_jax.training.settings import Settings
 
 _FINETUNE = "+finetune"
 _CONTROL = "+control"
-_PLUS = re.compile(r"\+(?=[a-z])")  # not that of 1e+5
+_PLUS = re.compile(r"\+(?=[a-z])")  # not the plus in 1e+5
 _SEED_KEYS = ("seed", "data.split_seed")
 
 
@@ -29,7 +29,7 @@ class Arm:
 
     @property
     def folder(self) -> str:
-        """Shared with the arm that differs only in fine-tuning."""
+        """The arm's folder, which it shares with an arm that differs only in fine-tuning."""
         return _folder(self.name)
 
     def trains_as(self, other: "Arm") -> bool:
@@ -37,13 +37,13 @@ class Arm:
 
 
 def read_arms(config: str, methods: str, overrides: Mapping[str, Any], workdir: PathLike | None = None) -> list[Arm]:
-    """Each is METHOD or FILE, then any number of +KEY=VALUE, then perhaps +finetune.
+    """Parses `methods`. Each entry is METHOD or FILE, then any number of +KEY=VALUE, then perhaps +finetune.
 
     An arm that was started in `workdir` keeps the defaults that it was started with.
     """
     names = _names_in(methods)
     requests = [_read_request(config, name, overrides) for name in names]
-    _refuse_key_of_no_arm(overrides, requests)
+    _refuse_unknown_method_keys(overrides, requests)
     _refuse_shared_folder(names)
 
     first = requests[0].settings
@@ -59,6 +59,7 @@ def read_arms(config: str, methods: str, overrides: Mapping[str, Any], workdir: 
 
 
 def files_in(methods: str) -> list[str]:
+    """Returns the config files that `methods` names."""
     files = [config_file(_PLUS.split(name)[0]) for name in _names_in(methods)]
     return [file for file in files if file]
 
@@ -75,10 +76,8 @@ def _method_keys(settings: Settings) -> set[str]:
     return {f"method.{field.name}" for field in dataclasses.fields(settings.method)}
 
 
-def _refuse_key_of_no_arm(overrides: Mapping[str, Any], requests: list[RequestedSettings]) -> None:
-    known = set[str]()
-    for request in requests:
-        known |= _method_keys(request.settings)
+def _refuse_unknown_method_keys(overrides: Mapping[str, Any], requests: list[RequestedSettings]) -> None:
+    known = {key for request in requests for key in _method_keys(request.settings)}
     for key in overrides:
         if key.startswith("method.") and key not in known:
             raise unknown("key for these methods", key, sorted(known))
@@ -87,10 +86,10 @@ def _refuse_key_of_no_arm(overrides: Mapping[str, Any], requests: list[Requested
 def _refuse_shared_folder(names: list[str]) -> None:
     taken = set()
     for name in names:
-        place = (_folder(name).casefold(), name.endswith(_FINETUNE))
-        if place in taken:
+        run = (_folder(name).casefold(), name.endswith(_FINETUNE))
+        if run in taken:
             raise UserError(f"--methods holds {name} twice, or another name that would share its folder.")
-        taken.add(place)
+        taken.add(run)
 
 
 def _read_request(config: str, name: str, overrides: Mapping[str, Any]) -> RequestedSettings:
@@ -102,15 +101,15 @@ def _read_request(config: str, name: str, overrides: Mapping[str, Any]) -> Reque
         if key in own:
             raise UserError(f"Arms are paired by their seeds. Set {key} for all of them, with --config.{key}.")
 
-    request = load_request(start) if config_file(start) else _of_method(config, start)
+    request = load_request(start) if config_file(start) else _load_method(config, start)
     method_keys = _method_keys(request.settings)
     shared = {key: value for key, value in overrides.items() if key in method_keys or not key.startswith("method.")}
     typed = shared | own
     return request.with_typed(override(request.settings.to_dict(), typed), typed)
 
 
-def _of_method(config: str, method: str) -> RequestedSettings:
-    if is_import_path(method):  # no config has settings for the user's own
+def _load_method(config: str, method: str) -> RequestedSettings:
+    if is_import_path(method):  # no preset has settings for a user's own method
         return load_request(config, {"method.name": method})
     file = config_file(config)
     if file:
@@ -126,7 +125,7 @@ def _of_method(config: str, method: str) -> RequestedSettings:
 
 
 def _with_controls(arms: list[Arm]) -> list[Arm]:
-    """A control follows the first arm that needs it, unless it is one of the arms already."""
+    """Inserts each control after the first arm that needs it, unless it is one of the arms already."""
     result: list[Arm] = []
     for arm in arms:
         control = _control_of(arm)

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 def compare(arms: list[Arm], seeds: int, workdir: PathLike) -> dict[str, Any]:
-    """Seed by seed, so that an unfinished comparison is paired too."""
+    """Trains all arms on one seed before the next, so that an unfinished comparison is paired too."""
     preparing.prepare_process(workdir)
     root = RunDirectory.at(workdir)
     _check(arms, root)
@@ -44,7 +44,7 @@ def compare(arms: list[Arm], seeds: int, workdir: PathLike) -> dict[str, Any]:
 
 
 def _check(arms: list[Arm], root: RunDirectory) -> None:
-    """What would otherwise be refused only when its arm's turn came."""
+    """Refuses at once what would otherwise fail only when its arm's turn came."""
     if root.exists():
         raise UserError(f"{root.path} holds a single run. Give the comparison a directory of its own.")
     summary.read(root.path)  # refuses a file of that name that is not ours to replace
@@ -64,15 +64,14 @@ def _run(arm: Arm, number: int, root: epath.Path) -> summary.Run:
     run: summary.Run = {"seed": settings.seed, "directory": str(parts[-1].relative_to(root))}
     try:
         results = train(settings, trained)
-        results = finetune(trained, parts[-1], {}) if arm.finetuned else results
+        if arm.finetuned:
+            results = finetune(trained, parts[-1], {})
     except Collapsed as collapse:  # leaving it out would flatter the arm
         logger.warning("%s collapsed on seed %d, and is counted with its score. %s", arm.name, settings.seed, collapse)
         run |= {"collapsed": True, "directory": str(epath.Path(collapse.run).relative_to(root))}
         results = _scores_so_far(collapse.run)
     except Diverged:
-        logger.warning(
-            "%s diverged on seed %d. That run is counted, and left out of the means.", arm.name, settings.seed
-        )
+        logger.warning("%s diverged on seed %d. It is counted, and left out of the means.", arm.name, settings.seed)
         return run | {"diverged": True}
     scores: summary.Run = {split: results[split]["top1"] for split in ("validation", "test") if split in results}
     return run | {"diverged": False, **scores, "seconds": sum(_seconds(RunDirectory(part)) for part in parts)}
@@ -85,7 +84,7 @@ def _scores_so_far(run: str) -> dict[str, Any]:
 
 
 def _seconds(run: RunDirectory) -> float:
-    """Of training at the run's median speed, which leaves out compiling, evaluating and saving."""
+    """Returns the training time at the run's median speed, which leaves out compiling, evaluating and saving."""
     rows = [row for row in read_rows(run.metrics) if "steps_per_second" in row]
     speeds = [row["steps_per_second"] for row in rows[1:] or rows]  # the first row's time includes the compilation
     return rows[-1]["step"] / float(np.median(speeds)) if rows else 0.0

@@ -11,8 +11,8 @@ from coaching_jax.support.json_files import read_stored
 
 FILE = "comparison.json"
 FORMAT_VERSION = 1
-Run = dict[str, Any]
-Estimate = dict[str, Any]
+Run = dict[str, Any]  # one arm on one seed
+Estimate = dict[str, Any]  # a mean over seeds, with its standard error
 
 
 def read(directory: epath.Path) -> dict[str, Any] | None:
@@ -26,20 +26,20 @@ def read(directory: epath.Path) -> dict[str, Any] | None:
 
 
 def summarise(arms: list[Arm], runs: dict[str, list[Run]]) -> dict[str, Any]:
-    finished = [run for of_arm in runs.values() for run in of_arm if not run["diverged"]]
+    finished = [run for arm_runs in runs.values() for run in arm_runs if not run["diverged"]]
     scored_on = "test" if all("test" in run for run in finished) else "validation"
 
     def gain(name: str, other: str) -> Estimate | None:
         return None if other in ("", name) else paired_gain(runs[name], runs[other], scored_on)
 
+    def mean(arm: Arm, measure: str) -> Estimate | None:
+        return estimate([run[measure] for run in runs[arm.name] if measure in run])
+
     def row(arm: Arm) -> dict[str, Any]:
         return {
             "name": arm.name,
             "control": arm.control or None,
-            **{
-                measure: estimate([*_by_seed(runs[arm.name], measure).values()])
-                for measure in ("validation", "test", "seconds")
-            },
+            **{measure: mean(arm, measure) for measure in ("validation", "test", "seconds")},
             "minus_first": gain(arm.name, arms[0].name),
             "minus_control": gain(arm.name, arm.control),
             "runs": runs[arm.name],
@@ -49,13 +49,10 @@ def summarise(arms: list[Arm], runs: dict[str, list[Run]]) -> dict[str, Any]:
 
 
 def paired_gain(runs: list[Run], others: list[Run], measure: str) -> Estimate | None:
-    ours = _by_seed(runs, measure)
-    theirs = _by_seed(others, measure)
-    return estimate([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
-
-
-def _by_seed(runs: list[Run], measure: str) -> dict[int, float]:
-    return {run["seed"]: run[measure] for run in runs if measure in run}
+    """Estimates `runs` minus `others`, over the seeds on which both have the measure."""
+    baseline = {run["seed"]: run[measure] for run in others if measure in run}
+    paired = [run for run in runs if measure in run and run["seed"] in baseline]
+    return estimate([run[measure] - baseline[run["seed"]] for run in paired])
 
 
 def estimate(values: list[float]) -> Estimate | None:
@@ -64,6 +61,7 @@ def estimate(values: list[float]) -> Estimate | None:
 
 
 def in_points(estimated: Estimate | None, sign: str = "") -> str:
+    """Formats an estimate in percentage points."""
     if estimated is None:
         return "-"
     error = estimated["standard_error"]

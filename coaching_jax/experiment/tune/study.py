@@ -24,11 +24,12 @@ Trial = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """Of a job on several hosts, the first process locks and writes."""
+    """A study's directory. In a job on several hosts, only the first process locks and writes."""
 
     path: epath.Path
 
     def open(self, settings: Settings, plan: dict[str, Any]) -> None:
+        """Creates study.json, or checks that the existing one has these settings and this plan."""
         with together(), self.locked():
             if self._file.exists():
                 stored = self.read()
@@ -37,9 +38,8 @@ class Study:
                 if changed:
                     raise UserError(f"{self.path} was started with other {', '.join(changed)}. Use a new directory.")
             elif jax.process_index() == 0:
-                write_json(
-                    self._file, {"format_version": FORMAT_VERSION, **plan, "trials": [], "config": settings.to_dict()}
-                )
+                content = {"format_version": FORMAT_VERSION, **plan, "trials": [], "config": settings.to_dict()}
+                write_json(self._file, content)
 
     def stored_settings(self) -> Settings | None:
         return settings_of_record(self.read()["config"], self._file) if self._file.exists() else None
@@ -52,7 +52,7 @@ class Study:
 
     @contextlib.contextmanager
     def claimed(self, limit: int, suggest: Callable[[list[Trial]], dict[str, Any]]) -> Iterator[Trial | None]:
-        """A trial that its worker left unfinished, or else a new one, or None once there are `limit`."""
+        """Locks and yields a trial that its worker left unfinished, or else a new one, or None once `limit` exist."""
         with contextlib.ExitStack() as held:
             with together(), self.locked():
                 number = self._claim(limit, suggest, held) if jax.process_index() == 0 else -1

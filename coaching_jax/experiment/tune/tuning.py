@@ -21,8 +21,8 @@ from coaching_jax.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_PAPERS_TRIAL_STEPS = 50_000
-_SEED_OFFSET = 1000  # so that `compare` then has seeds and splits on which nothing was chosen
+_MAX_TRIAL_STEPS = 50_000  # as in Appendix C.3
+_SEED_OFFSET = 1000  # so that a later `compare` uses seeds and splits that tuning has not seen
 
 
 def tune(
@@ -38,7 +38,8 @@ def tune(
     settings = request.resuming(study.stored_settings())
     if not settings.data.validation and not settings.data.num_validation:
         raise UserError("Trials are scored on validation images: set data.num_validation or data.validation.")
-    settings, steps = preparing.with_absolute_paths(settings), trial_steps or min(settings.steps, _PAPERS_TRIAL_STEPS)
+    settings = preparing.with_absolute_paths(settings)
+    steps = trial_steps or min(settings.steps, _MAX_TRIAL_STEPS)
     space = resolve(read_json(space_file) if space_file else settings.method.search_space, settings)
     preparing.prepare_process(workdir)
     if root.exists():
@@ -50,12 +51,12 @@ def tune(
     while True:
         with study.claimed(trials, functools.partial(suggest, space, shortened)) as trial:
             if trial is None:
-                return _conclude(study, settings)
+                return _write_best_config(study, settings)
             logger.info("Trial %d of %d: %s", trial["number"] + 1, trials, trial["values"])
-            study.record(trial | _outcome(study, trial, shortened, seeds))
+            study.record(trial | _run_trial(study, trial, shortened, seeds))
 
 
-def _outcome(study: Study, trial: Trial, shortened: Settings, seeds: int) -> dict[str, Any]:
+def _run_trial(study: Study, trial: Trial, shortened: Settings, seeds: int) -> dict[str, Any]:
     try:
         settings = override(shortened.to_dict(), trial["values"])
     except UserError as clash:  # values that are each allowed, but not together
@@ -76,19 +77,19 @@ def _failed(reason: object) -> dict[str, Any]:
     return {"state": "failed", "reason": str(reason)}
 
 
-def _conclude(study: Study, settings: Settings) -> dict[str, Any]:
+def _write_best_config(study: Study, settings: Settings) -> dict[str, Any]:
     with study.locked():  # so that the worker that ends last also writes last
         trials = study.read()["trials"]
         file = study.path / "best_config.json"
-        counts = {state: sum(t["state"] == state for t in trials) for state in ("complete", "failed", "running")}
-        if not counts["complete"]:
-            if counts["running"]:
-                return counts
+        states = [trial["state"] for trial in trials]
+        counts = {state: states.count(state) for state in ("complete", "failed", "running")}
+        if counts["failed"] == len(trials):
             raise Diverged(f"All {len(trials)} trials failed. {study.path / 'study.json'} has the reasons.")
+        if not counts["complete"]:
+            return counts
         complete = (trial for trial in trials if trial["state"] == "complete")
         best = max(complete, key=lambda trial: (trial["validation_top1"], -trial["validation_loss"]))
         if jax.process_index() == 0:
-            write_json(
-                file, {"format_version": FORMAT_VERSION, **override(settings.to_dict(), best["values"]).to_dict()}
-            )
+            config = override(settings.to_dict(), best["values"]).to_dict()
+            write_json(file, {"format_version": FORMAT_VERSION, **config})
     return {**counts, "best": best, "config": str(file)}
