@@ -1,4 +1,4 @@
-"""The functions of the Python interface, and the classifier that they give."""
+"""The functions of the Python interface, and the classifier that they return."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ from coaching_jax.training.run_directory import RunDirectory
 
 
 def get_config(name: PathLike, *, trust_code: bool = False) -> ConfigDict:
-    """A config to change and to pass to `train`.
+    """Returns a config to change and to pass to `train`.
 
     Args:
         name: `PRESET[:METHOD]`, `FILE.py` or a JSON file, such as a run's config.json.
@@ -38,7 +38,7 @@ def get_config(name: PathLike, *, trust_code: bool = False) -> ConfigDict:
     Raises:
         ValueError: if there is no such preset, method or file, or a value is not allowed.
     """
-    with _one_call(trust_code):
+    with _library_call(trust_code):
         return editable(load_settings(os.fspath(name)))
 
 
@@ -65,7 +65,7 @@ def train(
         ArithmeticError: if training diverges.
         KeyboardInterrupt: after a signal, once the state is saved.
     """
-    with _one_call(trust_code):
+    with _library_call(trust_code):
         from coaching_jax.experiment.train import train
 
         in_place = {} if data is None else {"data.name": GIVEN_IN_PYTHON, "data.path": ""}
@@ -85,16 +85,16 @@ def fit(
     quality: str | None = None,
     siglip: str | None = None,
 ) -> "Classifier":
-    """`coaching fit`: a classifier from your own images. Each is a path, or uint8 of shape (height, width[, 1 or 3]).
+    """`coaching fit`: makes a classifier from your images. Each is a path, or uint8 of shape (height, width[, 1 or 3]).
 
     Args:
         labeled: class folders, a label file, a data set, or a pair of images and labels. None and NaN are no label.
         unlabeled: a folder, or images.
         test: as `labeled`. Without it, the verdict comes from cross-validation.
-        workdir: where the fit is kept. Without one, only the cached features are.
+        workdir: where the fit is kept. Without one, only the cached features are kept.
         config: keys to change, as in {"data.image_size": 168}.
         trust_code: whether to import code that only a stored model names, such as that of `student.init`.
-        classes: their names, a dict of names and descriptions, or a CSV file of those. They serve even with no label.
+        classes: class names, a dict of names and descriptions, or a CSV file of those. With them, labels are optional.
         quality: "fast", or "best" to add SigLIP and the classes' names. None is "fast", and "best" with `classes`.
         siglip: `hf:FOLDER` for a copy of SigLIP on this machine, or `hf:REPO` for another of its kind.
 
@@ -105,7 +105,7 @@ def fit(
         ValueError: for a mistake in the arguments or the labels.
         OSError: for a file that cannot be read or written.
     """
-    with _one_call(trust_code), tempfile.TemporaryDirectory() as temporary:
+    with _library_call(trust_code), tempfile.TemporaryDirectory() as temporary:
         from coaching_jax.apps.fit import fitting, listing
 
         overrides = flatten_dict(dict(config or {}), sep=".")
@@ -132,13 +132,13 @@ def distill(
     config: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> "Classifier":
-    """`coaching distill`: a small network, taught by `model`. Images are given as to `fit`.
+    """`coaching distill`: trains a small network to imitate `model`. Images are given as to `fit`.
 
     Args:
         model: the teacher, as `load` takes it.
         unlabeled: the images to teach on. This and the next two default to the teacher's own, if it is a fit of files.
-        labeled: more of those, with labels.
-        test: labeled images to score both on.
+        labeled: labeled images to teach on.
+        test: labeled images to score the teacher and the student on.
         workdir: where the student is kept, and resumed from.
         minutes: take as many steps as fit into this time.
         config: keys to change, as in {"student.init": "hf:timm/efficientnet_b0.ra_in1k"}.
@@ -152,7 +152,7 @@ def distill(
         ArithmeticError: if training diverges.
         KeyboardInterrupt: after a signal, once the state is saved.
     """
-    with _one_call(trust_code):
+    with _library_call(trust_code):
         from coaching_jax.apps.distill import distilling, listing
         from coaching_jax.apps.fit.listing import Images, columns_in
 
@@ -173,22 +173,22 @@ def suggest(
     config: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> list[str]:
-    """`coaching suggest`: the images most worth labeling next.
+    """`coaching suggest`: returns the images most worth labeling next.
 
     Args:
         unlabeled: a folder, or the paths of images.
-        count: how many to give. There may be fewer.
+        count: how many to return. There may be fewer.
         labeled: the labels so far, as `fit` takes them.
         config: keys to change, as for `fit`, whose cached features it shares.
         trust_code: whether to import code that only a stored model names.
 
     Returns:
-        Their absolute paths, the best first. An array is named by its place, as `unlabeled[3]`.
+        Their absolute paths, the best first. An array is named by its index, as `unlabeled[3]`.
 
     Raises:
         ValueError: for a mistake in the arguments or the labels.
     """
-    with _one_call(trust_code):
+    with _library_call(trust_code):
         from coaching_jax.apps.fit.listing import Images, columns_in, list_table
         from coaching_jax.apps.suggest import suggest
 
@@ -206,7 +206,7 @@ def load(model: PathLike, *, trust_code: bool = False) -> "Classifier":
     Raises:
         ValueError: if it is no model, is damaged, or names code that is not trusted.
     """
-    with _one_call(trust_code):
+    with _library_call(trust_code):
         return Classifier(load_model(os.fspath(model)))
 
 
@@ -235,11 +235,11 @@ class Classifier:
         return self._model.classes
 
     def predict(self, images: Iterable[PathLike | np.ndarray]) -> list[str]:
-        """The name of each image's most likely class. It takes and raises what `predict_proba` does."""
+        """Returns the name of each image's most likely class. The argument and the errors are `predict_proba`'s."""
         return [self.classes[label] for label in self.predict_proba(images).argmax(axis=1)]
 
     def predict_proba(self, images: Iterable[PathLike | np.ndarray]) -> np.ndarray:
-        """The probability of each class.
+        """Returns the probability of each class.
 
         Args:
             images: several images, or one.
@@ -250,18 +250,18 @@ class Classifier:
         Raises:
             ValueError: for a damaged file, or an array of another type or shape.
         """
-        each: Iterable[Any] = [images] if self._is_one(images) else images
-        framed = ((None, as_input(image, self._model.framing)) for image in each)
+        batch: Iterable[Any] = [images] if self._is_single_image(images) else images
+        framed = ((None, as_input(image, self._model.framing)) for image in batch)
         logits = [outputs.logits for _, outputs in self._inference.stream(framed)]
         return softmax(np.array(logits, np.float32).reshape(-1, len(self.classes)), axis=-1)
 
-    def _is_one(self, images: object) -> bool:
+    def _is_single_image(self, images: object) -> bool:
         if isinstance(images, np.ndarray):
             return images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, self._model.framing.channels))
         return isinstance(images, str | os.PathLike)
 
 
 @contextlib.contextmanager
-def _one_call(trust_code: bool) -> Iterator[None]:
+def _library_call(trust_code: bool) -> Iterator[None]:
     with import_paths.trusting(trust_code), process.quiet_orbax():
         yield

@@ -1,4 +1,4 @@
-"""The command line's grammar. This imports nothing heavy, so that --help answers at once."""
+"""Defines and parses the command line. It imports nothing heavy, so that --help answers at once."""
 
 import argparse
 import contextlib
@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from coaching_jax.support.errors import UserError, unknown
 
 _OVERRIDE = "--config."
-_CONFIG = "PRESET[:METHOD], FILE.py or config.json"
-_MODEL = "a run directory, RUN:teacher, an exported safetensors file or hf:REPO"
+_CONFIG_HELP = "PRESET[:METHOD], FILE.py or config.json"
+_MODEL_HELP = "a run directory, RUN:teacher, an exported safetensors file or hf:REPO"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,9 +26,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="coaching", description="Train an image classifier from few labels and many unlabeled images."
-    )
+    description = "Train an image classifier from few labels and many unlabeled images."
+    parser = _Parser(prog="coaching", description=description)
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -42,16 +41,81 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
         return command
 
     def add_workdir(command: argparse.ArgumentParser) -> None:
-        command.add_argument(
-            "--workdir", required=needs_workdir, metavar="DIR", help="where the run is kept, and resumed from"
-        )
+        help = "where the run is kept, and resumed from"
+        command.add_argument("--workdir", required=needs_workdir, metavar="DIR", help=help)
 
+    # The trainer.
+    train = add("train", "Train a network, or resume its training.", overrides=True)
+    train.add_argument("--config", required=True, help=_CONFIG_HELP)
+    add_workdir(train)
+
+    finetune = add("finetune", "Fine-tune a run's student on the labeled images.", overrides=True)
+    finetune.add_argument("run", metavar="RUN", help="a run directory, or RUN:teacher for its teacher")
+    add_workdir(finetune)
+
+    rounds = add("rounds", "Train round after round: each student becomes the next teacher.", overrides=True)
+    rounds.add_argument("--config", required=True, help=_CONFIG_HELP)
+    rounds.add_argument("--rounds", required=True, type=_count, metavar="N", help="raise it to train more rounds")
+    add_workdir(rounds)
+
+    compare = add("compare", "Compare methods, or variants of one, on paired seeds and splits.", overrides=True)
+    compare.add_argument("--config", required=True, help=_CONFIG_HELP)
+    help = "each is METHOD or a config file, then any +KEY=VALUE, then perhaps +finetune"
+    compare.add_argument("--methods", required=True, metavar="A,B", help=help)
+    compare.add_argument("--seeds", required=True, type=_count, metavar="N", help="raise it to add more")
+    add_workdir(compare)
+
+    tune = add("tune", "Search for the settings that score best on validation.", overrides=True)
+    tune.add_argument("--config", required=True, help=_CONFIG_HELP)
+    tune.add_argument("--trials", required=True, type=_count, metavar="N", help="the total over all workers")
+    tune.add_argument("--space", metavar="FILE.json", help="what to try for each key (default: the method's own)")
+    tune.add_argument("--seeds", type=_count, default=1, metavar="N", help="runs in each trial (default: 1)")
+    tune.add_argument("--trial-steps", type=_count, metavar="N", help="(default: steps, at most 50,000)")
+    add_workdir(tune)
+
+    benchmark = add("benchmark", "Time a config on this machine, and say how long its run would take.", overrides=True)
+    benchmark.add_argument("--config", required=True, help=_CONFIG_HELP)
+    benchmark.add_argument("--output", metavar="FILE.json", help="a new file, to store the figures in")
+
+    config = add("config", "List the presets, or print one as JSON.", overrides=True)
+    config.add_argument("config", nargs="?", metavar="PRESET[:METHOD]", help=_CONFIG_HELP)
+
+    _add_launch(add("launch", "Run a command on a Cloud TPU slice. The command follows `--`.", opens_runs=False))
+    _add_data(add("data", "Check a data set, or pack it into shards.", opens_runs=False))
+
+    # Using a trained model.
+    evaluate = add("evaluate", "Score a model, as JSON.")
+    evaluate.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    data = evaluate.add_mutually_exclusive_group()
+    data.add_argument("--split", choices=("validation", "test"), help="of the run's own data (default: test)")
+    help = "other images: class folders, shards, an .npz file, or a file of paths and labels"
+    data.add_argument("--test", metavar="DIR|CSV", help=help)
+    _add_columns(evaluate)
+    evaluate.add_argument("--image-size", metavar="N", help="pixels (default: the size that the run evaluated at)")
+
+    predict = add("predict", "Classify images, as CSV.")
+    predict.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    predict.add_argument("paths", metavar="PATH", nargs="+", help="image files, or trees of folders")
+    predict.add_argument("--top", type=_count, default=1, metavar="K", help="how many classes for each image")
+    predict.add_argument("--unknown", action="store_true", help="flag images unlike all that the model learned from")
+
+    export = add("export", "Write a model for another runtime.")
+    export.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    export.add_argument("--format", required=True, choices=("safetensors", "savedmodel", "onnx"))
+    export.add_argument("--output", required=True, metavar="PATH", help="a new file, or for savedmodel a new folder")
+    export.add_argument("--quantize", choices=("int8",), help="for onnx: a quarter of the size")
+    help = "to calibrate --quantize, and to compare the export with the model (default: the model's own)"
+    export.add_argument("--images", metavar="DIR", help=help)
+
+    report = add("report", "Write one HTML page on one run or several.")
+    report.add_argument("runs", metavar="RUN", nargs="+", help="a run, a fit, or a directory of runs")
+    report.add_argument("--output", default="report.html", metavar="FILE.html", help="(default: report.html)")
+
+    # The tools for a folder of one's own images.
     label = add("label", "Label a folder of images in your browser, while a model learns.", overrides=True)
     label.add_argument("path", metavar="DIR", help="any tree of folders")
-    label.add_argument(
-        "--labels", required=True, metavar="FILE.csv", help="where the labels are kept, and taken up from"
-    )
-    label.add_argument("--classes", metavar="A,B,...", help="to start with. The page can add more")
+    label.add_argument("--labels", required=True, metavar="FILE.csv", help="where the labels are saved, and read from")
+    label.add_argument("--classes", metavar="A,B,...", help="the classes to start with. The page can add more")
     label.add_argument("--workdir", metavar="DIR", help="for the fit at the end (default: beside the label file)")
     label.add_argument("--port", type=_port, default=0, metavar="N", help="(default: any that is free)")
     label.add_argument("--no-browser", action="store_true", help="only print the page's address")
@@ -59,7 +123,7 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     suggest = add("suggest", "List the images most worth labeling next, as a label file to fill in.", overrides=True)
     suggest.add_argument("--unlabeled", required=True, metavar="DIR", help="any tree of folders")
     suggest.add_argument("--labeled", metavar="DIR|CSV", help="the labels so far")
-    suggest.add_argument("--count", required=True, type=positive_number, metavar="N", help="of images to list")
+    suggest.add_argument("--count", required=True, type=_count, metavar="N", help="how many images to list")
     _add_columns(suggest)
 
     fit = add("fit", "Make a classifier from your own images, and say how good it is.", overrides=True)
@@ -74,88 +138,20 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     _add_columns(fit)
     add_workdir(fit)
 
-    distill = add("distill", "Teach a small, fast network all that a model knows of your images.", overrides=True)
-    distill.add_argument("model", metavar="MODEL", help=f"the teacher: a fit, {_MODEL}")
+    distill = add("distill", "Distill a model into a small, fast network.", overrides=True)
+    distill.add_argument("model", metavar="MODEL", help=f"the teacher: a fit, {_MODEL_HELP}")
     distill.add_argument("--unlabeled", metavar="DIR", help="the images to teach on (default: a fit's own)")
-    distill.add_argument("--labeled", metavar="DIR|CSV", help="more of those, with labels (default: a fit's own)")
+    distill.add_argument("--labeled", metavar="DIR|CSV", help="labeled images to teach on (default: a fit's own)")
     distill.add_argument("--test", metavar="DIR|CSV", help="labeled images to score both on (default: a fit's own)")
-    distill.add_argument("--minutes", type=_above_zero, metavar="N", help="take as many steps as fit into this time")
+    distill.add_argument("--minutes", type=_positive, metavar="N", help="take as many steps as fit into this time")
     _add_columns(distill)
     add_workdir(distill)
-
-    train = add("train", "Train a network, or resume its training.", overrides=True)
-    train.add_argument("--config", required=True, help=_CONFIG)
-    add_workdir(train)
-
-    finetune = add("finetune", "Fine-tune a run's student on the labeled images.", overrides=True)
-    finetune.add_argument("run", metavar="RUN", help="a run directory, or RUN:teacher for its teacher")
-    add_workdir(finetune)
-
-    rounds = add("rounds", "Train round after round: each student becomes the next teacher.", overrides=True)
-    rounds.add_argument("--config", required=True, help=_CONFIG)
-    rounds.add_argument("--rounds", required=True, type=positive_number, metavar="N", help="raise it to train on")
-    add_workdir(rounds)
-
-    compare = add("compare", "Compare methods, or variants of one, on paired seeds and splits.", overrides=True)
-    compare.add_argument("--config", required=True, help=_CONFIG)
-    help = "each is METHOD or a config file, then any +KEY=VALUE, then perhaps +finetune"
-    compare.add_argument("--methods", required=True, metavar="A,B", help=help)
-    compare.add_argument("--seeds", required=True, type=positive_number, metavar="N", help="raise it to add more")
-    add_workdir(compare)
-
-    tune = add("tune", "Search for the settings that score best on validation.", overrides=True)
-    tune.add_argument("--config", required=True, help=_CONFIG)
-    tune.add_argument("--trials", required=True, type=positive_number, metavar="N", help="in all, over every worker")
-    tune.add_argument("--space", metavar="FILE.json", help="what to try for each key (default: the method's own)")
-    tune.add_argument("--seeds", type=positive_number, default=1, metavar="N", help="runs in each trial (default: 1)")
-    tune.add_argument("--trial-steps", type=positive_number, metavar="N", help="(default: steps, at most 50,000)")
-    add_workdir(tune)
-
-    benchmark = add("benchmark", "Time a config on this machine, and say how long its run would take.", overrides=True)
-    benchmark.add_argument("--config", required=True, help=_CONFIG)
-    benchmark.add_argument("--output", metavar="FILE.json", help="a new file, to store the figures in")
-
-    evaluate = add("evaluate", "Score a model, as JSON.")
-    evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
-    data = evaluate.add_mutually_exclusive_group()
-    data.add_argument("--split", choices=("validation", "test"), help="of the run's own data (default: test)")
-    data.add_argument(
-        "--test",
-        metavar="DIR|CSV",
-        help="other images: class folders, shards, an .npz file, or a file of paths and labels",
-    )
-    _add_columns(evaluate)
-    evaluate.add_argument("--image-size", metavar="N", help="pixels (default: the size that the run evaluated at)")
-
-    predict = add("predict", "Classify images, as CSV.")
-    predict.add_argument("model", metavar="MODEL", help=_MODEL)
-    predict.add_argument("paths", metavar="PATH", nargs="+", help="image files, or trees of folders")
-    predict.add_argument("--top", type=positive_number, default=1, metavar="K", help="classes for each image")
-    predict.add_argument("--unknown", action="store_true", help="flag images unlike all that the model learned from")
-
-    export = add("export", "Write a model for another runtime.")
-    export.add_argument("model", metavar="MODEL", help=_MODEL)
-    export.add_argument("--format", required=True, choices=("safetensors", "savedmodel", "onnx"))
-    export.add_argument("--output", required=True, metavar="PATH", help="a new file, or for savedmodel a new folder")
-    export.add_argument("--quantize", choices=("int8",), help="for onnx: a quarter of the size")
-    help = "to calibrate --quantize, and to compare the export with the model (default: the model's own)"
-    export.add_argument("--images", metavar="DIR", help=help)
-
-    report = add("report", "Write one HTML page on one run or several.")
-    report.add_argument("runs", metavar="RUN", nargs="+", help="a run, a fit, or a directory of runs")
-    report.add_argument("--output", default="report.html", metavar="FILE.html", help="(default: report.html)")
-
-    config = add("config", "List the presets, or print one as JSON.", overrides=True)
-    config.add_argument("config", nargs="?", metavar="PRESET[:METHOD]", help=_CONFIG)
-
-    _add_data(add("data", "Check a data set, or pack it into shards.", opens_runs=False))
-    _add_launch(add("launch", "Run a command on a Cloud TPU slice. The command follows `--`.", opens_runs=False))
     return parser
 
 
 def _add_columns(command: argparse.ArgumentParser) -> None:
     for name in ("path", "label"):
-        help = f"of a label file, if its header does not tell which holds the {name}s"
+        help = f"the label file's column of {name}s, if its header does not make that clear"
         command.add_argument(f"--{name}-column", default="", metavar="NAME", help=help)
 
 
@@ -169,9 +165,9 @@ def _add_data(data: argparse.ArgumentParser) -> None:
         _add_columns(action)
     check.add_argument("--test", metavar="DIR|CSV", help="test images, to look for among those at PATH")
     help = "for shards that do not record their classes (default: 1000)"
-    check.add_argument("--num-classes", type=positive_number, default=1000, metavar="N", help=help)
+    check.add_argument("--num-classes", type=_count, default=1000, metavar="N", help=help)
     shard.add_argument("--output", required=True, metavar="DIR", help="a new folder, local or gs://")
-    shard.add_argument("--shards", type=positive_number, metavar="N", help="for training (default: 1,252 images each)")
+    shard.add_argument("--shards", type=_count, metavar="N", help="for training (default: 1,252 images each)")
 
 
 def _add_launch(launch: argparse.ArgumentParser) -> None:
@@ -179,12 +175,12 @@ def _add_launch(launch: argparse.ArgumentParser) -> None:
     launch.add_argument("--tpu", required=True, metavar="TYPE", help="such as v4-64, v5e-64, v5p-32 or v6e-32")
     launch.add_argument("--zone", help="not needed by check")
     launch.add_argument("--project", help="not needed by check")
-    launch.add_argument("--name", default="coaching", help="of the slice (default: coaching)")
+    launch.add_argument("--name", default="coaching", help="the slice's name (default: coaching)")
     launch.add_argument("--spot", action="store_true", help="cheaper, and can be taken away at any moment")
-    help = "stay: replace a preempted slice, and delete it when the command ends"
+    help = "keep running, to replace a preempted slice and to delete the slice when the command ends"
     launch.add_argument("--supervise", action="store_true", help=help)
     help = "give up when there has been no active slice for this long (default: 48)"
-    launch.add_argument("--max-wait", type=_above_zero, default=48.0, metavar="HOURS", help=help)
+    launch.add_argument("--max-wait", type=_positive, default=48.0, metavar="HOURS", help=help)
     launch.add_argument("--internal-ips", action="store_true", help="give the workers no external addresses")
     launch.add_argument("--tunnel-through-iap", action="store_true", help="reach them from outside their network")
     launch.add_argument("--network", help="(default: default)")
@@ -193,7 +189,7 @@ def _add_launch(launch: argparse.ArgumentParser) -> None:
     launch.add_argument("--dry-run", action="store_true", help="print the gcloud commands, and run none")
 
 
-def _above_zero(text: str) -> float:
+def _positive(text: str) -> float:
     with contextlib.suppress(ValueError):
         if float(text) > 0:
             return float(text)
@@ -206,17 +202,14 @@ def _port(text: str) -> int:
     return int(text)
 
 
-def positive_number(text: str) -> int:
+def _count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"must be a whole number, 1 or more, not {text!r}")
     return int(text)
 
 
 def parse(argv: Sequence[str], needs_workdir: bool = True) -> argparse.Namespace:
-    """The arguments, with every --config.KEY=VALUE in `overrides`, wherever it stood.
-
-    For `launch`, the words after `--` are in `wrapped`.
-    """
+    """Every --config.KEY=VALUE goes into `overrides`, and the words after `launch`'s `--` into `wrapped`."""
     words = list(argv)
     others = list[str]()
     overrides = {}
@@ -238,6 +231,8 @@ def parse(argv: Sequence[str], needs_workdir: bool = True) -> argparse.Namespace
 
 
 class _Version(argparse.Action):
+    """Looks the version up only on request, so that a checkout that is not installed can still run."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         print(importlib.metadata.version("coaching-jax"))
         parser.exit()

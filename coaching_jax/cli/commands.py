@@ -1,13 +1,17 @@
-"""One function for each command. Each imports what it needs when it runs, and prints its result to stdout."""
+"""One function for each command, which prints the command's result to stdout.
+
+Each imports what it needs when it runs, and checks its input before the slowest imports, so that a mistake is quick.
+"""
 
 import argparse
+import datetime
 import json
+import shlex
 import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from coaching_jax.cli.ending import in_words
-from coaching_jax.cli.paths import columns_of
+from coaching_jax.cli.early_checks import columns_of
 from coaching_jax.configs import PRESETS, preset_methods
 
 if TYPE_CHECKING:
@@ -78,14 +82,14 @@ def train(arguments: argparse.Namespace) -> None:
     from coaching_jax.experiment.train import train
 
     settings = request.resuming(stored_settings(arguments.workdir))
-    _print_ending(train(settings, arguments.workdir), arguments.workdir, started)
+    _print_results(train(settings, arguments.workdir), arguments.workdir, started)
 
 
 def finetune(arguments: argparse.Namespace) -> None:
     started = time.monotonic()
     from coaching_jax.experiment.finetune import finetune
 
-    _print_ending(finetune(arguments.run, arguments.workdir, arguments.overrides), arguments.workdir, started)
+    _print_results(finetune(arguments.run, arguments.workdir, arguments.overrides), arguments.workdir, started)
 
 
 def rounds(arguments: argparse.Namespace) -> None:
@@ -112,8 +116,9 @@ def tune(arguments: argparse.Namespace) -> None:
     request = load_request(arguments.config, arguments.overrides)
     from coaching_jax.experiment.tune.tuning import tune
 
-    plan = arguments.space, arguments.seeds, arguments.trial_steps
-    _print_json(tune(request, arguments.trials, arguments.workdir, *plan))
+    _print_json(
+        tune(request, arguments.trials, arguments.workdir, arguments.space, arguments.seeds, arguments.trial_steps)
+    )
 
 
 def benchmark(arguments: argparse.Namespace) -> None:
@@ -167,14 +172,11 @@ def config(arguments: argparse.Namespace) -> None:
 def data(arguments: argparse.Namespace) -> None:
     from coaching_jax.experiment.data_commands import check, shard
 
+    columns = columns_of(arguments)
     if arguments.action == "check":
-        _print_json(
-            check(arguments.path, arguments.num_classes, arguments.unlabeled, arguments.test, columns_of(arguments))
-        )
+        _print_json(check(arguments.path, arguments.num_classes, arguments.unlabeled, arguments.test, columns))
     else:
-        _print_json(
-            shard(arguments.path, arguments.output, arguments.shards, arguments.unlabeled, columns_of(arguments))
-        )
+        _print_json(shard(arguments.path, arguments.output, arguments.shards, arguments.unlabeled, columns))
 
 
 def launch(arguments: argparse.Namespace) -> None:
@@ -184,7 +186,7 @@ def launch(arguments: argparse.Namespace) -> None:
 
 
 def is_first_process() -> bool:
-    """Of a job on several hosts, only one reports."""
+    """Returns whether this process reports. In a job on several hosts, only the first does."""
     jax = sys.modules.get("jax")
     return not (jax and jax.distributed.is_initialized() and jax.process_index())
 
@@ -195,12 +197,21 @@ def _images(arguments: argparse.Namespace) -> "Images":
     return Images(arguments.labeled, arguments.unlabeled, getattr(arguments, "test", None), columns_of(arguments))
 
 
-def _print_ending(results: dict[str, Any], workdir: str, started: float) -> None:
-    """Words for a person, and JSON for a program."""
-    if sys.stdout.isatty():
-        _print(in_words(results, workdir, time.monotonic() - started))
-    else:
-        _print_json(results)
+def _print_results(results: dict[str, Any], workdir: str, started: float) -> None:
+    """Prints a summary on a terminal, and otherwise results.json's content."""
+    if not sys.stdout.isatty():
+        return _print_json(results)
+    elapsed = datetime.timedelta(seconds=round(time.monotonic() - started))
+    _print(f"Done in {elapsed}, with the student of step {results['step']:,}.")
+    scores = {split: results[split] for split in ("validation", "test") if split in results}
+    for split, score in scores.items():
+        _print(f"  {split.capitalize():<10}  {score['top1']:6.1%} right, of {score['examples']:,} images")
+    if not scores:
+        _print("  There were no validation or test images to score it on.")
+    model = shlex.quote(f"./{workdir}" if workdir.startswith("-") else workdir)
+    _print(f"The model is in {model}. Next:")
+    _print(f"  coaching report {model}            # curves, confusions and images, in report.html")
+    _print(f"  coaching predict {model} IMAGES    # a class for each image")
 
 
 def _print_json(content: dict[str, Any]) -> None:

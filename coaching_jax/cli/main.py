@@ -1,4 +1,4 @@
-"""The entry point: logs to stderr, and an exit status with one message for each way of ending early."""
+"""The entry point. It logs to stderr, and turns each expected error into one message and an exit status."""
 
 import logging
 import signal
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from coaching_jax.cli import commands
 from coaching_jax.cli.arguments import parse
-from coaching_jax.cli.paths import refuse_mistyped
+from coaching_jax.cli.early_checks import check_inputs
 from coaching_jax.support import import_paths, process
 from coaching_jax.support.errors import Diverged, Interrupted, UserError, is_mistake
 
@@ -20,13 +20,13 @@ SIGNALLED = 128
 def main(argv: Sequence[str] | None = None) -> int:
     process.configure_command_line()
     logger = logging.getLogger("coaching_jax")
-    handler = _AboveTheBar()
+    handler = _TqdmHandler()
     logger.setLevel(logging.INFO)
     logger.propagate = False  # libraries give the root logger handlers of their own
     logger.addHandler(handler)
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        refuse_mistyped(arguments)
+        check_inputs(arguments)
         with import_paths.trusting(arguments.trust_code), process.quiet_orbax():
             getattr(commands, arguments.command)(arguments)
         return 0
@@ -52,7 +52,9 @@ def _notes(error: BaseException) -> str:
     return "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
 
 
-class _AboveTheBar(logging.Handler):
+class _TqdmHandler(logging.Handler):
+    """Writes above any progress bar. On several hosts, only the first process writes more than warnings and errors."""
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
