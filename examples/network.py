@@ -7,7 +7,7 @@ import coaching_jax
 
 
 class SmallNet(nn.Module):
-    """Gives one vector of features for each image. The classifier's last layer is added to it."""
+    """Returns one vector of features for each image. The classifier's last layer is added to it."""
 
     width: int = 16
 

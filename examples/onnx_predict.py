@@ -11,11 +11,11 @@ import onnxruntime
 from PIL import Image, ImageOps
 
 
-def framed(image: Image.Image, framing: dict) -> np.ndarray:
-    """As the model saw its training images."""
+def preprocess(image: Image.Image, framing: dict) -> np.ndarray:
+    """Converts, crops and resizes an image as the model's training images were."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # gray, of more than 8 bits
-        image = Image.fromarray(in_8_bits(np.asarray(image), framing["depth"]))
+        image = Image.fromarray(to_uint8(np.asarray(image), framing["depth"]))
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = on_white.convert("L" if framing["channels"] == 1 else "RGB")
     sides = np.array(image.size if framing["whole"] else [min(image.size)] * 2) * framing["crop"]
@@ -24,7 +24,7 @@ def framed(image: Image.Image, framing: dict) -> np.ndarray:
     return np.atleast_3d(image.resize((size, size), Image.Resampling.BICUBIC, (*corner, *(corner + sides))))
 
 
-def in_8_bits(values: np.ndarray, depth: dict) -> np.ndarray:
+def to_uint8(values: np.ndarray, depth: dict) -> np.ndarray:
     if values.dtype.kind == "f":
         black, white = depth["floats"]
         levels = np.round(255 * (np.nan_to_num(values, nan=black) - black) / (white - black))
@@ -36,9 +36,9 @@ def in_8_bits(values: np.ndarray, depth: dict) -> np.ndarray:
 
 model, *files = sys.argv[1:]
 session = onnxruntime.InferenceSession(model)
-about = session.get_modelmeta().custom_metadata_map
-classes = json.loads(about["classes"])
+metadata = session.get_modelmeta().custom_metadata_map
+classes = json.loads(metadata["classes"])
 for file in files:
-    image = framed(Image.open(file), json.loads(about["framing"]))
+    image = preprocess(Image.open(file), json.loads(metadata["framing"]))
     (probabilities,) = session.run(None, {"images": image[None]})[0]
     print(file, classes[probabilities.argmax()], f"{probabilities.max():.4f}", sep="\t")

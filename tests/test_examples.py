@@ -12,6 +12,7 @@ import pytest
 from tests.running import run_here
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+pytestmark = pytest.mark.slow
 
 
 def accuracy(printed):
@@ -25,7 +26,6 @@ def test_an_example_learns(name, tmp_path, monkeypatch, capsys):
     assert accuracy(capsys.readouterr().out) > 75
 
 
-@pytest.mark.slow
 def test_a_scripts_network_is_found_again_by_another_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(EXAMPLES / "network.py", tmp_path)

@@ -87,8 +87,10 @@ def test_label_files(content, folder):
 
 @given(shape=st.tuples(*[st.integers(1, 4)] * 3), suffix=st.sampled_from(["", ".gz"]))
 def test_good_idx_files(shape, suffix, tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("idx"), np.random.default_rng(shape)
-    images, labels = random.integers(0, 256, shape, np.uint8), random.integers(0, 9, shape[0], np.uint8)
+    folder = tmp_path_factory.mktemp("idx")
+    random = np.random.default_rng(shape)
+    images = random.integers(0, 256, shape, np.uint8)
+    labels = random.integers(0, 9, shape[0], np.uint8)
     for name, array in (("train-images-idx3-ubyte", images), ("train-labels-idx1-ubyte", labels)):
         content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
         (folder / (name + suffix)).write_bytes(gzip.compress(content) if suffix else content)

@@ -62,9 +62,8 @@ def run(command: Command) -> str:
     except subprocess.TimeoutExpired:  # as with ssh to a machine that has just been preempted
         raise GcloudFailed(f"{name} did not answer.") from None
     except FileNotFoundError:
-        raise UserError(
-            "gcloud is not on the PATH. Install the Google Cloud CLI, and run `gcloud auth login`."
-        ) from None
+        advice = "Install the Google Cloud CLI, and run `gcloud auth login`."
+        raise UserError(f"gcloud is not on the PATH. {advice}") from None
     if finished.returncode and _NEEDS_LOGIN.search(finished.stderr):
         raise UserError(  # not GcloudFailed, since trying again cannot help
             "gcloud's login has expired, so the slice can be neither watched nor deleted. A command that is running "

@@ -11,7 +11,6 @@ import jax
 from coaching_jax.support.paths import PathLike, absolute, cache_directory, is_remote
 
 _CACHE_BYTES = 2**31
-SHARED_FOLDER = "compiled"
 _TPU_STACK = "--fibers_default_thread_stack_size"
 
 
@@ -38,7 +37,7 @@ def keep_compilations(workdir: PathLike | None) -> None:
 
 def _choose_cache(workdir: PathLike | None) -> None:
     if workdir and (jax.process_count() > 1 or is_remote(workdir)):
-        jax.config.update("jax_compilation_cache_dir", f"{absolute(workdir)}/{SHARED_FOLDER}")
+        jax.config.update("jax_compilation_cache_dir", f"{absolute(workdir)}/compiled")
         return  # no size limit here: it needs a lock, which a killed process would leave behind
     folder = cache_directory("compiled")
     if jax.process_count() == 1 and _can_write(folder):

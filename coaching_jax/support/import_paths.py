@@ -51,6 +51,7 @@ def is_import_path(name: str) -> bool:
 
 
 def note_given(name: str) -> None:
+    """Records that the caller has given this name, which makes it trusted in stored files too."""
     _current_trust().given.add(name)
 
 

@@ -108,7 +108,8 @@ def test_the_policy_applies_what_it_drew_on_a_cpu_and_on_an_accelerator():
     images = np.stack([pixels(photo(seed, (16, 16))) for seed in range(48)])
     partners = np.roll(images, 1, axis=0)
     choices, levels, draws = map(np.asarray, jax.jit(policy.draw, static_argnums=1)(KEY, 48))
-    recoloured, expected = [], []
+    recoloured = []
+    expected = []
     for index, image in enumerate(images):
         matrix = np.eye(3, dtype=np.float32)
         for choice, level, drawn in zip(choices[index], levels[index], draws[index], strict=True):
@@ -141,7 +142,8 @@ def test_cutout_covers_a_square_of_its_size():
 
 def test_a_view_is_the_same_whichever_others_are_made():
     images = np.stack([np.asarray(photo(seed, (8, 8))) for seed in range(4)])
-    raw, settings = RawBatch(images, np.zeros(4), images), AugmentSettings(ops="none", noise=0.1, labeled="strong")
+    raw = RawBatch(images, np.zeros(4), images)
+    settings = AugmentSettings(ops="none", noise=0.1, labeled="strong")
     make = jax.jit(lambda views: make_views(raw, views, settings, KEY).views, static_argnums=0)
     alone = make(("strong",))
     among = make(("labeled", "weak", "strong"))

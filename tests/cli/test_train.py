@@ -115,9 +115,8 @@ def test_a_frozen_teacher_must_know_the_classes(trained, tmp_path):
     changes = overrides(
         teacher__init=trained, data__path=write_data_set(tmp_path), data__num_labeled=9, data__num_validation=0
     )
-    run_here("train", "--config=digits:pseudo_label", *changes, f"--workdir={tmp_path / '.run'}").assert_refused(
-        "other classes"
-    )
+    result = run_here("train", "--config=digits:pseudo_label", *changes, f"--workdir={tmp_path / '.run'}")
+    result.assert_refused("other classes")
 
 
 def test_evaluate_repeats_the_runs_scores_and_scores_its_teacher(trained):
@@ -129,9 +128,11 @@ def test_evaluate_repeats_the_runs_scores_and_scores_its_teacher(trained):
 
 
 def test_scores_count_every_example_once(trained):
-    test, classifier = read_digits("test"), coaching_jax.load(trained)
+    test = read_digits("test")
+    classifier = coaching_jax.load(trained)
     probabilities = classifier.predict_proba(test.pixels)
-    right, score = probabilities.argmax(axis=1) == test.labels, results(trained)["test"]
+    right = probabilities.argmax(axis=1) == test.labels
+    score = results(trained)["test"]
     assert score["top1"] == right.mean()
     assert score["top5"] == (probabilities.argsort(axis=1)[:, -5:] == test.labels[:, None]).any(axis=1).mean()
     assert score["loss"] == pytest.approx(-np.log(probabilities[np.arange(500), test.labels]).mean(), rel=1e-5)
@@ -140,9 +141,8 @@ def test_scores_count_every_example_once(trained):
 
 def test_finetuning_starts_from_the_student_and_leaves_its_run_alone(trained, tmp_path):
     before = snapshot(trained)
-    tuned = run_here(
-        "finetune", trained, f"--workdir={tmp_path}", *overrides(finetune__steps=20, finetune__lr=0.02)
-    ).json()
+    changes = overrides(finetune__steps=20, finetune__lr=0.02)
+    tuned = run_here("finetune", trained, f"--workdir={tmp_path}", *changes).json()
     assert rows(tmp_path)[0]["step"] == 0
     assert rows(tmp_path)[0]["validation_loss"] == pytest.approx(results(trained)["validation"]["loss"])
     assert rows(tmp_path)[-1]["step"] == 20
@@ -153,7 +153,8 @@ def test_finetuning_starts_from_the_student_and_leaves_its_run_alone(trained, tm
 
 @pytest.mark.slow
 def test_rounds_hand_the_student_on_and_can_be_moved_and_extended(trained, tmp_path):
-    first, moved = tmp_path / "first", tmp_path / "moved"
+    first = tmp_path / "first"
+    moved = tmp_path / "moved"
     frozen_teacher = ["--config=digits", "--config.steps=60", "--config.teacher.lr=0"]
     start = [*frozen_teacher, f"--config.teacher.init={trained}"]
     assert run_here("rounds", *start, "--rounds=2", f"--workdir={first}").status == 0
@@ -165,7 +166,8 @@ def test_rounds_hand_the_student_on_and_can_be_moved_and_extended(trained, tmp_p
         assert f"{results(moved / f'round_{number}')['test']['top1']:.2%}" in line
         assert json.loads((moved / f"round_{number}/config.json").read_text())["seed"] == number - 1
     assert number == 3
-    student, teacher = stored(moved / "round_2"), stored(moved / "round_3")
+    student = stored(moved / "round_2")
+    teacher = stored(moved / "round_3")
     np.testing.assert_array_equal(
         teacher["state/teacher/params/head/kernel"], student["delivered/weights/params/head/kernel"]
     )
@@ -174,14 +176,12 @@ def test_rounds_hand_the_student_on_and_can_be_moved_and_extended(trained, tmp_p
 def test_rounds_can_finetune_between_them(tmp_path):
     changes = overrides(finetune__between_rounds=True, finetune__steps=20, finetune__lr=0.02)
     assert run_here("rounds", *QUICK, *changes, "--rounds=2", f"--workdir={tmp_path}").status == 0
-    assert json.loads((tmp_path / "round_2/config.json").read_text())["teacher"]["init"] == str(
-        tmp_path / "round_1/finetune"
-    )
+    second = json.loads((tmp_path / "round_2/config.json").read_text())
+    assert second["teacher"]["init"] == str(tmp_path / "round_1/finetune")
     assert (tmp_path / "round_2/finetune/results.json").exists()
     moved = shutil.copytree(tmp_path, tmp_path.with_name("moved rounds"))
-    assert (
-        run_here("rounds", *QUICK, *changes, "--rounds=2", f"--workdir={moved}").stderr.count("finished already") == 4
-    )
+    again = run_here("rounds", *QUICK, *changes, "--rounds=2", f"--workdir={moved}")
+    assert again.stderr.count("finished already") == 4
 
 
 def test_python_trains_on_folders_and_predicts(tmp_path):
@@ -196,10 +196,8 @@ def test_python_trains_on_folders_and_predicts(tmp_path):
     assert scores["test"]["top1"] == 1
     classifier = coaching_jax.load(tmp_path / "run")
     assert classifier.classes == ("blue", "green", "red")
-    assert classifier.predict([tmp_path / "data/test/red/000.jpg", np.asarray(tinted(COLOURS["blue"], 7))]) == [
-        "red",
-        "blue",
-    ]
+    images = [tmp_path / "data/test/red/000.jpg", np.asarray(tinted(COLOURS["blue"], 7))]
+    assert classifier.predict(images) == ["red", "blue"]
     assert classifier.predict(np.asarray(tinted(COLOURS["green"], 7))) == ["green"]
     with pytest.raises(ValueError, match="uint8"):
         classifier.predict([np.zeros((8, 8, 3))])
@@ -215,7 +213,8 @@ def test_fixres_trains_the_last_layer_and_the_statistics_at_the_new_size(role, t
     run_here("train", "--config=digits", *networks, f"--workdir={tmp_path / 'run'}").json()
     recipe = overrides(finetune__fixres=True, finetune__image_size=12, finetune__steps=3, select="last")
     run_here("finetune", f"{tmp_path / 'run'}{role}", *recipe, f"--workdir={tmp_path / 'tuned'}").json()
-    before, after = load_model(f"{tmp_path / 'run'}{role}"), load_model(str(tmp_path / "tuned"))
+    before = load_model(f"{tmp_path / 'run'}{role}")
+    after = load_model(str(tmp_path / "tuned"))
     np.testing.assert_array_equal(*(flat(model.weights["params"]["backbone"]) for model in (before, after)))
     assert not np.array_equal(*(flat(model.weights["params"]["head"]) for model in (before, after)))
     assert not np.array_equal(*(flat(model.weights["batch_stats"]) for model in (before, after)))

@@ -44,7 +44,8 @@ def test_arms_controls_pairs_and_more_seeds(tmp_path):
 
     for key, other in (("minus_first", "supervised"), ("minus_control", "coaching+control")):
         gains = scores("coaching") - scores(other)
-        mean, error = gains.mean(), gains.std(ddof=1) / 2**0.5
+        mean = gains.mean()
+        error = gains.std(ddof=1) / 2**0.5
         assert arms["coaching"][key] == pytest.approx({"mean": mean, "standard_error": error, "seeds": 2})
         assert f"{100 * mean:+.2f} ± {100 * error:.2f}" in result.stdout
     assert arms["coaching+finetune"]["seconds"]["mean"] > arms["coaching"]["seconds"]["mean"] > 0

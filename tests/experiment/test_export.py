@@ -50,11 +50,13 @@ print(json.dumps([resizing, [dict(zip(classes, row.tolist())) for row in probabi
 
 @pytest.mark.parametrize("format", ["onnx", pytest.param("savedmodel", marks=pytest.mark.slow)])
 def test_another_runtime_gives_the_same_predictions(format, fitted, tmp_path):
-    output, files = tmp_path / "my modèle", sorted(fitted.parent.glob("test/*/*.jpg"))[::2]
+    output = tmp_path / "my modèle"
+    files = sorted(fitted.parent.glob("test/*/*.jpg"))[::2]
     printed = run_here("export", fitted, f"--format={format}", f"--output={output}").json()
     assert printed["input"][1:] == [28, 28, 3] and printed["megabytes"] > 0.3
     assert (printed["compared_on"], printed["agreement"]) == ("12 test images", 1)
-    command, environment = [sys.executable, "-c", _PROGRAM, format, output, *files], os.environ | {"XLA_FLAGS": ""}
+    command = [sys.executable, "-c", _PROGRAM, format, output, *files]
+    environment = os.environ | {"XLA_FLAGS": ""}
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert result.returncode == 0, result.stderr
     resizing, theirs = json.loads(result.stdout)
@@ -78,7 +80,8 @@ def test_another_runtime_gives_the_same_predictions(format, fitted, tmp_path):
     ],
 )
 def test_every_family_of_networks_translates_to_onnx(arch):
-    random, network = np.random.default_rng(0), Network(make_backbone(arch), 3)
+    random = np.random.default_rng(0)
+    network = Network(make_backbone(arch), 3)
 
     def made_up(path, shape):
         if path[-1].key == "scale" and arch.startswith("mobile"):  # or its gates would leave nothing of the image
@@ -129,7 +132,8 @@ def test_int8_is_smaller_is_calibrated_on_the_users_images_and_warns_of_a_loss(f
     def export(model, name, *words):
         return run_here("export", model, "--format=onnx", f"--output={tmp_path / name}", *words)
 
-    whole, small = export(fitted, "whole").json(), export(fitted, "small", "--quantize=int8")
+    whole = export(fitted, "whole").json()
+    small = export(fitted, "small", "--quantize=int8")
     assert small.json()["megabytes"] < 0.4 * whole["megabytes"] and "Warning" not in small.stderr
     assert small.json()["top1"] == small.json()["model_top1"] == 1
     assert {"classes", "framing"} <= {entry.key for entry in onnx.load(tmp_path / "small").metadata_props}
@@ -146,7 +150,8 @@ def test_int8_is_smaller_is_calibrated_on_the_users_images_and_warns_of_a_loss(f
 
 
 def test_a_safetensors_file_is_a_model_and_its_damage_is_noticed(trained, tmp_path):
-    file, digits = tmp_path / "new/model.safetensors", np.random.default_rng(0).integers(0, 256, (4, 8, 8), np.uint8)
+    file = tmp_path / "new/model.safetensors"
+    digits = np.random.default_rng(0).integers(0, 256, (4, 8, 8), np.uint8)
     words = ["export", trained, "--format=safetensors", f"--output={file}"]
     assert run_here(*words).json()["classes"] == list("0123456789")
     np.testing.assert_array_equal(*(coaching_jax.load(model).predict_proba(digits) for model in (file, trained)))

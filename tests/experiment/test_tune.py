@@ -24,7 +24,8 @@ def space(folder, content):
 
 
 def test_the_best_trial_becomes_a_config_and_the_test_set_is_never_opened(tmp_path):
-    data, study = write_data_set(tmp_path / "data"), tmp_path / "study"
+    data = write_data_set(tmp_path / "data")
+    study = tmp_path / "study"
     (data / "test/unknown class").mkdir()  # refused by whatever opens the test set
     words = ["tune", *QUICK, *overrides(data__path=data, data__num_labeled=6, data__num_validation=9, student__lr=0)]
     words += [space(tmp_path, {"student.lr": [0.05, 1e30]}), "--trial-steps=20", "--seeds=2", f"--workdir={study}"]
@@ -100,7 +101,8 @@ def test_every_preset_accepts_its_methods_space():
 
 
 def test_the_sampler_closes_in_on_a_peak_and_leaves_failures_alone():
-    settings, history = load_settings("digits:supervised"), []
+    settings = load_settings("digits:supervised")
+    history = []
     resolved = resolve({"student.lr": {"low": 0, "high": 10}, "batch_size": {"factor": 2}}, settings)
     for _ in range(70):
         values = suggest(resolved, settings, history)

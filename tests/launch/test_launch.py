@@ -62,9 +62,8 @@ def with_workers(test):
 def test_up_starts_the_command_once_with_its_words_intact(cloud):
     cloud.script("stay")
     result = run_here("launch", "up", *PLACE, "--", *TRAIN)
-    assert (
-        result.status == 0 and "costs money" in result.stderr and "coaching launch down --tpu=v5e-16" in result.stderr
-    )
+    assert result.status == 0
+    assert "costs money" in result.stderr and "coaching launch down --tpu=v5e-16" in result.stderr
     wait_for(lambda: len(list(cloud.root.glob("slice/*/pid"))) == 2)
     assert "left alone" in run_here("launch", "up", *PLACE, "--", *TRAIN).stderr
     run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN, "--config.seed=1").assert_refused("another command")
@@ -109,9 +108,8 @@ def test_an_expired_login_is_named_at_once_with_what_it_costs(cloud):
 def test_the_workers_get_this_machines_version_of_every_dependency(cloud):
     cloud.script("stay")
     assert run_here("launch", "up", *PLACE, "--", *TRAIN).status == 0
-    pinned = dict(
-        line.split("==") for line in (cloud.root / "slice/worker1/coaching/constraints.txt").read_text().split()
-    )
+    constraints = (cloud.root / "slice/worker1/coaching/constraints.txt").read_text()
+    pinned = dict(line.split("==") for line in constraints.split())
     for name in ("jax", "jaxlib", "numpy", "tensorstore", "protobuf", "ml-dtypes", "pyasn1"):
         assert pinned[name] == importlib.metadata.version(name)
     assert "tensorflow-cpu" in pinned and not {"coaching-jax", "pytest"} & pinned.keys()

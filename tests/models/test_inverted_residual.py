@@ -43,13 +43,13 @@ def test_a_cpu_gets_no_grouped_convolution_and_an_accelerator_no_slices():
     gradient = jax.jit(jax.grad(lambda x, kernel: (separable.depthwise(x, kernel, 1) ** 2).sum(), (0, 1)))
     traced = gradient.trace(np.ones((2, 4, 4, 8), np.float32), np.ones((3, 3, 1, 8), np.float32))
     on_cpu, on_tpu = (traced.lower(lowering_platforms=(platform,)).as_text() for platform in ("cpu", "tpu"))
-    assert (
-        "stablehlo.convolution" not in on_cpu and "stablehlo.convolution" in on_tpu and "stablehlo.while" not in on_tpu
-    )
+    assert "stablehlo.convolution" not in on_cpu
+    assert "stablehlo.convolution" in on_tpu and "stablehlo.while" not in on_tpu
 
 
 def test_folded_statistics_give_what_training_did_on_that_batch():
-    layer, x = _ConvBatchNorm(4, 3, 2), np.float32(np.random.default_rng(0).normal(3, 2, (5, 6, 6, 2)))
+    layer = _ConvBatchNorm(4, 3, 2)
+    x = np.float32(np.random.default_rng(0).normal(3, 2, (5, 6, 6, 2)))
     weights = layer.init(jax.random.key(0), x, False)
     trained, measured = layer.apply(weights, x, True, mutable="batch_stats")
     np.testing.assert_allclose(trained.std(axis=(0, 1, 2)), 1, atol=1e-3)
@@ -70,9 +70,9 @@ def timms_name(arch, blocks, path):
     order = ["expand", "depthwise", "project"][not number :]
     convolutions = {"expand": "conv_pw", "depthwise": "conv_dw", "project": "conv_pwl" if number else "conv_pw"}
     name = {"squeeze": "se.conv_reduce", "excite": "se.conv_expand"}.get(layer)
-    return (
-        f"blocks.{stage}.{place}.{name or (f'bn{order.index(layer) + 1}' if is_norm else convolutions[layer])}.{leaf}"
-    )
+    if name is None:
+        name = f"bn{order.index(layer) + 1}" if is_norm else convolutions[layer]
+    return f"blocks.{stage}.{place}.{name}.{leaf}"
 
 
 @pytest.mark.parametrize(

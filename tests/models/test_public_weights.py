@@ -18,7 +18,8 @@ from coaching_jax.training.loading import load_model
 from tests.making import photo
 from tests.running import run_here
 
-MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.3, 0.25]
+MEAN = [0.4, 0.5, 0.6]
+STD = [0.2, 0.3, 0.25]
 
 
 def timm_names(stage, block, layer):
@@ -38,7 +39,8 @@ def transformers_names(stage, block, layer):
 
 def random_resnet18(image, names, head):
     """Draws the weights as it goes, in PyTorch's conventions. Returns them, and the image's probabilities."""
-    random, tensors = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    tensors = {}
 
     def windows(x, size, stride):
         padded = np.pad(x, ((0, 0), *[(size // 2, size // 2)] * 2))
@@ -59,10 +61,12 @@ def random_resnet18(image, names, head):
     x = windows(x, 3, 2).max(axis=(3, 4))
     for stage in range(4):
         for block in range(2):
-            width, stride = 64 * 2**stage, 2 if stage and not block else 1
+            width = 64 * 2**stage
+            stride = 2 if stage and not block else 1
             y = layer(layer(x, width, 3, stride, stage, block, 1).clip(0), width, 3, 1, stage, block, 2)
             x = (y + (layer(x, width, 1, 2, stage, block, 0) if stride == 2 else x)).clip(0)
-    tensors[f"{head}.weight"], tensors[f"{head}.bias"] = random.normal(0, 0.01, (5, 512)), random.normal(size=5)
+    tensors[f"{head}.weight"] = random.normal(0, 0.01, (5, 512))
+    tensors[f"{head}.bias"] = random.normal(size=5)
     logits = tensors[f"{head}.weight"] @ x.mean(axis=(1, 2)) + tensors[f"{head}.bias"]
     return {name: np.float32(array) for name, array in tensors.items()}, scipy.special.softmax(logits)
 

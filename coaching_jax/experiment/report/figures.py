@@ -43,12 +43,12 @@ def curves(runs: Sequence[list[Row]]) -> dict[str, str]:
     runs = [[_with_largest_share(row) for row in rows] for rows in runs]
     charts = {}
     for title, metrics in (_CHARTS | _loss_term_charts(runs)).items():
-        lines = [
-            (points, style, colour(number))
-            for number, rows in enumerate(runs)
-            for metric, style in zip(metrics, ("-", "--"), strict=True)
-            if (points := [(row["step"], row[metric]) for row in rows if metric in row])
-        ]
+        lines = []
+        for number, rows in enumerate(runs):
+            for metric, style in zip(metrics, ("-", "--"), strict=True):
+                points = [(row["step"], row[metric]) for row in rows if metric in row]
+                if points:
+                    lines.append((points, style, colour(number)))
         if lines:
             charts[title] = _draw(lines, in_percent=title in _CHARTS and bool(_IN_PERCENT.search(title)))
     return charts

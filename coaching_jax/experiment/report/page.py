@@ -1,13 +1,14 @@
 """Reads each run, and fills the page's template."""
 
+import collections
 import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 from etils import epath
 
 from coaching_jax.experiment import findings
@@ -43,19 +44,21 @@ class _Run:
     def classes(self) -> list[dict[str, Any]]:
         """The classes to show, each with its recall and its row of the confusion matrix."""
         names = self.findings["classes"]
-        truths, guesses, counts = np.array(self.findings["confusion"], int).reshape(-1, 3).T
-        seen = np.bincount(truths, counts, len(names))
-        right = np.bincount(truths, counts * (truths == guesses), len(names))
-        recall = np.divide(right, seen, out=np.full(len(names), np.inf), where=seen > 0)
-        shown = np.sort(np.argsort(recall, kind="stable")[:_MAX_CLASSES]).tolist()
-        count_of = {(truth, guess): count for truth, guess, count in self.findings["confusion"]}
+        confusion = {(label, predicted): count for label, predicted, count in self.findings["confusion"]}
+        support = collections.Counter[int]()
+        for (label, _), count in confusion.items():
+            support[label] += count
+        recall = {label: confusion.get((label, label), 0) / count for label, count in support.items()}
+        worst_first = sorted(range(len(names)), key=lambda label: recall.get(label, math.inf))
+        shown = sorted(worst_first[:_MAX_CLASSES])
         rows = []
-        for truth in shown:
-            cells = [count_of.get((truth, guess), 0) for guess in shown]
-            row = {"name": names[truth], "seen": int(seen[truth]), "recall": recall[truth], "counts": cells}
-            if seen[truth]:
-                verdict = self.results.get("verdict", {}).get("classes", {}).get(names[truth], {})
-                row["interval"] = verdict.get("interval") or wilson_interval(recall[truth], seen[truth])
+        for label in shown:
+            counts = [confusion.get((label, predicted), 0) for predicted in shown]
+            row = {"name": names[label], "support": support[label], "counts": counts}
+            if label in recall:
+                verdict = self.results.get("verdict", {}).get("classes", {}).get(names[label], {})
+                row["recall"] = recall[label]
+                row["interval"] = verdict.get("interval") or wilson_interval(recall[label], support[label])
             rows.append(row)
         return rows
 
