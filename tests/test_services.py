@@ -116,5 +116,5 @@ with pytest.raises(ValueError, match="application-default login"):
 def test_xlas_own_caches_are_kept_out_of_a_bucket(workdir, own_cache, xla_caches_are_off, monkeypatch):
     settings = {"jax_compilation_cache_dir": own_cache, "jax_persistent_cache_enable_xla_caches": "all"}
     monkeypatch.setattr(compiler.jax, "config", types.SimpleNamespace(values=settings, update=settings.__setitem__))
-    compiler.keep_compilations(workdir)
+    compiler.enable_cache(workdir)
     assert (settings["jax_persistent_cache_enable_xla_caches"] == "none") == xla_caches_are_off

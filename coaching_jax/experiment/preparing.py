@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 def prepare_process(workdir: PathLike | None = None) -> None:
     """Joins the other hosts and sets up the compiler. It must come before a command's first use of a device."""
     join_job()
-    compiler.keep_compilations(workdir)
+    compiler.enable_cache(workdir)
     if process.is_command_line():
         process.keep_freed_memory()
 

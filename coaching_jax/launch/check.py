@@ -93,7 +93,7 @@ def mesh_of(tpu: Slice) -> Mesh:
     jax.config.update("jax_platforms", "cpu")
     os.environ |= {"TPU_SKIP_MDS_QUERY": "1", "ALLOW_MULTIPLE_LIBTPU_LOAD": "1", "TPU_STDERR_LOG_LEVEL": "3"}
     os.environ |= {"TPU_ACCELERATOR_TYPE": tpu.accelerator_type, "TPU_WORKER_HOSTNAMES": "localhost"}
-    compiler.before_first_device()
+    compiler.enlarge_tpu_stack()
     bounds = {"chips_per_host_bounds": (1, 1, 1)} if tpu.chips == 1 else {}
     # On v4 and v5p, a chip's two cores work as one device.
     config = {"chip_config_name": "megacore"} if tpu.generation.units_per_chip == 2 else {}

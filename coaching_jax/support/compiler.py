@@ -14,14 +14,14 @@ _CACHE_BYTES = 2**31
 _TPU_STACK = "--fibers_default_thread_stack_size"
 
 
-def before_first_device() -> None:
+def enlarge_tpu_stack() -> None:
     """Enlarges the TPU compiler's stack. With the default, it crashes on our largest steps for v6e."""
     flags = os.environ.get("LIBTPU_INIT_ARGS", "")
     if _TPU_STACK not in flags:
         os.environ["LIBTPU_INIT_ARGS"] = f"{flags} {_TPU_STACK}={2**23}".strip()
 
 
-def keep_compilations(workdir: PathLike | None) -> None:
+def enable_cache(workdir: PathLike | None) -> None:
     """Turns on the compilation cache, so that a resumed run does not compile again. A user's own JAX settings win.
 
     Only the first process writes the cache. Hosts that could not see it would compile alone, and on GPUs wait a day for

@@ -15,7 +15,7 @@ from coaching_jax.support.errors import UserError
 
 def join_job() -> None:
     """Does nothing unless the environment asks for it. This must come before JAX's first use of a device."""
-    compiler.before_first_device()
+    compiler.enlarge_tpu_stack()
     if not jax.distributed.is_initialized():
         if "COACHING_PROCESS_ID" in os.environ:
             _join_by_address()
