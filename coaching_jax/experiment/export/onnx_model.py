@@ -89,7 +89,9 @@ class _Graph:
         values |= zip(jaxpr.constvars, map(np.asarray, function.consts), strict=True)
 
         def read(variable: Any) -> Value:
-            return np.asarray(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else values[variable]
+            if isinstance(variable, Literal):
+                return np.asarray(variable.val, variable.aval.dtype)  # type: ignore[attr-defined]
+            return values[variable]
 
         for equation in jaxpr.eqns:
             outputs = self._evaluate(equation, [read(variable) for variable in equation.invars])
