@@ -23,8 +23,7 @@ from coaching_jax.training.settings import Settings
 
 __all__ = ["CoachingClassifier"]
 
-# Embeddings differ by their directions, and those are all that the head sees. With fewer features than this, a row's
-# length tells as much as its direction.
+# The head sees only a row's direction, which suits embeddings. With fewer features than this, its length matters too.
 _FEW_FEATURES = 32
 
 
@@ -36,8 +35,8 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         method: `coaching`, the name of another method, or a subclass of `coaching_jax.extend.Method`.
-        steps: of training. None leaves this and the next two as `coaching fit` has them.
-        learning_rate: of the student and of the teacher.
+        steps: the number of training steps. None, here and in the next two, means the default of `coaching fit`.
+        learning_rate: the learning rate of the student and of the teacher.
         dropout: the share of the projected features that the strong view zeroes.
         config: other keys to change, as in {"method.feedback_weight": 2}.
         random_state: a number, a numpy RandomState, or None for numpy's global one.
@@ -76,7 +75,7 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
             ValueError: if fewer than two classes have a label, or a setting is not allowed.
             ArithmeticError: if training diverges.
         """
-        recipe = self._recipe()
+        settings = self._settings()
         rows, targets = validate_data(self, X, y, dtype=np.float64)
         is_labeled = ~_is_unlabeled(targets)
         if set(targets.tolist()) == {-1, 1}:
@@ -84,23 +83,23 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
             is_labeled[:] = True
         known = targets[is_labeled]
         check_classification_targets(known)
-        self.classes_, numbered = np.unique(known, return_inverse=True)
+        self.classes_, class_indices = np.unique(known, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"A classifier needs labels of two classes or more, and y has {len(self.classes_)} class.")
         labels = np.full(len(rows), NO_LABEL)
-        labels[is_labeled] = numbered
+        labels[is_labeled] = class_indices
 
         self._mean = rows.mean(axis=0)
         self._radius = np.sqrt(rows.var(axis=0).sum()) or 1.0
-        task = Task(self._directions(rows), labels, len(self.classes_), recipe)
+        task = Task(self._directions(rows), labels, len(self.classes_), settings)
         self._projection = task.projection
         self._head = task.learn().classifier
-        guesses = self._head.logits(task.projection.projected(task.features)).argmax(axis=1)
-        self.transduction_ = self.classes_[np.where(is_labeled, labels, guesses)]
+        predicted = self._head.logits(task.projection.projected(task.features)).argmax(axis=1)
+        self.transduction_ = self.classes_[np.where(is_labeled, labels, predicted)]
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """The probability of each class, of shape (rows, classes), for X of shape (rows, features)."""
+        """Returns the probability of each class, of shape (rows, classes), for X of shape (rows, features)."""
         check_is_fitted(self, "classes_")
         rows = validate_data(self, X, dtype=np.float64, reset=False)
         # In float64, a row's result does not depend on how many others come with it.
@@ -109,12 +108,12 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
         )
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The most likely label of each row of X."""
+        """Returns the most likely label of each row of X."""
         most_likely = self.predict_proba(X).argmax(axis=1)
         return self.classes_[most_likely]
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy on the labeled rows, so that cross-validation can take y as `fit` does."""
+        """Returns the accuracy on the labeled rows, so that cross-validation can take y as `fit` does."""
         predicted = self.predict(X)
         targets = column_or_1d(y)
         scored = np.ones(len(targets), bool) if _is_unlabeled(self.classes_).any() else ~_is_unlabeled(targets)
@@ -122,13 +121,13 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
         return accuracy_score(targets[scored], predicted[scored], sample_weight=weights)
 
     def _directions(self, rows: np.ndarray) -> np.ndarray:
-        """Few features are first lifted onto a sphere, on which no two rows fall together."""
+        """Scales the rows to unit length. Few features first gain a constant one, which keeps different rows apart."""
         if rows.shape[1] < _FEW_FEATURES:
             rows = np.column_stack([rows - self._mean, np.full(len(rows), self._radius)])
         largest = np.abs(rows).max(axis=1, keepdims=True)  # so that float32 holds rows of any scale
         return to_unit_length((rows / np.where(largest > 0, largest, 1)).astype(np.float32))
 
-    def _recipe(self) -> Settings:
+    def _settings(self) -> Settings:
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -149,5 +148,5 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _is_unlabeled(targets: np.ndarray) -> np.ndarray:
-    """In an array of text, numpy has turned the mark into text too."""
+    """In an array of strings, NumPy has turned -1 into a string too."""
     return np.array([target in (NO_LABEL, str(NO_LABEL)) for target in targets.tolist()], bool)

@@ -1,7 +1,7 @@
 """`fit` beside tuned logistic regression, on a folder of collections, over paired draws of the labels.
 
     python -m benchmarks.accuracy.fit FOLDER [--arms fast best ...] [--pools whole skewed ...] [--labels 1 4 16 32]
-    python -m benchmarks.accuracy.fit FOLDER --validation --try steps=300 trust._FIRMNESS=3+teacher.lr=1
+    python -m benchmarks.accuracy.fit FOLDER --validation --try steps=300 ensemble._PRIOR_PRECISION=3+teacher.lr=1
 
 image_collections.py describes FOLDER. Once the features are cached, each fit takes a fraction of a second.
 
@@ -33,7 +33,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
 from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, with_error, with_wrong_labels
-from coaching_jax.apps.fit.frozen import baseline_of
 from coaching_jax.apps.fit.recipe import fit_settings
 from coaching_jax.training.settings import Settings
 
@@ -135,7 +134,7 @@ def score(collection: Collection, draw: Draw, arm: str, settings: Any) -> float:
             model = settings.fit(task.projection.centred(task.features), task.labels)
         guesses = model.predict(task.projection.centred(features))
     else:
-        guesses = baseline_of(task).classifier.logits(task.projection.centred(features)).argmax(axis=1)
+        guesses = task.baseline().classifier.logits(task.projection.centred(features)).argmax(axis=1)
     return 100 * float(np.mean(guesses == collection.table.labels[draw.scored]))
 
 

@@ -18,7 +18,6 @@ from scipy.special import softmax
 
 from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, with_error, with_wrong_labels
 from coaching_jax.apps.fit.dataset import counted_once
-from coaching_jax.apps.fit.frozen import calibrated
 from coaching_jax.apps.fit.recipe import fit_settings
 from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.inference import review
@@ -49,7 +48,7 @@ class Fit:
         self.encoded = collection.as_input(draw, quality)
         task, rows = self.encoded.task(SETTINGS)
         self.held_out = rows[task.held_out]
-        head, self.held_out_logits = calibrated(task, task.learn().classifier, np.ones(len(self.held_out), bool))
+        head, self.held_out_logits = task.calibrate(task.learn().classifier, np.ones(len(self.held_out), bool))
         known = np.unique(draw.labels)
         scored = draw.scored[np.isin(collection.table.labels[draw.scored], known)]
         features = task.projection.projected(collection.encoded(quality).features[scored])

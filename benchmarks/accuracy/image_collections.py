@@ -17,7 +17,7 @@ from coaching_jax.apps.features import projection
 from coaching_jax.apps.features.encoder import Encoder
 from coaching_jax.apps.fit import fitting
 from coaching_jax.apps.fit.classes import texts_of
-from coaching_jax.apps.fit.frozen import Encoded
+from coaching_jax.apps.fit.frozen import TableFeatures
 from coaching_jax.apps.fit.listing import SIGLIP
 from coaching_jax.apps.fit.recipe import fit_settings
 from coaching_jax.data import copies
@@ -61,7 +61,7 @@ class Collection:
         return copies.with_digests(ImageTable.of_list(self.folder.name, files, [file.parent.name for file in files]))
 
     @functools.cache  # noqa: B019
-    def encoded(self, quality: str) -> Encoded:
+    def encoded(self, quality: str) -> TableFeatures:
         texts = texts_of(self.table.classes, {}) if quality == "best" else []
         return fitting.encode(self.table.with_role(np.arange(POOL, POOL + TEST), Role.TEST), encoders(quality), texts)
 
@@ -78,7 +78,7 @@ class Collection:
         labeled = np.concatenate([pool[truth[pool] == label][:labels_a_class] for label in np.unique(truth)])
         return Draw(labeled, truth[labeled], pool[~np.isin(pool, labeled)], scored)
 
-    def as_input(self, draw: Draw, quality: str, names: bool = True) -> Encoded:
+    def as_input(self, draw: Draw, quality: str, names: bool = True) -> TableFeatures:
         """What a fit has once it has encoded the images of this draw. Classes with no label are left out of it."""
         whole = self.encoded(quality)
         parts = [(self, draw.labeled), (self, draw.unlabeled), *draw.strangers]
@@ -95,7 +95,7 @@ class Collection:
         groups[: len(draw.labels)] = firsts[group_of]
         features = np.concatenate([collection.encoded(quality).features[rows] for collection, rows in parts])
         name_kernel = whole.name_kernel[:, known] if names and whole.name_kernel is not None else None
-        return Encoded(table, whole.encoders, features, groups, name_kernel)
+        return TableFeatures(table, whole.encoders, features, groups, name_kernel)
 
 
 def collections_in(folder: Path, names: Iterable[str] = ()) -> list[Collection]:

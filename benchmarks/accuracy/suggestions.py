@@ -11,7 +11,6 @@ another nine tenths of the pool.
 """
 
 import argparse
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,9 +22,9 @@ from benchmarks.accuracy.image_collections import Collection, Draw, collections_
 from coaching_jax.apps.features.projection import Projection
 from coaching_jax.apps.features.selection import select
 from coaching_jax.apps.fit.recipe import head_settings
-from coaching_jax.apps.label import advising
-from coaching_jax.apps.label.dealing import Dealer
-from coaching_jax.apps.label.messages import Snapshot
+from coaching_jax.apps.label import active_learning
+from coaching_jax.apps.label.query_strategy import QueryStrategy
+from coaching_jax.apps.label.worker_process import Snapshot
 from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.inference.scores import wilson_interval
 
@@ -49,7 +48,7 @@ def main() -> None:
     def simulated(is_suggested: bool) -> np.ndarray:
         """For each budget and then for the labels that found every class; for each collection; for each seed."""
         seeds = range(arguments.seeds)
-        figures = [[sitting(each, seed, is_suggested, arguments) for seed in seeds] for each in collections]
+        figures = [[session(each, seed, is_suggested, arguments) for seed in seeds] for each in collections]
         return np.moveaxis(np.array(figures), -1, 0)
 
     print("| Labels | Arm |", " | ".join(each.folder.name for each in collections), "| Mean |")
@@ -65,7 +64,7 @@ def main() -> None:
         print("| Labels until every class is found | suggested |", " | ".join(map(with_error, suggested[-1])), "|")
 
 
-def sitting(collection: Collection, seed: int, is_suggested: bool, arguments: argparse.Namespace) -> list[float]:
+def session(collection: Collection, seed: int, is_suggested: bool, arguments: argparse.Namespace) -> list[float]:
     pool, scored = collection.split(seed, arguments.validation)
     pool = pool[: len(pool) * 9 // 10]
     classes = len(collection.table.classes)
@@ -84,9 +83,9 @@ def sitting(collection: Collection, seed: int, is_suggested: bool, arguments: ar
 
 
 def print_coverage(collections: list[Collection], arguments: argparse.Namespace) -> None:
-    sittings = [(each, seed) for each in collections for seed in range(arguments.seeds)]
-    figures = np.array([list(on_the_page(each, seed, arguments)) for each, seed in sittings])
-    print("| Labels | Sittings with an interval | It holds | Width over Wilson's | Score |")
+    sessions = [(each, seed) for each in collections for seed in range(arguments.seeds)]
+    figures = np.array([list(on_the_page(each, seed, arguments)) for each, seed in sessions])
+    print("| Labels | Sessions with an interval | It holds | Width over Wilson's | Score |")
     for budget, rows in [*zip(arguments.labels, figures.swapaxes(0, 1), strict=True), ("All", figures.reshape(-1, 3))]:
         holds, widths, _ = rows[~np.isnan(rows[:, 0])].T
         print(f"| {budget} | {len(holds)} | {holds.mean():.1%} | {widths.mean():.2f} | {rows[:, 2].mean():.1f} |")
@@ -98,18 +97,17 @@ def on_the_page(collection: Collection, seed: int, arguments: argparse.Namespace
     table = collection.table
     features = collection.encoded("fast").features[pool]
     encoded = np.arange(len(pool))
-    dealer = Dealer([f"{seed}/{row}" for row in pool])
+    strategy = QueryStrategy([f"{seed}/{row}" for row in pool])
     snapshot = Snapshot({}, frozenset(), frozenset(), frozenset())
     for budget in range(1, max(arguments.labels) + 1):
-        advice = advising.suggestions(features, encoded, snapshot, dealer.reserved)
-        cards = itertools.islice(
-            dealer.deal(advice.suggestions, snapshot.labels, len(snapshot.labels)), len(table.classes)
-        )
-        labels = snapshot.labels | {card.image: table.classes[table.labels[pool[card.image]]] for card in cards}
-        snapshot = dataclasses.replace(snapshot, labels=labels, random=dealer.reserved.intersection(labels))
+        suggestions = active_learning.suggest_images(features, encoded, snapshot, strategy.reserved)
+        queries = strategy.queries(suggestions, snapshot.labels, len(snapshot.labels))
+        images = itertools.islice(queries, len(table.classes))
+        labels = snapshot.labels | {image: table.classes[table.labels[pool[image]]] for image in images}
+        snapshot = snapshot._replace(labels=labels, random=strategy.reserved.intersection(labels))
         if budget in arguments.labels:
             score = fitted_score(collection, pool, pool[list(labels)], scored)
-            shown = advising.with_a_model(advice, features, encoded, snapshot, head_settings(DEFAULTS), {}).accuracy
+            shown = active_learning.train_and_predict(features, encoded, snapshot, head_settings(DEFAULTS), {}).accuracy
             if shown is None:
                 yield [np.nan, np.nan, score]
                 continue

@@ -21,11 +21,11 @@ from coaching_jax.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-MAX_POOL = 10_000  # of a larger one, a random sample is looked at. It is the same one in every round
+MAX_POOL = 10_000  # a larger pool is sampled, in the same way in every round
 
 
 def suggest(table: ImageTable, count: int, overrides: Mapping[str, Any]) -> list[str]:
-    """The whole paths of up to `count` of the table's unlabeled images, the best first."""
+    """Returns the absolute paths of up to `count` of the table's unlabeled images, the best first."""
     prepare_process()
     encoder = fast_encoder(overrides)
     rows = np.union1d(table.rows(Role.LABELED), _sampled(table, max(MAX_POOL, 2 * count)))
@@ -36,12 +36,12 @@ def suggest(table: ImageTable, count: int, overrides: Mapping[str, Any]) -> list
     table = dataset.with_damage_marked(table, whole)
 
     rows = dataset.sorted_by_content(table, dataset.training_rows(table))
-    is_open = (table.roles[rows] == Role.UNLABELED) & ~table.marked(Mark.SKIPPED)[rows]
-    if not is_open.any():
+    is_candidate = (table.roles[rows] == Role.UNLABELED) & ~table.marked(Mark.SKIPPED)[rows]
+    if not is_candidate.any():
         raise UserError("Every image has a label already, or was skipped.")
     projection = Projection.of(features, rows, len(table.classes))
     labels = dataset.training_labels(table)[rows]
-    chosen = rows[select(projection.projected(features[rows]), labels, np.flatnonzero(is_open), count)]
+    chosen = rows[select(projection.projected(features[rows]), labels, np.flatnonzero(is_candidate), count)]
     if len(chosen) < count:
         logger.warning("Warning: only %d different images are left to label.", len(chosen))
     return [table.paths[row] for row in chosen]
@@ -54,7 +54,7 @@ def write_blank_labels(paths: Sequence[str], output: TextIO) -> None:
 
 
 def _sampled(table: ImageTable, count: int) -> np.ndarray:
-    """By a hash of each path, so that the sample stays as images are labeled or added, and its features are cached."""
+    """Samples by a hash of each path, so that the sample and its cached features outlast changes to the pool."""
     unlabeled = table.rows(Role.UNLABELED).tolist()
     if len(unlabeled) > count:
         logger.info("Choosing among a random %s of the %s unlabeled images.", f"{count:,}", f"{len(unlabeled):,}")

@@ -61,9 +61,10 @@ def suggest(arguments: argparse.Namespace) -> None:
 
 
 def label(arguments: argparse.Namespace) -> None:
-    from coaching_jax.apps.label.serving import Opening, serve
+    from coaching_jax.apps.label.arguments import LabelArguments
+    from coaching_jax.apps.label.serving import serve
 
-    opening = Opening(
+    label_arguments = LabelArguments(
         folder=arguments.path,
         labels=arguments.labels,
         classes=arguments.classes,
@@ -71,7 +72,7 @@ def label(arguments: argparse.Namespace) -> None:
         overrides=arguments.overrides,
         trust_code=arguments.trust_code,
     )
-    serve(opening, arguments.port, opens_browser=not arguments.no_browser)
+    serve(label_arguments, arguments.port, opens_browser=not arguments.no_browser)
 
 
 def train(arguments: argparse.Namespace) -> None:

@@ -1,1 +1,1 @@
-"""A trained model: what it holds, its file, and the way from pixels to its outputs."""
+"""Using a trained model: its file, its predictions, and their scores."""

@@ -1,4 +1,4 @@
-"""The one way from images to a stored model's outputs: decode, frame, batch, and run on one device."""
+"""Runs a stored model on images: it decodes, frames and batches them, and computes the outputs on one device."""
 
 import functools
 import itertools
@@ -17,7 +17,7 @@ Tag = TypeVar("Tag")
 
 
 class Predictions(NamedTuple):
-    """Those of a collection's images that were whole, and a row of outputs for each."""
+    """The indices of the undamaged images, and a row of outputs for each."""
 
     indices: np.ndarray
     features: np.ndarray
@@ -36,31 +36,31 @@ class Inference:
         self._batch_size = power_of_two(images // 2 + 1)
 
     def predict(self, collection: Collection, indices: np.ndarray, damage: DamageCount) -> Predictions:
-        """For as many images as fit in memory."""
-        seen = list(self.stream(collection.framed(self._model.framing, indices, damage)))
-        whole = np.array([index for index, _ in seen], np.int64)
-        if not seen:
+        """Returns the outputs for these images all at once, so they must fit in memory."""
+        tagged = list(self.stream(collection.framed(self._model.framing, indices, damage)))
+        whole = np.array([index for index, _ in tagged], np.int64)
+        if not tagged:
             widths = (self._model.width, len(self._model.classes), self._model.width)
             return Predictions(whole, *(np.zeros((0, width), np.float32) for width in widths))
-        return Predictions(whole, *map(np.stack, zip(*(outputs for _, outputs in seen), strict=True)))
+        return Predictions(whole, *map(np.stack, zip(*(outputs for _, outputs in tagged), strict=True)))
 
     def stream(self, images: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, Outputs]]:
-        """The outputs of each framed image, with the tag that it came with. The device works while more are read."""
+        """Yields each framed image's tag and outputs. The device computes one batch while the next is read."""
         remaining = iter(images)
-        under_way = []
+        in_flight = []
         size = 0
         for batch in iter(lambda: list(itertools.islice(remaining, self._batch_size)), []):
             tags, pixels = zip(*batch, strict=True)
             size = size or power_of_two(len(batch))  # the last batch is padded, so that a stream compiles once
             padded = np.resize(pixels, (size, *pixels[0].shape))
-            under_way.append((tags, _compiled_outputs()(self._network, self._weights, padded)))
-            if len(under_way) > 1:
-                yield from _each(*under_way.pop(0))
-        for tags, outputs in under_way:
-            yield from _each(tags, outputs)
+            in_flight.append((tags, _compiled_outputs()(self._network, self._weights, padded)))
+            if len(in_flight) > 1:
+                yield from _unbatched(*in_flight.pop(0))
+        for tags, outputs in in_flight:
+            yield from _unbatched(tags, outputs)
 
 
-def _each(tags: tuple[Tag, ...], batch: Outputs) -> Iterator[tuple[Tag, Outputs]]:
+def _unbatched(tags: tuple[Tag, ...], batch: Outputs) -> Iterator[tuple[Tag, Outputs]]:
     outputs = jax.device_get(batch)
     for row, tag in enumerate(tags):
         yield tag, Outputs(*(array[row] for array in outputs))

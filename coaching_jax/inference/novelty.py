@@ -1,50 +1,51 @@
-"""How unlike a model's training images a new one is. Confidence would not tell: a model is as sure of strangers."""
+"""Detects out-of-distribution images by their distance from the training images.
+
+Confidence would not do, since a model is just as confident on classes that it has never seen.
+"""
 
 import dataclasses
 import functools
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-_SAMPLE = 2000
-_RANK = 5
-_FALSE_ALARMS = 0.03
-_SAME_IMAGE = 1e-5
-_BLOCK = 1024
+_MAX_SAMPLE = 2000
+_NEIGHBOUR_RANK = 5
+_FALSE_ALARM_RATE = 0.03
+_SAME_IMAGE_DISTANCE = 1e-5
 
 
 @dataclasses.dataclass(frozen=True)
 class ReferenceFeatures:
-    """A sample of the encoder's features, before any centring, and the distance within which most of them lie."""
+    """A sample of the training images' embeddings, and the distance from it within which most of them lie."""
 
     sample: np.ndarray  # float16, of shape (images, features)
     radius: np.ndarray  # of shape (1,)
 
     @classmethod
     def of(cls, embeddings: np.ndarray, rows: np.ndarray) -> Self:
-        chosen = embeddings[rows[np.linspace(0, len(rows) - 1, min(_SAMPLE, len(rows))).astype(int)]]
-        unit = cls(_directions(chosen).astype(np.float16), np.ones(1, np.float32))
-        radius = np.quantile(unit.novelty(chosen), 1 - _FALSE_ALARMS, method="higher")
-        return cls(unit.sample, np.full(1, max(radius, _SAME_IMAGE), np.float32))
+        chosen = embeddings[rows[np.linspace(0, len(rows) - 1, min(_MAX_SAMPLE, len(rows))).astype(int)]]
+        unscaled = cls(_directions(chosen).astype(np.float16), np.ones(1, np.float32))
+        radius = np.quantile(unscaled.novelty(chosen), 1 - _FALSE_ALARM_RATE, method="higher")
+        return cls(unscaled.sample, np.full(1, max(radius, _SAME_IMAGE_DISTANCE), np.float32))
 
     def novelty(self, embeddings: np.ndarray) -> np.ndarray:
-        """The cosine distance to the fifth nearest of the sample, in radii. Above 1, an image counts as unknown."""
-        rank = max(1, min(_RANK, len(self.sample) // 4))
-        distances = np.empty(len(embeddings), np.float32)
-        for start in range(0, len(embeddings), _BLOCK):
-            to_all = 1 - _directions(embeddings[start : start + _BLOCK]) @ self._directions.T
-            nearest = np.sort(np.partition(to_all, rank)[:, : rank + 1])
-            is_in_sample = nearest[:, 0] < _SAME_IMAGE  # and so no neighbour of its own
-            distances[start : start + _BLOCK] = np.where(is_in_sample, nearest[:, rank], nearest[:, rank - 1])
-        return distances.clip(0) / self.radius
+        """Returns the cosine distance to the fifth nearest of the sample, in radii. Above 1, an image is unknown."""
+        rank = max(1, min(_NEIGHBOUR_RANK, len(self.sample) // 4))
+        euclidean, _ = self._index.kneighbors(_directions(embeddings), rank + 1)
+        distances = euclidean**2 / 2
+        is_in_sample = distances[:, 0] < _SAME_IMAGE_DISTANCE  # an image is not its own neighbour
+        return np.where(is_in_sample, distances[:, rank], distances[:, rank - 1]).astype(np.float32) / self.radius
 
     @functools.cached_property
-    def _directions(self) -> np.ndarray:
-        return _directions(self.sample.astype(np.float32))
+    def _index(self) -> Any:
+        from sklearn.neighbors import NearestNeighbors  # imported here, or every command would take 0.8 s longer
+
+        return NearestNeighbors(algorithm="brute").fit(_directions(self.sample.astype(np.float32)))
 
 
 def novelty_cells(novelty: float) -> list[str]:
-    """The columns `novelty` and `unknown`."""
+    """Returns the cells of the CSV columns `novelty` and `unknown`."""
     return [f"{novelty:.3f}", "yes" if round(novelty, 3) > 1 else "no"]
 
 

@@ -1,8 +1,10 @@
 """Reads and writes the files of a fit."""
 
+import contextlib
 import csv
 import io
 import json
+import sqlite3
 
 
 def read_csv(text):
@@ -22,3 +24,8 @@ def write_csv(file, rows):
 
 def stored(workdir, name):
     return json.loads((workdir / name).read_text())
+
+
+def cached_images(file):
+    with contextlib.closing(sqlite3.connect(file)) as database:
+        return database.execute("SELECT count(*) FROM features").fetchone()[0]

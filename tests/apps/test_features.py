@@ -12,12 +12,10 @@ from PIL import Image
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from coaching_jax.apps.features import advisers, graph, near_copies, neighbours, selection
-from coaching_jax.apps.features.folds import make_folds
-from coaching_jax.apps.features.learning import Task
+from coaching_jax.apps.features import ensemble, graph, near_copies, selection
+from coaching_jax.apps.features.learning import Task, make_folds
 from coaching_jax.apps.features.logistic import calibration_scale, logistic_regression
 from coaching_jax.apps.features.projection import Projection, to_unit_length
-from coaching_jax.apps.fit.frozen import baseline_of
 from coaching_jax.apps.fit.recipe import fit_settings, head_settings
 from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.apps.fit.verdict_text import in_words
@@ -31,7 +29,7 @@ from coaching_jax.training.loading import load_model
 from tests.making import photo
 from tests.tiny_backbone import features_at_full_size, write_backbone
 
-RECIPE = head_settings(fit_settings({}))
+SETTINGS = head_settings(fit_settings({}))
 
 
 def labels_of(count, rows, classes):
@@ -53,7 +51,6 @@ def test_positions_are_resampled_with_pytorchs_kernel():
 
 def test_propagation_reaches_the_closed_form_on_the_dense_graph(monkeypatch):
     monkeypatch.setattr(graph, "_ITERATIONS", 400)
-    monkeypatch.setattr(neighbours, "_BLOCK", 16)
     features = to_unit_length(np.random.default_rng(0).normal(size=(90, 5)).astype(np.float32))
     labels = labels_of(90, [3, 40, 41], [0, 1, 1])
     cosines = features @ features.T - 9 * np.eye(90)
@@ -67,13 +64,13 @@ def test_propagation_reaches_the_closed_form_on_the_dense_graph(monkeypatch):
     np.testing.assert_allclose(ours, expected / expected.sum(axis=1, keepdims=True), atol=1e-4)
 
 
-def test_the_graph_advises_by_the_clusters_where_the_labels_alone_mislead(monkeypatch):
+def test_the_graph_classifier_follows_the_clusters_where_the_labels_alone_mislead(monkeypatch):
     monkeypatch.setattr(graph, "MAX_NODES", 150)
     angles = np.concatenate([np.linspace(0, 1.2, 100), np.linspace(1.6, 2.8, 100)])
     features, truth = np.float32([np.cos(angles), np.sin(angles)]).T, np.repeat([0, 1], 100)
     labels = labels_of(200, [0, 100], [0, 1])  # halfway between these two lies deep inside the first cluster
     nodes = graph.choose_nodes(labels, np.arange(200), 0)
-    teacher = advisers.of_graph(graph.Graph.of(nodes, features[nodes], 2), features, labels, 2)
+    teacher = ensemble.graph_classifier(graph.Graph.of(nodes, features[nodes], 2), features, labels, 2)
     alone = logistic_regression(features[[0, 100]], np.array([0, 1]), 100, bias=False)[0]
     assert np.mean((features @ alone).argmax(1) == truth) < 0.85
     assert np.mean((features @ teacher).argmax(1) == truth) > 0.95
@@ -85,7 +82,7 @@ def test_cross_validation_finds_nothing_in_noise(unlabeled):
     random, right = np.random.default_rng(0), []
     labels = labels_of(4 + unlabeled, range(4), [0, 0, 1, 1])
     for _ in range(5):
-        task = Task(to_unit_length(random.normal(size=(len(labels), 128)).astype(np.float32)), labels, 2, RECIPE)
+        task = Task(to_unit_length(random.normal(size=(len(labels), 128)).astype(np.float32)), labels, 2, SETTINGS)
         right += list(task.cross_validate().argmax(axis=1) == labels[task.held_out])
     assert len(right) == 20 and np.mean(right) <= 0.7
 
@@ -109,13 +106,13 @@ def accuracy_of(task, truth):
 
 
 def accuracy_of_baseline(task, truth):
-    guesses = baseline_of(task).classifier.logits(task.projection.centred(task.features)).argmax(axis=1)
+    guesses = task.baseline().classifier.logits(task.projection.centred(task.features)).argmax(axis=1)
     return np.mean((guesses == truth)[task.labels < 0])
 
 
 def test_the_unlabeled_rows_help_where_the_classes_are_the_clusters():
     features, truth = clusters([100] * 6)
-    task = Task(features, first_of_each(truth, 2), 6, RECIPE)
+    task = Task(features, first_of_each(truth, 2), 6, SETTINGS)
     assert accuracy_of(task, truth) > accuracy_of_baseline(task, truth) + 0.1
 
 
@@ -124,7 +121,7 @@ def test_a_pool_that_is_mostly_one_class_does_no_harm():
     gains = []
     for seed in range(3):
         features, truth = clusters([188] + [8] * 5, spread=0.8, seed=seed)
-        task = Task(features, first_of_each(truth, 4), 6, RECIPE)
+        task = Task(features, first_of_each(truth, 4), 6, SETTINGS)
         gains.append(accuracy_of(task, truth) - accuracy_of_baseline(task, truth))
     assert np.mean(gains) > -0.01
 
@@ -134,49 +131,61 @@ def test_the_labels_show_when_the_classes_are_not_the_clusters():
     truth = np.random.default_rng(1).integers(0, 2, 600)
     across = features.copy()
     across[:, 0] += np.float32(0.03) * (2 * truth - 1)
-    misled = Task(to_unit_length(across), first_of_each(truth, 32), 2, RECIPE)
+    misled = Task(to_unit_length(across), first_of_each(truth, 32), 2, SETTINGS)
     assert accuracy_of(misled, truth) > accuracy_of_baseline(misled, truth) - 0.04 > 0.6
-    assert misled.trust().graph < 0.1 < Task(features, first_of_each(cluster, 2), 6, RECIPE).trust().graph
+    assert (
+        misled.ensemble_weights().graph
+        < 0.1
+        < Task(features, first_of_each(cluster, 2), 6, SETTINGS).ensemble_weights().graph
+    )
 
 
 def test_names_serve_with_no_label_and_wrong_ones_lose_their_weight():
     features, truth = clusters([100] * 6)
     name_logits = np.random.default_rng(0).normal(np.eye(6)[truth] * 1.5 + [3, 0, 0, 0, 0, 0])  # one appeals to all
     assert np.mean(name_logits.argmax(axis=1) == truth) < 0.5
-    assert accuracy_of(Task(features, np.full(600, -1), 6, RECIPE, name_logits=name_logits), truth) > 0.9
+    assert accuracy_of(Task(features, np.full(600, -1), 6, SETTINGS, name_logits=name_logits), truth) > 0.9
 
-    apt = Task(features, first_of_each(truth, 4), 6, RECIPE, name_logits=name_logits)
+    apt = Task(features, first_of_each(truth, 4), 6, SETTINGS, name_logits=name_logits)
     wrong = dataclasses.replace(apt, name_logits=np.roll(name_logits, 1, axis=1))
-    assert wrong.trust().names < 0.05 * apt.trust().names
+    assert wrong.ensemble_weights().names < 0.05 * apt.ensemble_weights().names
     assert accuracy_of(wrong, truth) > accuracy_of(dataclasses.replace(apt, name_logits=None), truth) - 0.01
 
 
 def test_calibration_finds_the_temperature_that_made_the_labels():
     random = np.random.default_rng(0)
     logits = random.normal(0, 4, (4000, 3))
-    beliefs = softmax(0.4 * logits, axis=-1)
-    labels = (random.random((4000, 1)) > beliefs.cumsum(axis=1)).sum(axis=1)
+    probabilities = softmax(0.4 * logits, axis=-1)
+    labels = (random.random((4000, 1)) > probabilities.cumsum(axis=1)).sum(axis=1)
     assert calibration_scale(logits, labels) == pytest.approx(0.4, abs=0.03)
-    assert calibration_scale(logits, beliefs) == pytest.approx(0.4, abs=0.001)
+    assert calibration_scale(logits, probabilities) == pytest.approx(0.4, abs=0.001)
 
 
 def test_suspects_are_only_labels_that_the_model_contradicts():
-    beliefs = np.array([[0.9, 0.1], [0.55, 0.45], [0.02, 0.98], [0.1, 0.9], [0.4, 0.6]])
-    assert review.suspect_labels(beliefs, np.array([0, 1, 0, 0, 1])).tolist() == [2, 3]
-    assert review.suspect_labels(beliefs, beliefs.argmax(axis=1)).tolist() == []
+    probabilities = np.array([[0.9, 0.1], [0.55, 0.45], [0.02, 0.98], [0.1, 0.9], [0.4, 0.6]])
+    assert review.suspect_labels(probabilities, np.array([0, 1, 0, 0, 1])).tolist() == [2, 3]
+    assert review.suspect_labels(probabilities, probabilities.argmax(axis=1)).tolist() == []
 
 
-def test_novelty_flags_strangers_and_few_of_its_own():
+def test_novelty_flags_another_class_and_few_of_its_own():
     features, truth = clusters([400, 400], spread=0.3)
-    familiar = ReferenceFeatures.of(features, np.flatnonzero(truth == 0)[:200])
-    flagged = familiar.novelty(features) > 1
+    reference = ReferenceFeatures.of(features, np.flatnonzero(truth == 0)[:200])
+    flagged = reference.novelty(features) > 1
     assert flagged[200:400].mean() < 0.08 and flagged[400:].all()
+
+
+def test_novelty_is_the_cosine_distance_to_the_fifth_nearest_other_image():
+    features = np.random.default_rng(0).normal(size=(60, 8)).astype(np.float32)
+    reference = ReferenceFeatures.of(features, np.arange(40))
+    distances = scipy.spatial.distance.cdist(features, features[:40], "cosine")
+    np.fill_diagonal(distances, np.inf)
+    np.testing.assert_allclose(reference.novelty(features) * reference.radius, np.sort(distances)[:, 4], atol=1e-3)
 
 
 @given(st.integers(0, 99), st.integers(0, 6))
 def test_selection_is_the_greedy_cover(seed, labeled):
     features = to_unit_length(np.random.default_rng(seed).normal(size=(40, 6)).astype(np.float32))
-    labels = labels_of(40, range(labeled), 0)  # of one class, so that no doubt weights the images
+    labels = labels_of(40, range(labeled), 0)  # of one class, so that no uncertainty weights the images
     similarity = np.exp(-scipy.spatial.distance.cdist(features, features, "sqeuclidean"))
     known = list(range(labeled))
     for row in selection.select(features, labels, np.arange(labeled, 40), 8):
@@ -190,7 +199,7 @@ def test_a_burst_of_frames_is_one_picture():
     turns = np.random.default_rng(0).uniform(-1, 1, (6, 20))
     frames = [photo(seed, (96, 96)).rotate(turn, Image.BILINEAR) for seed in range(6) for turn in turns[seed]]
     groups = near_copies.group_near_copies(np.array([near_copies.thumbnail(frame) for frame in frames]))
-    assert groups.tolist() == [20 * (place // 20) for place in range(120)]
+    assert groups.tolist() == [20 * (index // 20) for index in range(120)]
 
 
 def test_selection_finds_a_small_class_that_random_draws_would_miss():
@@ -203,8 +212,7 @@ def test_selection_finds_a_small_class_that_random_draws_would_miss():
 def test_a_kernel_gives_scikit_learns_probabilities(classes):
     features, labels = np.random.default_rng(0).normal(size=(30, 4)), np.arange(30) % classes
     kernel, bias = logistic_regression(features, labels, 10)
-    tenfold = np.tile(features, (10, 1)), np.tile(labels, 10)  # against the same decay, which is what C=10 means
-    expected = LogisticRegression(tol=1e-8).fit(*tenfold).predict_proba(features)
+    expected = LogisticRegression(C=10).fit(features, labels).predict_proba(features)
     np.testing.assert_allclose(softmax(features @ kernel + bias, axis=-1), expected, atol=1e-3)
 
 
@@ -219,7 +227,9 @@ def test_folds_hold_out_each_spare_label_once_and_never_a_whole_class(counts, se
 @given(st.lists(st.integers(0, 5), min_size=4, max_size=30), st.integers(0, 99))
 def test_near_copies_share_a_fold(groups, seed):
     groups = np.array(groups)
-    for fold in make_folds(groups % 2, seed, groups):
+    folds = make_folds(groups % 2, seed, groups)
+    assert folds or len(set(groups)) == len(set(groups % 2))
+    for fold in folds:
         assert set(groups[fold]).isdisjoint(groups[~fold])
 
 

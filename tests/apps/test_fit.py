@@ -1,7 +1,6 @@
 """`coaching fit` and `coaching predict`, as a user runs them, on a small backbone."""
 
 import shutil
-import sqlite3
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from coaching_jax.apps.features import learning
 from coaching_jax.apps.features.cache import FeatureCache
 from coaching_jax.data import images
 from coaching_jax.support.paths import cache_directory
-from tests.apps.fit_files import predictions, read_csv, stored, write_csv
+from tests.apps.fit_files import cached_images, predictions, read_csv, stored, write_csv
 from tests.making import COLOURS, encoded, tinted, write_classes
 from tests.running import overrides, rows, run_here, snapshot
 
@@ -163,7 +162,7 @@ def test_features_are_cached_apart_for_each_size(fitted, fit, tmp_path):
     result = fit(fitted.parent / "labeled", tmp_path, f"--test={fitted.parent / 'test'}", "--config.data.image_size=14")
     assert result.status == 0 and "are cached" not in result.stderr
     (new,) = set(cache_directory("features").iterdir()) - before
-    assert sqlite3.connect(new).execute("SELECT count(*) FROM features").fetchone() == (21,)
+    assert cached_images(new) == 21
 
 
 def _two_labels(labeled):
@@ -202,7 +201,7 @@ def test_a_mistake_is_refused_by_name_and_leaves_no_file(spoil, changes, words, 
 
 def test_a_fit_and_a_run_do_not_overwrite_each_other_or_other_files(fitted, fit, copied, tmp_path):
     labeled, before = fitted.parent / "labeled", snapshot(fitted)
-    fit(labeled, copied).assert_refused("no fit")
+    fit(labeled, copied).assert_refused("not a fit")
     (tmp_path / "coaching").mkdir()
     fit(labeled, tmp_path).assert_refused("would overwrite")
     fit(labeled, fitted, "--config.seed=1").assert_refused("seed: 0 -> 1")

@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 import coaching_jax
 from coaching_jax.apps import suggest
 from coaching_jax.apps.label import label_store
-from coaching_jax.apps.label.dealing import Dealer
 from coaching_jax.apps.label.label_sheet import BLANK, Entry
 from coaching_jax.apps.label.label_store import LabelStore
+from coaching_jax.apps.label.query_strategy import QueryStrategy
 from coaching_jax.data.label_file import read_label_file
 from coaching_jax.data.label_formats import Columns
 from coaching_jax.support.errors import UserError
-from tests.apps.fit_files import predictions, read_csv, stored, write_csv
+from coaching_jax.support.paths import cache_directory
+from tests.apps.fit_files import cached_images, predictions, read_csv, stored, write_csv
 from tests.labeling import kill_while_labeling, labeling, saved
 from tests.making import COLOURS, write_classes
 from tests.running import run_here
@@ -38,7 +39,7 @@ def test_suggestions_find_every_class_and_filled_in_are_labels(photos, small, fi
     file = tmp_path / "labels.csv"
     for filled in range(4):  # no label, one class, and on to all
         write_csv(
-            file, [row | {"label": row["path"].split("/")[-2] * (place < filled)} for place, row in enumerate(rows)]
+            file, [row | {"label": row["path"].split("/")[-2] * (index < filled)} for index, row in enumerate(rows)]
         )
         more = run_here("suggest", "--unlabeled=photos", f"--labeled={file}", "--count=99", *small)
         paths = [row["path"] for row in read_csv(more.stdout)]
@@ -47,12 +48,16 @@ def test_suggestions_find_every_class_and_filled_in_are_labels(photos, small, fi
     assert "features of 30 of 30 images are cached" in fit(file, tmp_path / "fit", "--unlabeled=photos").stderr
 
 
-def test_a_large_pool_is_sampled_the_same_in_every_round(photos, backbone, monkeypatch):
+def test_a_large_pool_is_sampled_the_same_in_every_round(photos, backbone, tmp_path, monkeypatch):
     monkeypatch.setattr(suggest, "MAX_POOL", 12)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     config = {"student.init": f"hf:{backbone}", "data.image_size": 28}
     first = coaching_jax.suggest(photos, 6, config=config)
+    (cache,) = cache_directory("features").iterdir()
+    assert len(first) == 6 and cached_images(cache) == 12
     second = coaching_jax.suggest(photos, 6, labeled=(first[:1], ["a"]), config=config)
-    assert len(first) == len(second) == 6 and len({*first, *second}) <= 13 and first[0] not in second
+    assert len(second) == 6 and first[0] not in second
+    assert cached_images(cache) == 13  # only the labeled image's place in the sample went to a new one
 
 
 def test_a_fit_honours_the_marks(photos, fit, small, tmp_path):
@@ -73,15 +78,14 @@ def test_a_fit_honours_the_marks(photos, fit, small, tmp_path):
 
 
 @given(st.integers(1, 60), st.integers(0, 99))
-def test_every_image_is_dealt_once_and_the_random_ones_whatever_is_suggested(count, seed):
-    dealer = Dealer([f"{number}.jpg" for number in range(count)])
-    open_ones = [image for image in range(count) if image not in dealer.reserved]
-    suggestions = random.Random(seed).sample(open_ones, len(open_ones))
-    cards = list(dealer.deal(suggestions, (), 0))
-    assert sorted(card.image for card in cards) == list(range(count))
-    assert [card.image for card in cards if card.is_random] == dealer.order[: count // 3]
-    assert [card.is_random for card in cards] == [turn % 3 == 2 for turn in range(count)]
-    assert sorted(card.image for card in dealer.deal([], {0}, 5)) == list(range(1, count))
+def test_every_image_is_queried_once_and_every_third_is_a_random_draw(count, seed):
+    strategy = QueryStrategy([f"{number}.jpg" for number in range(count)])
+    suggestions = random.Random(seed).sample(strategy.others, len(strategy.others))
+    queries = list(strategy.queries(suggestions, (), 0))
+    assert sorted(queries) == list(range(count))
+    assert queries[2::3] == strategy.draws
+    assert [image for image in queries if image not in strategy.reserved] == suggestions
+    assert sorted(strategy.queries([], {0}, 5)) == list(range(1, count))
 
 
 @pytest.fixture
@@ -116,12 +120,12 @@ def test_what_an_older_copy_drops_is_put_back_and_its_edits_count(images, tmp_pa
     store = LabelStore(file, Columns())
     assert store.change({images[1]: Entry("dog"), images[2]: Entry("dog", "random")})[images[2]] == BLANK
     file.write_text("path,label\nin/a.jpg,bird\nin/b.jpg,cat\n")
-    store.take_in_other_saves()
+    store.merge_other_saves()
     assert [(row["label"], row["chosen"]) for row in saved(file)] == [("bird", ""), ("dog", ""), ("dog", "random")]
     assert "without 2 of these labels" in store.notices[0]
 
     file.write_text(file.read_text().replace("in/b.jpg,dog", "in/b.jpg,fox"))
-    store.take_in_other_saves()
+    store.merge_other_saves()
     assert store.entries[images[1]].label == "fox" and len(store.notices) == 1
 
     whole = file.read_bytes()
@@ -131,7 +135,7 @@ def test_what_an_older_copy_drops_is_put_back_and_its_edits_count(images, tmp_pa
     assert file.read_bytes().decode("utf-16") == whole.decode()
     assert next(tmp_path.glob("labels_rescued_*.csv")).read_bytes().splitlines() == whole.splitlines()
     file.unlink()
-    store.take_in_other_saves()
+    store.merge_other_saves()
     assert [row["label"] for row in saved(file)] == ["bird", "fox", "dog"]
 
 
@@ -142,7 +146,7 @@ def test_labels_are_found_through_a_link_and_are_put_back_in_the_files_spelling(
     store = LabelStore(file, Columns())
     assert store.change({images[0]: Entry("cat"), images[1]: Entry("cat")})[images[0]] == Entry("cat")
     file.write_text("path,label\nlink/a.jpg,Cat\n")
-    store.take_in_other_saves()
+    store.merge_other_saves()
     assert [(row["path"], row["label"]) for row in saved(file)] == [("link/a.jpg", "Cat"), ("in/b.jpg", "Cat")]
 
 
@@ -188,7 +192,7 @@ def test_two_tabs_lose_no_label_and_a_second_server_is_refused(server, photos):
     stale = server.ask("labels", changes=[{"image": 0, "was": "", "status": "skipped"}])
     assert "stays so" in stale["state"]["notices"][-1] and saved(file) == before
     server.ask("labels", changes=server.ask("labels", changes=[{"image": 0, "status": "skipped"}])["undo"])
-    assert saved(file) == before and server.request("/api/state?sitting=earlier")[0] == 403
+    assert saved(file) == before and server.request("/api/state?session=earlier")[0] == 403
     run_here("label", photos, f"--labels={file}", "--no-browser").assert_refused("Another `coaching label`")
 
 
@@ -206,5 +210,6 @@ def test_a_mistake_is_refused_before_any_page(photos, tmp_path):
     assert not (tmp_path / "a.csv").exists()
 
 
+@pytest.mark.slow
 def test_no_saved_label_is_lost_in_a_kill(small, tmp_path):
     assert kill_while_labeling(write_classes(tmp_path / "photos", 10), tmp_path / "labels.csv", 4, *small) > 4

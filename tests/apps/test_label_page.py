@@ -1,5 +1,6 @@
-"""A whole sitting in a real browser, by keyboard."""
+"""A whole session in a real browser, by keyboard."""
 
+import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
@@ -47,6 +48,7 @@ class Page:
             assert self.browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
 
 
+@pytest.mark.slow
 def test_from_no_label_to_a_model(browser, small, tmp_path):
     photos, file = write_classes(tmp_path / "my photos", 20), tmp_path / "labels.csv"
     tinted((220, 40, 30), 77).save(photos / "red" / f"{AWKWARD}.jpg")
@@ -67,7 +69,7 @@ def test_from_no_label_to_a_model(browser, small, tmp_path):
         drawn = set()
         for count in range(1, 19):
             name = page.text("#name")
-            if "at random" in page.text("#opinion"):
+            if "at random" in page.text("#guess"):
                 drawn.add(f"my photos/{name}")
             page.press(KEYS[name.split("/")[0]])
             page.has_saved(count)
@@ -122,5 +124,5 @@ def test_from_no_label_to_a_model(browser, small, tmp_path):
         server.process.kill()
         server.process.wait()
         page.press("1")
-        page.wait(lambda: "The server is gone" in page.text("#trouble") and page.text("#name") == name)
+        page.wait(lambda: "The server is gone" in page.text("#error") and page.text("#name") == name)
     assert file.read_bytes() == before and page.text("#saved") == f"{18 + tiles} labels saved"

@@ -1,1 +1,4 @@
-"""Learning from fixed feature vectors. All but the encoder and its cache are functions over plain arrays."""
+"""Learning from fixed feature vectors. Apart from the encoders and their cache, it works on plain arrays.
+
+Throughout, `labels` has an entry for each row of the features: the row's class, or NO_LABEL.
+"""

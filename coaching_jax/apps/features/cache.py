@@ -1,4 +1,4 @@
-"""Arrays on disk, by the digest of what they were computed from. Several fits may share one cache."""
+"""A cache of arrays on disk, keyed by the digest of their input. Several fits may use it at once."""
 
 import contextlib
 import logging
@@ -14,74 +14,64 @@ from coaching_jax.support.paths import cache_directory
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 2  # raise it when the rows' form, the reader, the framing or a backbone's code would give other bytes
+_VERSION = 2  # raise it when a change to the rows, the decoder, the framing or a backbone would give other bytes
 _ROWS_PER_COMMIT = 32
 _CHECKSUM_BYTES = 4
-_SIGNS_OF_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_TOOBIG")
+# Other errors, such as a lock or a full disk, are no reason to delete the file.
+_ERRORS_OF_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_TOOBIG")
+_CREATE = "CREATE TABLE IF NOT EXISTS features (image BLOB PRIMARY KEY, features BLOB NOT NULL)"
+_SELECT = "SELECT CAST(features AS BLOB) FROM features WHERE image = ?"
 _INSERT = "INSERT OR REPLACE INTO features VALUES (?, ?)"
 
 
 class FeatureCache:
-    """A row that fails its checksum counts as missing, so it is computed again."""
+    """A row that fails its checksum counts as missing, and a damaged database is replaced by an empty one."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
         self._pending: list[tuple[bytes, bytes]] = []
-        self._database = self._connect()
-        with self._mending():
-            _make_table(self._database)
+        with self._replacing_if_damaged():
+            self._connect()
 
     def __contains__(self, digest: object) -> bool:
         return isinstance(digest, bytes) and self.get(digest, np.uint8) is not None
 
     def get(self, digest: bytes, dtype: type[np.generic] = np.float32) -> np.ndarray | None:
-        row = None
-        with self._mending():
-            query = "SELECT CAST(features AS BLOB) FROM features WHERE image = ?"
-            row = self._database.execute(query, (digest,)).fetchone()
-        if row is None or not _is_whole(digest, row[0]):
-            return None
-        return np.frombuffer(row[0][_CHECKSUM_BYTES:], dtype)
+        with self._replacing_if_damaged():
+            (stored,) = self._database.execute(_SELECT, (digest,)).fetchone() or (None,)
+            if stored and stored == _with_checksum(digest, stored[_CHECKSUM_BYTES:]):
+                return np.frombuffer(stored, dtype, offset=_CHECKSUM_BYTES)
+        return None
 
     def put(self, digest: bytes, values: np.ndarray) -> None:
-        content = values.tobytes()
-        self._pending.append((digest, _checksum(digest, content) + content))
+        """Rows are committed in small batches, so an interruption loses little and no other fit waits long."""
+        self._pending.append((digest, _with_checksum(digest, values.tobytes())))
         if len(self._pending) >= _ROWS_PER_COMMIT:
             self.commit()
 
     def commit(self) -> None:
-        with self._mending(), self._database:  # a short transaction, so that another fit does not wait long
+        with self._replacing_if_damaged(), self._database:
             self._database.executemany(_INSERT, self._pending)
         self._pending.clear()
 
     def close(self) -> None:
         self._database.close()
 
-    def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self._file, timeout=60)
+    def _connect(self) -> None:
+        self._database = sqlite3.connect(self._file, timeout=60)
+        self._database.execute(_CREATE)
 
     @contextlib.contextmanager
-    def _mending(self) -> Iterator[None]:
-        """Where the database itself is damaged, its whole rows move to a new one."""
+    def _replacing_if_damaged(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            if not getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").startswith(_SIGNS_OF_DAMAGE):
+            if not getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").startswith(_ERRORS_OF_DAMAGE):
                 raise
-            logger.warning("The cache %s is damaged (%s). What is lost will be computed again.", self._file, error)
-            rows = [*self._whole_rows(), *self._pending]
-            self._database.close()
+            logger.warning("The cache %s is damaged (%s). Its content will be computed again.", self._file, error)
+            self.close()
             self._file.unlink(missing_ok=True)
-            self._database = self._connect()
-            _make_table(self._database)
-            with self._database:
-                self._database.executemany(_INSERT, rows)
-
-    def _whole_rows(self) -> Iterator[tuple[bytes, bytes]]:
-        query = "SELECT CAST(image AS BLOB), CAST(features AS BLOB) FROM features WHERE rowid = ?"
-        for number in range(1, self._file.stat().st_size // 256):  # no row is smaller, and they are numbered from 1
-            with contextlib.suppress(sqlite3.Error, UnicodeDecodeError):
-                yield from (row for row in self._database.execute(query, (number,)) if _is_whole(*row))
+            self._connect()
 
 
 @contextlib.contextmanager
@@ -96,13 +86,5 @@ def open_cache(name: str) -> Iterator[FeatureCache]:
         raise UserError(f"The feature cache {file} failed: {error}. It can be deleted.") from error
 
 
-def _make_table(database: sqlite3.Connection) -> None:
-    database.execute("CREATE TABLE IF NOT EXISTS features (image BLOB PRIMARY KEY, features BLOB NOT NULL)")
-
-
-def _checksum(digest: bytes, content: bytes) -> bytes:
-    return zlib.crc32(content, zlib.crc32(digest)).to_bytes(_CHECKSUM_BYTES, "little")
-
-
-def _is_whole(digest: bytes | None, stored: bytes | None) -> bool:
-    return bool(digest and stored and stored[:_CHECKSUM_BYTES] == _checksum(digest, stored[_CHECKSUM_BYTES:]))
+def _with_checksum(digest: bytes, content: bytes) -> bytes:
+    return zlib.crc32(content, zlib.crc32(digest)).to_bytes(_CHECKSUM_BYTES, "little") + content

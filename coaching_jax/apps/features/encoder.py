@@ -1,4 +1,4 @@
-"""An encoder turns images into feature vectors, and computes those of an image only once. Any model can be one."""
+"""An encoder turns images into feature vectors, and caches them. Any model can be an encoder."""
 
 import contextlib
 import dataclasses
@@ -34,7 +34,7 @@ class Encoder:
 
     @functools.cached_property
     def identity(self) -> str:
-        """Of its weights and its framing. Fits store it, so it must never change."""
+        """A hash of the weights and the framing. Fits store it, so it must never change."""
         weights = checksum(flatten_dict(self.model.weights, sep="/")).tobytes().hex()
         framing = self.model.framing
         described = [weights, (framing.size, float(framing.crop), framing.channels)]
@@ -43,7 +43,7 @@ class Encoder:
         return content_digest(json.dumps(described).encode()).hex()
 
     def with_depth(self, depth: Depth) -> "Encoder":
-        if depth == self.model.framing.depth:  # and it keeps the identity that it has worked out
+        if depth == self.model.framing.depth:  # a copy would compute `identity` again
             return self
         framing = dataclasses.replace(self.model.framing, depth=depth)
         return Encoder(dataclasses.replace(self.model, framing=framing), self.dtype)
@@ -53,15 +53,12 @@ class Encoder:
         return open_cache(f"{arch}-{self.identity}-{self.dtype}")
 
     def encode(self, table: ImageTable, damage: DamageCount) -> tuple[np.ndarray, np.ndarray]:
-        """A vector of unit length for each row of a table that has its digests, and which rows are whole.
-
-        An interrupted encoding carries on from what the cache holds.
-        """
+        """Returns a unit vector for each row, and a mask of the undamaged rows. The table must have its digests."""
         features, whole = self.encode_unnormalized(table, damage)
         return to_unit_length(features), whole
 
     def encode_unnormalized(self, table: ImageTable, damage: DamageCount) -> tuple[np.ndarray, np.ndarray]:
-        """At the length that the model's own head expects."""
+        """Like `encode`, but the features keep the scale that the model's own head expects."""
         features = np.zeros((len(table), self.model.width), np.float32)
         found = np.zeros(len(table), bool)
         originals = np.unique(table.originals)
@@ -87,21 +84,21 @@ class Encoder:
         def frame(image: Image.Image, content: bytes) -> tuple[bytes, np.ndarray]:
             return content_digest(content), images.frame(image, framing)
 
-        def unchanged() -> Iterator[tuple[int, np.ndarray]]:
+        def framed_images() -> Iterator[tuple[int, np.ndarray]]:
             for row, (digest, pixels) in table.each(frame, rows, damage, "Computing features", framing.depth):
                 if digest != table.digests[row]:
                     raise UserError(f"{table.name(row)} changed while it was being read. Run the command again.")
                 yield row, pixels
 
-        if len(rows):  # or there is no need to build the network
-            for row, outputs in Inference(self.model, self.dtype).stream(unchanged()):
+        if len(rows):  # building the network takes time
+            for row, outputs in Inference(self.model, self.dtype).stream(framed_images()):
                 yield row, outputs.features
 
 
 def encode_side_by_side(
     encoders: Sequence[Encoder], table: ImageTable, damage: DamageCount
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `Encoder.encode`, and as the model of `with_head` computes them."""
+    """Like `Encoder.encode`, with the encoders' features concatenated as the model of `with_head` does it."""
     features, whole = zip(*(encoder.encode(table, damage) for encoder in encoders), strict=True)
     joined = features[0] if len(features) == 1 else to_unit_length(np.concatenate(features, axis=1))
     return joined, np.all(whole, axis=0)

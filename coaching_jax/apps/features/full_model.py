@@ -18,7 +18,7 @@ _PUBLISHED_DECIMALS = 6
 def with_head(
     encoders: Sequence[Encoder], projection: Projection, head: Linear, classes: tuple[str, ...]
 ) -> StoredModel:
-    """One or two encoders, a projection and a head, as one network."""
+    """Returns one model that applies one or two encoders, the projection and the head."""
     model = encoders[0].model if len(encoders) == 1 else _side_by_side(encoders[0].model, encoders[1].model)
     weights = {kind: {**tree, "backbone": {"inner": tree.get("backbone", {})}} for kind, tree in model.weights.items()}
     weights["constants"]["backbone"] |= {"centre": projection.centre, "axes": projection.axes}
@@ -27,7 +27,7 @@ def with_head(
 
 
 def without_head(model: StoredModel) -> list[StoredModel]:
-    """The encoders that `with_head` made this model of, so that their cached features serve. None for another model."""
+    """Returns the encoders that `with_head` joined, so that their cache can be used. Any other model has none."""
     archs = parts_of(model.arch)
     if not archs:
         return []
@@ -48,6 +48,7 @@ def without_head(model: StoredModel) -> list[StoredModel]:
     second_width = len(second["params"]["norm"]["scale"])
     std = constants["pixel_std"] / inner["constants"]["scale"]
     mean = constants["pixel_mean"] - inner["constants"]["shift"] * std
+    # Rounding recovers the exact published values, on which the encoder's identity depends.
     as_published = [values.astype(float).round(_PUBLISHED_DECIMALS).astype(np.float32) for values in (mean, std)]
     return [
         encoder(archs[0], first, width - second_width, constants["pixel_mean"], constants["pixel_std"]),
@@ -56,13 +57,13 @@ def without_head(model: StoredModel) -> list[StoredModel]:
 
 
 def _side_by_side(first: StoredModel, second: StoredModel) -> StoredModel:
-    """The network standardises pixels for the first, and `models.projection.SideBySide` anew for the second."""
+    """The network standardises pixels for `first`. A scale and a shift convert them for `second`."""
     weights = {kind: {**tree, "backbone": {"first": tree.get("backbone", {})}} for kind, tree in first.weights.items()}
     weights["params"]["backbone"]["second"] = second.weights["params"]["backbone"]
-    ours = first.weights["constants"]
-    theirs = second.weights["constants"]
+    first_constants = first.weights["constants"]
+    second_constants = second.weights["constants"]
     weights["constants"]["backbone"] |= {
-        "scale": ours["pixel_std"] / theirs["pixel_std"],
-        "shift": (ours["pixel_mean"] - theirs["pixel_mean"]) / theirs["pixel_std"],
+        "scale": first_constants["pixel_std"] / second_constants["pixel_std"],
+        "shift": (first_constants["pixel_mean"] - second_constants["pixel_mean"]) / second_constants["pixel_std"],
     }
     return dataclasses.replace(first, arch=f"{first.arch}_and_{second.arch}", weights=weights)

@@ -1,16 +1,18 @@
-"""Logistic regression: what a user would do without this package, and so the baseline of every fit."""
+"""Logistic regression, on features and on logits. On features it is also the baseline of every fit."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
-import scipy.special
 from numpy.typing import ArrayLike
+from scipy.special import log_softmax
+from sklearn.linear_model import LogisticRegression
 from threadpoolctl import ThreadpoolController
 
-_INVERSE_DECAYS = (10, 1, 100, 0.1, 1000)  # scikit-learn's C. The first of equals wins
-_TOLERANCES = {"maxiter": 200, "gtol": 1e-4, "ftol": 1e-14}
-# The matrices are small, and the idle threads of NumPy and of SciPy would spin against each other.
+_BASELINE_CS = (10, 1, 100, 0.1, 1000)  # a tie goes to the first
+_DEFAULT_SCALE = 0.6
+_SCALE_PRIOR_PRECISION = 4.0
 _THREAD_POOLS = ThreadpoolController()
 
 
@@ -27,85 +29,66 @@ class Linear(NamedTuple):
 
 class Baseline(NamedTuple):
     classifier: Linear
-    held_out: np.ndarray  # the logits of each fold's examples in turn, when it was held out
+    held_out_logits: np.ndarray  # of the examples of each fold in turn
 
 
 def logistic_regression(
-    features: np.ndarray, labels: np.ndarray, inverse_decay: float, weights: np.ndarray | float = 1, bias: bool = True
+    features: np.ndarray, labels: np.ndarray, C: float, weights: np.ndarray | None = None, bias: bool = True
 ) -> Linear:
-    """scikit-learn's objective and solver. Its own takes seconds to import, and longer to check than to solve these.
-
-    Every class must be among `labels`.
-    """
-    truth = labels == np.arange(labels.max() + 1)[:, None]
-    shares = np.broadcast_to(weights, len(labels)).astype(np.float64)
-    # For two classes scikit-learn has one vector, and these two are its halves.
-    decay = (2 if len(truth) == 2 else 1) / (inverse_decay * shares.sum())
-    shares /= shares.sum()
-    inputs = np.vstack([features.T, np.full(len(labels), float(bias))])
-    decays = np.append(np.full(features.shape[1], decay), 0)
-
-    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        both = flat.reshape(len(truth), -1)
-        logits = both @ inputs
-        logits -= logits.max(axis=0)
-        odds = np.exp(logits)
-        totals = odds.sum(axis=0)
-        loss = shares @ (np.log(totals) - (logits * truth).sum(axis=0)) + np.sum(decays * both**2) / 2
-        gradient = (shares * (odds / totals - truth)) @ inputs.T + decays * both
-        return loss, gradient.ravel()
-
-    with _THREAD_POOLS.limit(limits=1):
-        start = np.zeros(len(truth) * len(inputs))
-        solved = scipy.optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=_TOLERANCES)
-    both = solved.x.reshape(len(truth), -1).astype(np.float32)
-    return Linear(both[:, :-1].T, both[:, -1])
+    """Fits scikit-learn's classifier, whose `C` is the inverse of the weight decay. Every class must have a label."""
+    # The matrices are small, and the idle threads of NumPy and of SciPy would spin against each other.
+    # The warnings are about the limit on iterations, and about classes with a single label. Both are expected.
+    with _THREAD_POOLS.limit(limits=1), warnings.catch_warnings(action="ignore", category=UserWarning):
+        model = LogisticRegression(C=C, fit_intercept=bias, max_iter=200)
+        model.fit(features.astype(np.float64), labels, sample_weight=weights)
+    kernel = model.coef_.T.astype(np.float32)
+    intercept = model.intercept_.astype(np.float32)
+    if len(model.classes_) == 2:  # scikit-learn keeps only the difference between the two logits
+        halves = np.array([-0.5, 0.5], np.float32)
+        return Linear(kernel * halves, intercept * halves)
+    return Linear(kernel, intercept)
 
 
 def tuned_baseline(features: np.ndarray, labels: np.ndarray, folds: list[np.ndarray]) -> Baseline:
-    """On labeled examples, with the decay that cross-validates best."""
-    basis = np.linalg.qr(features.T)[0]  # of their span. In it the regression is the same, and often much smaller
+    """Fits labeled examples with the C that cross-validates best. Each fold is a mask over the examples."""
+    basis = np.linalg.qr(features.T)[0]  # within the examples' span, the problem is the same and often much smaller
     features = features @ basis
-    truth = np.concatenate([labels[:0], *(labels[fold] for fold in folds)])
+    held_out_labels = np.concatenate([labels[:0], *(labels[fold] for fold in folds)])
 
-    def cross_validated(inverse_decay: float) -> np.ndarray:
-        logits = [np.zeros((0, labels.max() + 1), np.float32)]
-        for fold in folds:
-            logits.append(logistic_regression(features[~fold], labels[~fold], inverse_decay).logits(features[fold]))
-        return np.concatenate(logits)
+    def cross_validate(C: float) -> np.ndarray:
+        logits = [logistic_regression(features[~fold], labels[~fold], C).logits(features[fold]) for fold in folds]
+        return np.concatenate([np.zeros((0, labels.max() + 1), np.float32), *logits])
 
-    held_out = {inverse_decay: cross_validated(inverse_decay) for inverse_decay in _INVERSE_DECAYS}
-    best = max(held_out, key=lambda inverse_decay: np.sum(held_out[inverse_decay].argmax(axis=1) == truth))
+    held_out_logits = {C: cross_validate(C) for C in _BASELINE_CS}
+    best = max(_BASELINE_CS, key=lambda C: np.sum(held_out_logits[C].argmax(axis=1) == held_out_labels))
     kernel, bias = logistic_regression(features, labels, best)
-    return Baseline(Linear(basis @ kernel, bias), held_out[best])
+    return Baseline(Linear(basis @ kernel, bias), held_out_logits[best])
 
 
-_DEFAULT_SCALE = 0.6
-_FIRMNESS_OF_SCALE = 4.0
-
-
-def calibration_scale(held_out: np.ndarray, labels: np.ndarray, default: float = _DEFAULT_SCALE) -> float:
-    """The factor on logits that makes confidence match accuracy: an inverse temperature (Guo et al., 2017).
-
-    `labels` are classes, or a row of probabilities for each example.
-    """
-    (scale,) = fit_logit_weights(held_out[None], labels, [default], _FIRMNESS_OF_SCALE, least=0.02)
+def calibration_scale(held_out_logits: np.ndarray, labels: np.ndarray, default: float = _DEFAULT_SCALE) -> float:
+    """Returns the inverse temperature that makes confidence match accuracy (Guo et al., 2017)."""
+    (scale,) = fit_logit_weights(held_out_logits[None], labels, [default], _SCALE_PRIOR_PRECISION, minimum=0.02)
     return float(scale)
 
 
 def fit_logit_weights(
-    logits: np.ndarray, labels: np.ndarray, defaults: ArrayLike, firmness: float, least: float = 1e-3
+    logits: np.ndarray, labels: np.ndarray, defaults: ArrayLike, prior_precision: float, minimum: float = 1e-3
 ) -> np.ndarray:
-    """The most probable weights of several `logits`, given the labels and a normal prior about `defaults`."""
-    start = np.array(defaults, np.float64)
-    truth = labels if labels.ndim == 2 else labels[:, None] == np.arange(logits.shape[-1])
+    """Returns the most probable weights for a sum of classifiers' logits, under a normal prior around `defaults`.
+
+    `logits` has the shape (classifiers, examples, classes). `labels` holds a class or a row of probabilities for each
+    example. No weight falls below `minimum`, unless its default is 0.
+    """
+    prior_mean = np.array(defaults, np.float64)
+    if not len(labels):
+        return prior_mean
+    targets = labels if labels.ndim == 2 else labels[:, None] == np.arange(logits.shape[-1])
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        log_beliefs = scipy.special.log_softmax(np.tensordot(weights, logits, 1), axis=1)
-        loss = -np.sum(truth * log_beliefs) + firmness / 2 * np.sum((weights - start) ** 2)
-        return loss, np.tensordot(logits, np.exp(log_beliefs) - truth) + firmness * (weights - start)
+        log_probabilities = log_softmax(np.tensordot(weights, logits, 1), axis=1)
+        loss = -np.sum(targets * log_probabilities) + prior_precision / 2 * np.sum((weights - prior_mean) ** 2)
+        gradient = np.tensordot(logits, np.exp(log_probabilities) - targets) + prior_precision * (weights - prior_mean)
+        return loss, gradient
 
-    if not len(labels):
-        return start
-    bounds = [(least if default else 0, None) for default in start]
-    return scipy.optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    bounds = [(minimum if default else 0, None) for default in prior_mean]
+    return scipy.optimize.minimize(loss_and_gradient, prior_mean, jac=True, method="L-BFGS-B", bounds=bounds).x

@@ -1,4 +1,4 @@
-"""The centre and the axes of the user's features. `models.projection.Projected` applies them in a model."""
+"""Centres, reduces and whitens the user's features. `models.projection.Projected` does the same inside a model."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,59 +6,58 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.linalg
 
-from coaching_jax.apps.features.neighbours import nearest
+from coaching_jax.apps.features.graph import nearest_neighbours
 
 _COMPONENTS = 128  # for each encoder
-_SAMPLE = 20_000
+_PCA_SAMPLE = 20_000
 _WHITENING_SAMPLE = 2048
 _WHITENING_NEIGHBOURS = 5
 _ROWS_FOR_WHITENING = 256  # with fewer, neighbours are often of other classes, and the whitening fades out
-_TINY = 1e-12
+_EPSILON = 1e-12
 
 
 @dataclasses.dataclass(frozen=True)
 class Projection:
     centre: np.ndarray
-    scales: np.ndarray  # for each feature. They give every encoder the same spread
-    axes: np.ndarray  # with the scales in them
+    scales: np.ndarray  # a factor for each feature, which gives every encoder the same variance
+    axes: np.ndarray  # already multiplied by the scales
 
     @classmethod
     def of(cls, features: np.ndarray, rows: np.ndarray, num_classes: int, widths: Sequence[int] = ()) -> "Projection":
-        """Measures on these `rows` of `features`, which have unit length. `widths` are those of several encoders."""
-        sample = features[rows[:: 1 + len(rows) // _SAMPLE]]
+        """Fits these `rows` of `features`, which have unit length. `widths` counts each encoder's features."""
+        sample = features[rows[:: 1 + len(rows) // _PCA_SAMPLE]]
         centre = sample.mean(axis=0)
         centred = sample - centre
-        scales = _equal_spreads(centred, widths or [len(centre)])
+        scales = _equalising_scales(centred, widths or [len(centre)])
         centred = to_unit_length(centred * scales)
         principal = _principal_axes(centred, max(_COMPONENTS * max(1, len(widths)), 2 * num_classes))
-        some = centred[:: 1 + len(centred) // _WHITENING_SAMPLE]
-        whitening = _whitening_between_neighbours(to_unit_length(some @ principal))
+        subsample = centred[:: 1 + len(centred) // _WHITENING_SAMPLE]
+        whitening = _whitening_between_neighbours(to_unit_length(subsample @ principal))
         return cls(centre, scales, scales[:, None] * (principal @ whitening))
 
     def centred(self, features: np.ndarray) -> np.ndarray:
-        """Of unit length."""
         return to_unit_length((features - self.centre) * self.scales)
 
     def projected(self, features: np.ndarray) -> np.ndarray:
-        """Centred, on the axes, and of unit length."""
+        """Returns the centred features' coordinates on the axes, scaled to unit length."""
         return to_unit_length(features @ self.axes - self.centre @ self.axes)
 
 
 def to_unit_length(rows: np.ndarray) -> np.ndarray:
-    """In place."""
-    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows) + _TINY)[:, None]
+    """Scales the rows in place, and returns them."""
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows) + _EPSILON)[:, None]
     return rows
 
 
-def _equal_spreads(centred: np.ndarray, widths: Sequence[int]) -> np.ndarray:
+def _equalising_scales(centred: np.ndarray, widths: Sequence[int]) -> np.ndarray:
     parts = np.split(centred, np.cumsum(widths)[:-1], axis=1)
-    spreads = np.array([np.linalg.norm(part) + _TINY for part in parts], np.float32)
-    return np.repeat(spreads[0] / spreads, widths)
+    norms = np.array([np.linalg.norm(part) + _EPSILON for part in parts], np.float32)
+    return np.repeat(norms[0] / norms, widths)
 
 
 def _principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
     rows, width = centred.shape
-    if count < rows < width:  # the smaller of the two products has the same eigenvalues
+    if count < rows < width:  # the Gram matrix is smaller than the covariance, and has the same eigenvalues
         squares, left = np.linalg.eigh(centred @ centred.T)
         return centred.T @ left[:, -count:] / np.sqrt(squares[-count:].clip(1e-6))
     if rows <= count < width:
@@ -67,13 +66,14 @@ def _principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
 
 
 def _whitening_between_neighbours(points: np.ndarray) -> np.ndarray:
-    """Neighbours mostly share a class, so what they differ in matters little: light, pose, background. This shrinks it.
+    """Returns a matrix that shrinks the directions in which neighbours differ, such as light, pose and background.
 
-    It is Fisher's discriminant, with the scatter between neighbours in place of that within the classes.
+    Neighbours mostly share a class, so those directions matter little. This is Fisher's discriminant, with the scatter
+    between neighbours in place of the scatter within classes.
     """
-    neighbours = nearest(points, _WHITENING_NEIGHBOURS)
-    weights = neighbours.cosines.clip(0)[..., None] ** 1.5
-    differences = (weights * (points[:, None] - points[neighbours.rows])).reshape(-1, points.shape[1])
+    neighbours, cosines = nearest_neighbours(points, _WHITENING_NEIGHBOURS)
+    weights = cosines.clip(0)[..., None] ** 1.5
+    differences = (weights * (points[:, None] - points[neighbours])).reshape(-1, points.shape[1])
     variances, directions = np.linalg.eigh(differences.T @ differences)
-    floor = variances.mean() * (1 + (_ROWS_FOR_WHITENING / len(points)) ** 2) + _TINY
+    floor = variances.mean() * (1 + (_ROWS_FOR_WHITENING / len(points)) ** 2) + _EPSILON
     return directions / np.sqrt(1 + variances.clip(0) / floor)

@@ -1,4 +1,4 @@
-"""Turns what the user calls each class into a direction among SigLIP's features of images."""
+"""Zero-shot classification: SigLIP's text encoder turns each class's prompt into a direction in feature space."""
 
 import string
 from collections.abc import Sequence
@@ -20,11 +20,11 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.training.loading import hub_repo
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_AT_A_TIME = 4
+_BATCH_SIZE = 4
 
 
 def text_kernel(siglip: StoredModel, texts: Sequence[str]) -> np.ndarray:
-    """Of shape (features, texts). An image's unit features times this are SigLIP's logits, less a bias."""
+    """Returns the matrix, of shape (features, texts), that maps unit features to SigLIP's logits without the bias."""
     digests = [content_digest(text.encode(errors="backslashreplace")) for text in texts]
     with open_cache(f"texts-{siglip.sha256}") as cache:
         vectors = {digest: cache.get(digest) for digest in digests}
@@ -38,21 +38,21 @@ def text_kernel(siglip: StoredModel, texts: Sequence[str]) -> np.ndarray:
 
 
 def encode_texts(repo: str, texts: Sequence[str]) -> np.ndarray:
-    """A vector for each, whose length is the scale of SigLIP's logits."""
+    """Returns a vector for each text, whose length is the scale of SigLIP's logits."""
     tower = read_text_tower(repo)
     tokens = tokenize(repo, texts)
     run = jax.jit(tower.network.apply, compiler_options=compiler.options(jax.default_backend(), training=False))
     weights = jax.device_put(tower.weights)
     vectors = []
     with full_precision(jnp.float32):
-        for start in range(0, len(tokens), _AT_A_TIME):
-            batch = np.resize(tokens[start : start + _AT_A_TIME], (_AT_A_TIME, TEXT_TOKENS))  # so that it compiles once
+        for start in range(0, len(tokens), _BATCH_SIZE):
+            batch = np.resize(tokens[start : start + _BATCH_SIZE], (_BATCH_SIZE, TEXT_TOKENS))  # one compilation
             vectors.append(run(weights, tower.embeddings[batch]))
     return tower.logit_scale * to_unit_length(np.concatenate(vectors)[: len(texts)])
 
 
 def tokenize(repo: str, texts: Sequence[str]) -> np.ndarray:
-    """As SigLIP learned: in lower case, without punctuation, and padded with the end's token. A long text is cut."""
+    """Tokenizes as in SigLIP's training: lower case, no punctuation, and cut or padded with the end token."""
     import sentencepiece
 
     file = find_file(repo, "spiece.model")

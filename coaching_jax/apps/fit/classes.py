@@ -1,4 +1,4 @@
-"""`--classes`: the names of the classes, and the words that the text tower reads for each."""
+"""`--classes`: the names of the classes, and the text that SigLIP's text encoder reads for each."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ Classes = PathLike | Sequence[str] | Mapping[str, str]
 
 
 def read_classes(given: Classes) -> dict[str, str]:
-    """Each name with its description, which may be blank. Text is a CSV file's path, or names between commas."""
+    """Returns each class's description, which may be blank. A string is a CSV file's path, or a list of names."""
     if isinstance(given, os.PathLike) or (isinstance(given, str) and given.lower().endswith((".csv", ".tsv"))):
         pairs = _from_file(Path(given).expanduser())
     elif isinstance(given, Mapping):
@@ -40,7 +40,7 @@ def read_classes(given: Classes) -> dict[str, str]:
 
 
 def texts_of(classes: Sequence[str], descriptions: Mapping[str, str]) -> list[str]:
-    """One for each class. None at all if the words do not tell the classes apart, as in `0` and `1`, or `type_1`."""
+    """Returns a prompt for each class, or none if words do not tell the classes apart, as with `0` or `type_1`."""
     phrases = [descriptions.get(name) or re.sub(r"[_-]+", " ", name) for name in classes]
     words = {tuple(re.findall(r"[^\W\d_]{2,}", phrase.casefold())) for phrase in phrases}
     if len(words - {()}) <= len(classes) / 2:
@@ -62,4 +62,4 @@ def _from_file(file: Path) -> list[tuple[str, str]]:
             raise
         raise UserError(f"{file} needs a header row with the columns 'label' and 'description'.") from None
     pairs = [(from_text(cells[label]), cells[description]) for _, cells in lines]
-    return [pair for pair in pairs if pair != ("```", "")]  # as text that was copied from a chat ends
+    return [pair for pair in pairs if pair != ("```", "")]  # the fence that ends text copied from a chat

@@ -1,4 +1,4 @@
-"""Which rows of a fit's table are learned from and scored, once its files have been read."""
+"""Decides which rows of a fit's table are trained on and which are scored, once the files have been read."""
 
 import collections
 import dataclasses
@@ -20,7 +20,7 @@ from coaching_jax.training.settings import Settings
 
 
 def with_image_paths(settings: Settings, images: Images) -> Settings:
-    """Where the unlabeled and the test images are, and which columns of a label file were named."""
+    """Records the paths of the unlabeled and the test images, and the names of the label file's columns."""
     data = dataclasses.replace(
         settings.data,
         unlabeled=place_of(images.unlabeled),
@@ -32,12 +32,13 @@ def with_image_paths(settings: Settings, images: Images) -> Settings:
 
 
 def with_damage_marked(table: ImageTable, whole: np.ndarray) -> ImageTable:
+    """`whole` is a mask of the rows whose images could be decoded."""
     used = table.rows(*USED)
     return table.with_role(used[~whole[used]], Role.DAMAGED)
 
 
 def without_damaged(table: ImageTable, whole: np.ndarray) -> ImageTable:
-    """Refuses a table of which too little is left for a fit."""
+    """Marks the damaged images, and refuses the table if too few others are left for a fit."""
     labeled_before = table.labels[table.rows(Role.LABELED)]
     table = with_damage_marked(table, whole)
     emptied = np.setdiff1d(labeled_before, table.labels[table.rows(Role.LABELED)])
@@ -49,33 +50,41 @@ def without_damaged(table: ImageTable, whole: np.ndarray) -> ImageTable:
 
 
 def training_rows(table: ImageTable) -> np.ndarray:
-    """The rows to learn from without labels: each image once, and no test image."""
+    """Returns the labeled and the unlabeled rows, with each image once and no test image."""
     learned_from = table.originals[table.rows(Role.LABELED, Role.UNLABELED)]
     return np.setdiff1d(learned_from, table.originals[table.rows(Role.TEST)])
 
 
 def sorted_by_content(table: ImageTable, rows: np.ndarray) -> np.ndarray:
-    """In an order that names and folders have no part in, so that every layout of the same images gives one model."""
+    """Sorts rows by their images' digests, so that every layout of the same images gives the same model."""
     return np.array(sorted(rows.tolist(), key=table.digests.__getitem__), np.int64)
 
 
 def training_labels(table: ImageTable) -> np.ndarray:
-    """For each row. A test image's label is not among them."""
+    """Returns each row's label, with NO_LABEL for the test images."""
     return np.where(table.roles == Role.LABELED, table.labels, NO_LABEL)
 
 
 def has_chosen_marks(table: ImageTable) -> bool:
-    """Whether its label file says how the images to label were chosen."""
+    """Returns whether the label file says which images were drawn at random and which were suggested."""
     return not {Mark.RANDOM, Mark.SUGGESTED}.isdisjoint(table.marks.values())
 
 
 def is_unbiased(table: ImageTable, rows: np.ndarray) -> np.ndarray:
-    """A mask over `rows`. An image that was chosen for what it would teach says little about the accuracy."""
+    """Returns a mask over `rows` that leaves out suggested images, which are harder than most."""
     return (table.roles[rows] == Role.TEST) | table.marked(Mark.RANDOM)[rows] | (not has_chosen_marks(table))
 
 
+def counted_once(table: ImageTable, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Returns a mask of the `rows` to score: one of each group of near copies, and no copy of a labeled image."""
+    unbiased = np.flatnonzero(is_unbiased(table, rows))
+    is_first = np.isin(np.arange(len(rows)), unbiased[np.unique(groups[rows[unbiased]], return_index=True)[1]])
+    is_leaked = (table.roles[rows] == Role.TEST) & np.isin(groups[rows], groups[table.rows(Role.LABELED)])
+    return is_first & ~is_leaked
+
+
 def measured_depth(table: ImageTable) -> Depth:
-    """On the images to learn from. Only if none of those has more than 8 bits, on the test images."""
+    """Measures the bit depth on the training images, or on the test images if only those have more than 8 bits."""
     for rows in (training_rows(table), table.rows(Role.TEST)):
         depth = Depth.of_images(table.deep_sample(sorted_by_content(table, rows)))
         if depth:
@@ -84,11 +93,11 @@ def measured_depth(table: ImageTable) -> Depth:
 
 
 def near_copy_groups(table: ImageTable) -> np.ndarray:
-    """For each row, a number that it shares with its near copies. Only labeled and test images are compared."""
+    """Returns a number for each row, shared with its near copies. Only labeled and test images are compared."""
     groups = np.arange(len(table))
     labeled = sorted_by_content(table, table.rows(Role.LABELED))
     test = sorted_by_content(table, table.rows(Role.TEST))
-    if len(labeled):  # on their own, since what is learned must not depend on the test images
+    if len(labeled):  # grouped on their own, since what is learned must not depend on the test images
         groups[labeled] = labeled[near_copies.group_near_copies(_thumbnails(table, labeled))]
     if len(test):
         both = np.concatenate([labeled, test])
@@ -101,15 +110,15 @@ def _thumbnails(table: ImageTable, rows: np.ndarray) -> np.ndarray:
     with open_cache(f"thumbnails-{content_digest(repr(table.depth).encode()).hex()}") as cache:
         found = {row: cache.get(table.digests[row], np.uint8) for row in rows.tolist()}
         missing = np.array([row for row, pixels in found.items() if pixels is None], np.int64)
-        damage = DamageCount(table.origin, len(rows), has_blank=True)  # those have been named
+        damage = DamageCount(table.origin, len(rows), has_blank=True)  # blank images have been reported already
         for row, pixels in table.each(lambda image, _: near_copies.thumbnail(image), missing, damage):
             cache.put(table.digests[row], pixels)
             found[row] = pixels.ravel()
-    return np.array(list(found.values())).reshape(-1, near_copies.SIDE, near_copies.SIDE)
+    return np.array(list(found.values())).reshape(-1, near_copies.THUMBNAIL_SIZE, near_copies.THUMBNAIL_SIZE)
 
 
 def fingerprint(table: ImageTable) -> str:
-    """Of the images' bytes, their roles and their labels. It is stored, so it must never change."""
+    """Returns a hash of the images' bytes, roles and labels. Fits store it, so it must never change."""
     originals, numbers = np.unique(table.originals, return_inverse=True)
     digest = hashlib.sha256(json.dumps(table.classes).encode())
     digest.update(b"".join(table.digests[row] for row in originals))
@@ -123,7 +132,7 @@ def fingerprint(table: ImageTable) -> str:
 
 def summary(table: ImageTable) -> Summary:
     counts = collections.Counter(table.roles.tolist())
-    passed_over = collections.Counter({role: count for role, count in counts.items() if role not in USED})
+    unused = collections.Counter({role: count for role, count in counts.items() if role not in USED})
     per_class = np.bincount(table.labels[table.rows(Role.LABELED)], minlength=len(table.classes))
     return Summary(
         classes=list(table.classes),
@@ -132,16 +141,8 @@ def summary(table: ImageTable) -> Summary:
         unlabeled=counts[Role.UNLABELED],
         validation=0,
         test=counts[Role.TEST],
-        skipped=dict(table.skipped + passed_over),
+        skipped=dict(table.skipped + unused),
         labeled_per_class=per_class.tolist(),
         fingerprint=fingerprint(table),
         depth=table.depth.to_stored(),
     )
-
-
-def counted_once(table: ImageTable, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """A mask over the scored `rows`: the first of each picture, and no test image whose picture is labeled too."""
-    fair = np.flatnonzero(is_unbiased(table, rows))
-    is_first = np.isin(np.arange(len(rows)), fair[np.unique(groups[rows[fair]], return_index=True)[1]])
-    is_learned = (table.roles[rows] == Role.TEST) & np.isin(groups[rows], groups[table.rows(Role.LABELED)])
-    return is_first & ~is_learned

@@ -1,4 +1,4 @@
-"""A fit from start to end: its listed images are read, encoded, learned from, reviewed and written, in that order."""
+"""A fit from start to end: it reads the listed images, encodes them, trains a model and writes the results."""
 
 import dataclasses
 import json
@@ -12,10 +12,10 @@ from coaching_jax.apps.features.encoder import Encoder, encode_side_by_side
 from coaching_jax.apps.features.text import text_kernel
 from coaching_jax.apps.fit import dataset, directory
 from coaching_jax.apps.fit.delivering import deliver
-from coaching_jax.apps.fit.fitted import Fitted
-from coaching_jax.apps.fit.frozen import Encoded, fit_frozen
+from coaching_jax.apps.fit.frozen import TableFeatures, fit_frozen
 from coaching_jax.apps.fit.listing import Given, Listed
 from coaching_jax.apps.fit.recipe import fit_request, on_backbone
+from coaching_jax.apps.fit.result import FitResult
 from coaching_jax.data import copies
 from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.depth import Depth
@@ -37,30 +37,29 @@ def fit(given: Given, listed: Listed) -> dict[str, Any]:
     settings = with_absolute_paths(dataset.with_image_paths(settings, given.images))
     prepare_process(given.workdir)
     mesh = make_mesh()
-    settings, encoders = open_encoders(
-        settings, given.overrides, given.siglip if listed.quality == "best" else None, mesh
-    )
+    siglip_name = given.siglip if listed.quality == "best" else None
+    settings, encoders = open_encoders(settings, given.overrides, siglip_name, mesh)
     table = _read(listed.table, encoders, run)
     encoders = [encoder.with_depth(table.depth) for encoder in encoders]
-    inputs = _fingerprints(table, encoders, listed.texts)
+    fingerprints = _fingerprints(table, encoders, listed.texts)
 
     with run.locked():
-        if directory.is_finished(run, settings, inputs):
+        if directory.is_finished(run, settings, fingerprints):
             return read_json(run.results)
-        encoded = encode(table, encoders, listed.texts)
-        summary = dataset.summary(encoded.table)
+        inputs = encode(table, encoders, listed.texts)
+        summary = dataset.summary(inputs.table)
         describe_data(summary, mesh)
         if not run.exists():
-            about = directory.fit_record(given.images, inputs, quality=listed.quality, texts=listed.texts)
+            record = directory.fit_record(given.images, fingerprints, quality=listed.quality, texts=listed.texts)
             public = public_checksums(encoder.model for encoder in encoders)
-            run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=about)
-        return deliver(run, settings, encoded, _learn(settings, encoded, run))
+            run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=record)
+        return deliver(run, settings, inputs, _learn(settings, inputs, run))
 
 
 def open_encoders(
     settings: Settings, overrides: Mapping[str, Any], siglip_name: str | None, mesh: Mesh
 ) -> tuple[Settings, list[Encoder]]:
-    """None for a fit from nothing. The settings gain the first one's architecture and image size."""
+    """Returns the settings with the backbone's architecture and image size, and up to two encoders."""
     if settings.student.freeze == "none":
         if siglip_name is not None:
             raise UserError("--quality=best and --classes need frozen encoders: leave student.freeze and student.init.")
@@ -81,7 +80,7 @@ def open_encoders(
 
 
 def fast_encoder(overrides: Mapping[str, Any]) -> Encoder:
-    """The one that a fit with these settings would have, so that they share its cache."""
+    """Returns the encoder of a fit with these settings and --quality=fast, so that its cache serves both."""
     settings = fit_request(overrides).settings
     if settings.student.init == "none":
         raise UserError("Images are chosen by their features, and student.init=none leaves no encoder.")
@@ -89,8 +88,8 @@ def fast_encoder(overrides: Mapping[str, Any]) -> Encoder:
     return encoder
 
 
-def encode(table: ImageTable, encoders: Sequence[Encoder], texts: list[str]) -> Encoded:
-    """With no encoder, the features have no columns."""
+def encode(table: ImageTable, encoders: Sequence[Encoder], texts: list[str]) -> TableFeatures:
+    """Computes the features, and marks the damaged images. With no encoder, the features have no columns."""
     name_kernel = text_kernel(encoders[-1].model, texts) if texts else None
     originals = np.unique(table.originals)
     damage = DamageCount(table.origin, len(originals))
@@ -100,11 +99,11 @@ def encode(table: ImageTable, encoders: Sequence[Encoder], texts: list[str]) -> 
         features = np.zeros((len(table), 0), np.float32)
         whole = np.isin(table.originals, [row for row, _ in table.each(lambda *_: None, originals, damage)])
     table = dataset.without_damaged(table, whole)
-    return Encoded(table, encoders, features, dataset.near_copy_groups(table), name_kernel)
+    return TableFeatures(table, encoders, features, dataset.near_copy_groups(table), name_kernel)
 
 
 def _read(table: ImageTable, encoders: Sequence[Encoder], run: RunDirectory) -> ImageTable:
-    """With its digests and its depth. A fit that has started keeps the depth that it had."""
+    """Adds the images' digests and bit depth to the table. A fit that has started keeps its stored depth."""
     if encoders:
         with encoders[0].cache() as cache:
             table = copies.with_digests(table, known_whole=cache)
@@ -124,11 +123,11 @@ def _fingerprints(table: ImageTable, encoders: Sequence[Encoder], texts: list[st
     return found
 
 
-def _learn(settings: Settings, encoded: Encoded, run: RunDirectory) -> Fitted:
-    if encoded.encoders and settings.student.freeze == "backbone":
-        return fit_frozen(settings, encoded)
-    from coaching_jax.apps.fit import networks  # it brings the loop and Orbax, which a head does not wait for
+def _learn(settings: Settings, inputs: TableFeatures, run: RunDirectory) -> FitResult:
+    if inputs.encoders and settings.student.freeze == "backbone":
+        return fit_frozen(settings, inputs)
+    from coaching_jax.apps.fit import networks  # imported here, since only these fits need Orbax
 
-    if encoded.encoders:
-        return networks.fit_unfrozen(settings, encoded, run)
-    return networks.fit_from_nothing(settings, encoded, run)
+    if inputs.encoders:
+        return networks.fit_unfrozen(settings, inputs, run)
+    return networks.fit_from_nothing(settings, inputs, run)

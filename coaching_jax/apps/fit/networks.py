@@ -1,20 +1,20 @@
 """A fit that trains whole networks on the images, as ordinary runs inside its directory.
 
-Cross-validation would be too slow. Without test images, one fold of the labels is held out, and never learned from.
+Cross-validation would be too slow. Without test images, one fold of the labels is held out and never trained on.
 """
 
 import dataclasses
 
 import numpy as np
 
-from coaching_jax.apps.features.folds import make_folds
 from coaching_jax.apps.features.full_model import with_head
+from coaching_jax.apps.features.learning import make_folds
 from coaching_jax.apps.features.logistic import calibration_scale
 from coaching_jax.apps.fit.dataset import training_rows
 from coaching_jax.apps.fit.directory import COACHING, FINETUNE, LABELS_ONLY, MOVABLE_KEYS
-from coaching_jax.apps.fit.fitted import Examined, Fitted
-from coaching_jax.apps.fit.frozen import Encoded, baseline_of
+from coaching_jax.apps.fit.frozen import TableFeatures
 from coaching_jax.apps.fit.recipe import baseline_settings, with_networks
+from coaching_jax.apps.fit.result import FitResult, HeldOut
 from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.sources import source_of
 from coaching_jax.data.table import USED, Role
@@ -27,45 +27,47 @@ from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
 
 
-def fit_from_nothing(settings: Settings, encoded: Encoded, fit: RunDirectory) -> Fitted:
-    runs = _Runs(settings, encoded, fit)
-    alone = runs.train(baseline_settings(settings), LABELS_ONLY)
+def fit_from_nothing(settings: Settings, inputs: TableFeatures, fit: RunDirectory) -> FitResult:
+    runs = _Runs(settings, inputs, fit)
+    supervised = runs.train(baseline_settings(settings), LABELS_ONLY)
     runs.train(settings, COACHING)
-    return runs.finish(settings, "the same network on the labels alone", runs.look(alone, runs.scored).logits)
+    baseline_logits = runs.predict(supervised, runs.scored).logits
+    return runs.finish(settings, "the same network on the labels alone", baseline_logits)
 
 
-def fit_unfrozen(settings: Settings, encoded: Encoded, fit: RunDirectory) -> Fitted:
+def fit_unfrozen(settings: Settings, inputs: TableFeatures, fit: RunDirectory) -> FitResult:
     """The networks start as the encoder, with a head that was fitted to its frozen features."""
-    runs = _Runs(settings, encoded, fit)
-    task, rows = dataclasses.replace(encoded, table=runs.table).task(settings)
-    first = with_head(encoded.encoders, task.projection, task.learn().classifier, encoded.table.classes)
-    settings = with_networks(settings, arch=first.arch, init="none")
-    runs.train(settings, COACHING, starts=dict.fromkeys(settings.networks, first))
+    runs = _Runs(settings, inputs, fit)
+    task, rows = dataclasses.replace(inputs, table=runs.table).task(settings)
+    start = with_head(inputs.encoders, task.projection, task.learn().classifier, inputs.table.classes)
+    settings = with_networks(settings, arch=start.arch, init="none")
+    runs.train(settings, COACHING, starts=dict.fromkeys(settings.networks, start))
 
-    baseline = baseline_of(task)
+    baseline = task.baseline()
     assert baseline is not None
-    baseline_logits = baseline.classifier.logits(task.projection.centred(encoded.features[runs.scored]))
-    fitted = runs.finish(settings, "logistic regression on the frozen features", baseline_logits)
-    # The frozen head can be cross-validated, so it can doubt every label.
+    baseline_logits = baseline.classifier.logits(task.projection.centred(inputs.features[runs.scored]))
+    result = runs.finish(settings, "logistic regression on the frozen features", baseline_logits)
+    # The frozen head can be cross-validated, so it can check every label for suspects.
     logits = task.cross_validate()
     scale = calibration_scale(logits, task.labels[task.held_out])
-    held_out = Examined(
-        rows=np.concatenate([fitted.held_out.rows, rows[task.held_out]]),
-        logits=np.concatenate([fitted.held_out.logits, scale * logits]),
+    held_out = HeldOut(
+        rows=np.concatenate([result.held_out.rows, rows[task.held_out]]),
+        logits=np.concatenate([result.held_out.logits, scale * logits]),
     )
-    return dataclasses.replace(fitted, held_out=held_out)
+    return dataclasses.replace(result, held_out=held_out)
 
 
 class _Runs:
-    """Those of one fit, which all learn from the same images."""
+    """The training runs of one fit, which all learn from the same images."""
 
-    def __init__(self, settings: Settings, encoded: Encoded, fit: RunDirectory) -> None:
+    def __init__(self, settings: Settings, inputs: TableFeatures, fit: RunDirectory) -> None:
         self._fit = fit
-        table = encoded.table
+        table = inputs.table
         labeled = table.rows(Role.LABELED)
         self._held_out = labeled[:0]
-        knows_near_copies = fit.read_record()["fit"].get("format_version", 1) >= 3  # an earlier fit keeps its fold
-        folds = make_folds(table.labels[labeled], settings.seed, encoded.groups[labeled] if knows_near_copies else None)
+        # Before version 3, folds ignored near copies. Such a fit must resume with the fold that it started with.
+        groups = inputs.groups[labeled] if fit.read_record()["fit"].get("format_version", 1) >= 3 else None
+        folds = make_folds(table.labels[labeled], settings.seed, groups)
         if folds and not len(table.rows(Role.TEST)):
             self._held_out = labeled[folds[0]]
             table = table.with_role(self._held_out, Role.TEST)
@@ -80,30 +82,30 @@ class _Runs:
         train(settings, self._fit.path / name, source=self._source, starts=starts, movable=MOVABLE_KEYS)
         return load_model(str(self._fit.path / name))
 
-    def look(self, model: StoredModel, rows: np.ndarray) -> Predictions:
+    def predict(self, model: StoredModel, rows: np.ndarray) -> Predictions:
         return Inference(model).predict(self.table, rows, DamageCount(self.table.origin, len(self.table)))
 
-    def finish(self, settings: Settings, baseline: str, baseline_logits: np.ndarray) -> Fitted:
+    def finish(self, settings: Settings, baseline: str, baseline_logits: np.ndarray) -> FitResult:
         """Fine-tunes the student, runs it over every image, and calibrates it on the held-out labels."""
         model = self.train(finetune_settings(settings, str(self._fit.path / COACHING)), FINETUNE)
         rows = self.table.rows(*USED)
-        seen = self.look(model, rows)
-        place_of = np.zeros(len(self.table), np.int64)  # the rows that are passed over get any
-        place_of[rows] = np.arange(len(rows))
-        logits = seen.logits[place_of]
+        predictions = self.predict(model, rows)
+        index_of = np.zeros(len(self.table), np.int64)  # unused rows get the outputs of any image
+        index_of[rows] = np.arange(len(rows))
+        logits = predictions.logits[index_of]
         if len(self._held_out):
             scale = np.float32(calibration_scale(logits[self._held_out], self.table.labels[self._held_out], default=1))
             logits = scale * logits
             model = model.with_logits_scaled(float(scale))
-        return Fitted(
+        return FitResult(
             model=model,
-            features=seen.features[place_of],
-            embeddings=seen.embeddings[place_of],
-            held_out=Examined(self._held_out, logits[self._held_out]),
+            features=predictions.features[index_of],
+            embeddings=predictions.embeddings[index_of],
+            held_out=HeldOut(self._held_out, logits[self._held_out]),
             is_calibrated=bool(len(self._held_out)),
-            scored=Examined(self.scored, logits[self.scored]),
+            scored=HeldOut(self.scored, logits[self.scored]),
             scored_on="labeled images that were held out" if len(self._held_out) else "test images",
             baseline=baseline,
             baseline_logits=baseline_logits,
-            parts={"unlabeled images and the method together": logits[self.scored]},
+            ablations={"unlabeled images and the method together": logits[self.scored]},
         )

@@ -5,33 +5,34 @@ from typing import Any
 
 _SIGNIFICANT = 0.05
 _WIDEST_USEFUL_INTERVAL = 0.3
-_ENOUGH_TO_JUDGE = 5  # images of a class
-_GOOD_ENOUGH = 0.95
-_SURELY_GOOD = 0.9
-_OTHER_MIX = 0.2  # the share of images that would have to change their class
+_MIN_IMAGES_PER_CLASS = 5  # to judge its recall
+_GOOD_ACCURACY = 0.95
+_GOOD_LOWER_BOUND = 0.9
+_MAX_CLASS_SHIFT = 0.2  # the total variation between the class shares of the scored and the unlabeled images
 _MAX_RECALLS = 12
 _MAX_NAMED = 12
-_WEAKEST = 3
+_MAX_WEAK_NAMED = 3
 
 Facts = dict[str, Any]
 
 
 def in_words(facts: Facts, classes: Sequence[str], method: str, could_be_best: bool, has_names: bool) -> str:
+    """`could_be_best` says that --quality=best is worth suggesting, and `has_names` that class names were used."""
     scored = facts.get("classes", {})
-    thin = [name for name in classes if scored.get(name, {"examples": 0})["examples"] < _ENOUGH_TO_JUDGE]
+    scarce = [name for name in classes if scored.get(name, {"examples": 0})["examples"] < _MIN_IMAGES_PER_CLASS]
     if facts["examples"]:
-        lines = [*_scores(facts, method), *_comparison(facts), "", *_recalls(scored), *_mix(facts)]
-        if thin:
-            lines.append(f"Too few images to judge {len(thin)} of the classes: {_listed(thin)}.")
+        lines = [*_scores(facts, method), *_comparison(facts), "", *_recalls(scored), *_class_mix(facts)]
+        if scarce:
+            lines.append(f"Too few images to judge {len(scarce)} of the classes: {_listed(scarce)}.")
     else:
         lines = ["Too few labels to tell how accurate the model is."]
     if facts.get("only_random"):
-        lines.append("Only the images that were drawn at random are scored: the suggested ones are no fair sample.")
+        lines.append("Only the images that were drawn at random are scored: the suggested ones are a biased sample.")
     lines += _near_copies(facts["near_copies"])
     if not facts["calibrated"]:
         defaults = "its scale and the names' weight start from defaults" if has_names else "its scale is a default"
-        lines.append(f"Confidence is not calibrated, since no fair label was held out: {defaults}.")
-    return "\n".join([*lines, "", f"Next: {_advice(facts, thin, could_be_best)}"])
+        lines.append(f"Confidence is not calibrated, since no unbiased label was held out: {defaults}.")
+    return "\n".join([*lines, "", f"Next: {_next_step(facts, scarce, could_be_best)}"])
 
 
 def _scores(facts: Facts, method: str) -> Iterator[str]:
@@ -46,7 +47,7 @@ def _scores(facts: Facts, method: str) -> Iterator[str]:
 
 def _comparison(facts: Facts) -> Iterator[str]:
     if "baseline" not in facts:
-        yield "There is no baseline, since not every class has a label. Those that have none are told by their names."
+        yield "There is no baseline, since not every class has a label. Such classes are learned from their names."
         return
     gain = 100 * (facts["top1"] - facts["baseline_top1"])
     low, high = facts["interval"]
@@ -66,16 +67,15 @@ def _comparison(facts: Facts) -> Iterator[str]:
 
 def _recalls(scored: Facts) -> Iterator[str]:
     lowest = sorted(scored, key=lambda name: scored[name]["recall"])[:_MAX_RECALLS]
-    yield (
-        "Recall:" if len(lowest) == len(scored) else f"Recall, for the lowest {len(lowest)} of {len(scored):,} classes:"
-    )
+    are_all = len(lowest) == len(scored)
+    yield "Recall:" if are_all else f"Recall, for the lowest {len(lowest)} of {len(scored):,} classes:"
     for name in lowest:
         low, high = scored[name]["interval"]
         recall = f"{scored[name]['recall']:4.0%}  ({low:.0%} to {high:.0%}) of {scored[name]['examples']:,}"
         yield f"  {name:<{max(map(len, lowest))}}  {recall}"
 
 
-def _mix(facts: Facts) -> Iterator[str]:
+def _class_mix(facts: Facts) -> Iterator[str]:
     shares = {name: scored["examples"] / facts["examples"] for name, scored in facts["classes"].items()}
     most = max(shares, key=shares.__getitem__)
     least = min(shares, key=shares.__getitem__)
@@ -86,7 +86,7 @@ def _mix(facts: Facts) -> Iterator[str]:
         yield f"The accuracy is for this mix of classes, {ends}."
 
     pool = facts["pool_shares"]
-    if pool and 1 - sum(min(share, shares.get(name, 0)) for name, share in pool.items()) > _OTHER_MIX:
+    if pool and 1 - sum(min(share, shares.get(name, 0)) for name, share in pool.items()) > _MAX_CLASS_SHIFT:
         largest = max(pool, key=pool.__getitem__)
         yield (
             f"The unlabeled images look like another mix, with {pool[largest]:.0%} {largest!r}. "
@@ -103,21 +103,21 @@ def _near_copies(groups: list[list[str]]) -> Iterator[str]:
         )
 
 
-def _advice(facts: Facts, thin: list[str], could_be_best: bool) -> str:
+def _next_step(facts: Facts, scarce: list[str], could_be_best: bool) -> str:
     best = " Also try --quality=best, which helps most where labels are few." * could_be_best
     if not facts["examples"]:
-        return f"label {_ENOUGH_TO_JUDGE} images of each class, or give --test.{best}"
+        return f"label {_MIN_IMAGES_PER_CLASS} images of each class, or give --test.{best}"
     scored = facts["classes"]
     weak = [name for name in sorted(scored, key=lambda name: scored[name]["recall"]) if scored[name]["recall"] < 0.9]
-    if facts["top1"] < _GOOD_ENOUGH:
-        return f"label more images{_above_all(weak[:_WEAKEST])}.{best}"
-    if thin or weak or facts["interval"][0] < _SURELY_GOOD:
+    if facts["top1"] < _GOOD_ACCURACY:
+        return f"label more images{_especially(weak[:_MAX_WEAK_NAMED])}.{best}"
+    if scarce or weak or facts["interval"][0] < _GOOD_LOWER_BOUND:
         more = "label more images" if "test" not in facts["scored_on"] or weak else "give more --test images"
-        return f"{more}{_above_all((weak or thin)[:_MAX_NAMED])}."
+        return f"{more}{_especially((weak or scarce)[:_MAX_NAMED])}."
     return "nothing. More labels would add little that these images can show."
 
 
-def _above_all(names: list[str]) -> str:
+def _especially(names: list[str]) -> str:
     return f", above all of {_listed(names)}" if names else ""
 
 

@@ -1,4 +1,4 @@
-"""The label file, which is the only state. It is changed cell by cell, and all else in it stays as it was."""
+"""The content of the label file, which is a session's only state. An edit changes cells, and keeps everything else."""
 
 import csv
 import dataclasses
@@ -32,21 +32,21 @@ BLANK = Entry()
 
 @dataclasses.dataclass(frozen=True)
 class LabelSheet:
-    above: str  # any title
+    above: str  # any text above the header
     delimiter: str
     header: list[str]
     lines: list[list[str]]
-    columns: Mapping[str, int]  # of "path", of an entry's fields, and perhaps of "reviewed"
+    columns: Mapping[str, int]  # the indices of "path", of an entry's fields, and perhaps of "reviewed"
     root: Path  # what its paths are relative to
-    images: list[str | None]  # for each line, the whole path of its image, if there is one
+    images: list[str | None]  # for each line, the absolute path of its image, if there is one
     entries: Mapping[str, Entry]  # by those paths, in the order of the file
-    has_bare_names: bool  # they are sought below the file's folder only while no path in it is whole
+    has_bare_names: bool  # file names without folders, which are only looked up if no line has a folder
 
     @classmethod
     def parse(cls, file: Path, text: str, columns: Columns) -> "LabelSheet":
-        """It refuses what `fit` would."""
+        """Refuses the same files as `fit`."""
         sheet = label_formats.read_sheet(file, text, columns)
-        rows, _, places = label_formats.rows_of_sheet(file, sheet, columns, guesses=False)
+        rows, _, indices = label_formats.rows_of_sheet(file, sheet, columns, guesses=False)
         names = names_in(file, rows)
         root, found = find_images(file, [row.path for row in rows])
         image_at = {row.place: path and past_links(root / path) for row, path in zip(rows, found, strict=True)}
@@ -66,28 +66,30 @@ class LabelSheet:
         keys = [column_key(name) for name in header]
         header += [name for name in ("chosen", "status") if name not in keys]
         keys = [column_key(name) for name in header]
-        places |= {name: keys.index(name) for name in ("chosen", "status", "reviewed") if name in keys}
+        indices |= {name: keys.index(name) for name in ("chosen", "status", "reviewed") if name in keys}
         for name in ("chosen", "status"):
-            _refuse_other_use(
-                file, name, [row.ours.get(name, "") for row in rows], is_label=places[name] == places["label"]
-            )
+            cells = [row.ours.get(name, "") for row in rows]
+            _refuse_other_use(file, name, cells, is_label=indices[name] == indices["label"])
         lines = [cells + [""] * (len(header) - len(cells)) for _, cells in sheet.lines]
         images = [image_at.get(place) for place, _ in sheet.lines]
         pairs = [(row.path, path) for row, path in zip(rows, found, strict=True) if path]
         has_bare_names = any(not (root / written).is_file() for written, _ in pairs[:1])
-        return cls(sheet.above, sheet.delimiter, header, lines, places, root, images, entries, has_bare_names)
+        return cls(sheet.above, sheet.delimiter, header, lines, indices, root, images, entries, has_bare_names)
 
     def changed(self, changes: Mapping[str, Entry]) -> "LabelSheet":
-        """`changes` is by whole paths. An image that has no line gets one at the end."""
+        """Returns the sheet with these entries, by absolute path. An image without a line gets one at the end."""
         known = set(self.images)
         new = [image for image in changes if image not in known]
-        lines = [*self.lines, *(self._filled([""] * len(self.header), {"path": self._written(image)}) for image in new)]
+        lines = [
+            *self.lines,
+            *(self._filled([""] * len(self.header), {"path": self._path_cell(image)}) for image in new),
+        ]
         images = [*self.images, *new]
         for number, image in enumerate(images):
             if image and image in changes:
                 lines[number] = self._filled(lines[number], changes[image]._asdict())
             if image and new and self.has_bare_names:
-                lines[number] = self._filled(lines[number], {"path": self._written(image)})
+                lines[number] = self._filled(lines[number], {"path": self._path_cell(image)})
         entries = {image: entry for image, entry in {**self.entries, **changes}.items() if entry != BLANK}
         return dataclasses.replace(
             self, lines=lines, images=images, entries=entries, has_bare_names=self.has_bare_names and not new
@@ -97,9 +99,9 @@ class LabelSheet:
         text = io.StringIO(newline="")
         text.write(self.above)
         csv.writer(text, delimiter=self.delimiter).writerows([self.header, *self.lines])
-        return text.getvalue().encode("utf-8-sig", "backslashreplace")  # Excel needs the mark to see UTF-8
+        return text.getvalue().encode("utf-8-sig", "backslashreplace")  # Excel needs the BOM to see UTF-8
 
-    def _written(self, image: str) -> str:
+    def _path_cell(self, image: str) -> str:
         return as_path(Path(os.path.relpath(image, self.root)).as_posix())
 
     def _filled(self, line: list[str], cells: dict[str, str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Keeps the labels of a sitting on disk, while a spreadsheet may save the same file."""
+"""Keeps a session's labels on disk, and merges the changes of a spreadsheet that saves the same file."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ _SECONDS_TO_SETTLE = 0.3
 
 
 class LabelStore:
-    """Its caller lets one thread in at a time."""
+    """It is not thread-safe. A stamp is the part of the file's status that changes with every save."""
 
     def __init__(self, file: Path, columns: Columns) -> None:
         self._file = file
@@ -26,9 +26,9 @@ class LabelStore:
         self._stamp = self._stamp_now()
         is_new = not file.exists() or not file.stat().st_size
         self._sheet = LabelSheet.parse(file, HEADER if is_new else read_text(file), columns)
-        self._ours: dict[str, Entry] = {}  # this sitting's changes
-        self._replaced: dict[str, set[Entry]] = {}  # what stood there before each, as an open spreadsheet may have it
-        self._unreadable: tuple[tuple[int, ...], str] | None = None  # such a save, and why
+        self._ours: dict[str, Entry] = {}  # this session's changes
+        self._replaced: dict[str, set[Entry]] = {}  # earlier entries, which an open spreadsheet may still hold
+        self._unreadable: tuple[tuple[int, ...], str] | None = None  # the stamp of an unreadable save, and the error
         self.version = 0
         self.notices: list[str] = []
         if is_new:
@@ -39,8 +39,8 @@ class LabelStore:
         return self._sheet.entries
 
     def change(self, changes: Mapping[str, Entry]) -> dict[str, Entry]:
-        """Returns what they replaced, once they are on disk."""
-        self.take_in_other_saves()
+        """Writes the changes to disk, and returns the entries that they replaced."""
+        self.merge_other_saves()
         before = {image: self.entries.get(image, BLANK) for image in changes}
         self._write(self._sheet.changed(changes))
         self._ours |= changes
@@ -48,8 +48,8 @@ class LabelStore:
             self._replaced.setdefault(image, {BLANK}).add(entry)
         return before
 
-    def take_in_other_saves(self) -> None:
-        """Another program's edits count. What it lost of this sitting, by saving an older copy, is put back.
+    def merge_other_saves(self) -> None:
+        """Accepts another program's edits, and restores the session's labels that it lost by saving an older copy.
 
         Raises:
             UserError: while the file cannot be read. Nothing is written then.
@@ -61,7 +61,7 @@ class LabelStore:
         stamp = self._settled_stamp()
         if stamp is None:
             self._write(self._sheet)
-            self.tell(f"{self._file.name} had gone, and was written again.")
+            self.notify(f"{self._file.name} had gone, and was written again.")
             return
         theirs = self._read_theirs(stamp)
         spelling = {labels.plain(entry.label): entry.label for entry in theirs.entries.values()}
@@ -76,14 +76,16 @@ class LabelStore:
                 del self._ours[image]
         if lost:
             self._write(theirs.changed(lost))
-            self.tell(f"Another program saved {self._file.name} without {len(lost):,} of these labels. They are back.")
+            self.notify(
+                f"Another program saved {self._file.name} without {len(lost):,} of these labels. They are back."
+            )
         else:
             self._sheet = theirs
             self._stamp = stamp
             self.version += 1
 
     def _read_theirs(self, stamp: tuple[int, ...]) -> LabelSheet:
-        """If it cannot be read, this sitting's labels are no longer on disk. So they go to a file beside it."""
+        """Reads another program's save. If that fails, it first writes the session's labels to a second file."""
         try:
             return LabelSheet.parse(self._file, read_text(self._file), self._columns)
         except UserError as error:
@@ -100,7 +102,7 @@ class LabelStore:
         self.version += 1
 
     def _settled_stamp(self) -> tuple[int, ...] | None:
-        """A program that is still writing the file must not be taken at its word."""
+        """Waits until the file has stopped changing, so that a half-written save is not read."""
         while True:
             stamp = self._stamp_now()
             time.sleep(_SECONDS_TO_SETTLE)
@@ -114,13 +116,13 @@ class LabelStore:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def tell(self, notice: str) -> None:
+    def notify(self, notice: str) -> None:
         logger.warning("%s", notice)
         self.notices.append(notice)
 
 
-def check_is_a_sheet(file: Path) -> None:
+def check_label_path(file: Path) -> None:
     if file.suffix.lower() not in (".csv", ".tsv") or file.is_dir():
-        raise UserError(f"--labels names a CSV file, such as labels.csv, and {file} is none.")
+        raise UserError(f"--labels names a CSV file, such as labels.csv, and {file} is not one.")
     if not file.parent.is_dir():
         raise UserError(f"The folder {file.parent} does not exist.")

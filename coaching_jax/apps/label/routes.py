@@ -1,8 +1,7 @@
-"""The page's addresses, and the guard before all of them."""
+"""The server's routes, and the access check in front of all of them."""
 
 import hmac
 import io
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import flask
 from PIL import Image
 from werkzeug.exceptions import HTTPException
 
-from coaching_jax.apps.label.sitting import Sitting
+from coaching_jax.apps.label.session import LabelingSession
 from coaching_jax.data import images
 from coaching_jax.data.table import ImageTable
 from coaching_jax.support.errors import UserError
@@ -25,25 +24,22 @@ _HEADERS = {
 }
 
 
-def make_app(sitting: Sitting, token: str, port: int, when_told_of_the_end: Callable[[], None]) -> flask.Flask:
+def make_app(session: LabelingSession, token: str, port: int, on_final_answer: Callable[[], None]) -> flask.Flask:
     app = flask.Flask(__name__, static_folder="page", static_url_path="/page")
     app.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
     _guard(app, token, port)
-
-    def answer(act: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
-        """What `act` makes of the request's JSON, and the state after it."""
-        if flask.request.args.get("sitting", sitting.name) != sitting.name:
-            flask.abort(403, "This page is from an earlier sitting.")
-        asked = flask.request.get_json() if flask.request.method == "POST" else {}
-        with sitting.lock:
-            try:
-                result = act(asked)
-            except (KeyError, TypeError, AttributeError) as error:
-                raise UserError(f"The request is malformed: {error}.") from error
-            sitting.keep_up()
-            if sitting.finished:
-                when_told_of_the_end()
-            return result | {"state": sitting.state()}
+    # Each action maps the JSON body of a POST to the JSON of its answer.
+    actions: dict[str, Callable[[Any], dict[str, Any]]] = {
+        "next": lambda body: {
+            "held": session.cards(body["held"]),
+            "cards": session.next_cards(body["taken"], body["turn"]),
+        },
+        "view": lambda body: session.view(body["name"], body.get("class", ""), body.get("offset", 0)),
+        "labels": lambda body: {"undo": session.label(body["changes"])},
+        "classes": lambda body: {"name": session.add_class(body["name"])},
+        "rename": lambda body: session.rename(body["old"], body["new"]),
+        "finish": lambda _: session.finish(),
+    }
 
     @app.get("/")
     def page() -> flask.Response:
@@ -51,60 +47,44 @@ def make_app(sitting: Sitting, token: str, port: int, when_told_of_the_end: Call
 
     @app.get("/images/<int:number>/<any(small, large):size>")
     def image(number: int, size: str) -> flask.Response:
-        if number >= len(sitting.table):
+        if number >= len(session.table):
             flask.abort(404)
-        response = flask.Response(_jpeg(sitting.table, number, _SIDES[size]), mimetype="image/jpeg")
+        response = flask.Response(_jpeg(session.table, number, _SIDES[size]), mimetype="image/jpeg")
         response.cache_control.private = True
-        response.cache_control.max_age = 600  # the page's addresses differ from sitting to sitting
+        response.cache_control.max_age = 600  # the page's addresses differ from session to session
         return response
 
     @app.get("/api/state")
-    def state() -> dict[str, Any]:
-        return answer(lambda _: {})
-
-    @app.post("/api/next")
-    def next_cards() -> dict[str, Any]:
-        return answer(
-            lambda asked: {
-                "held": sitting.cards(asked["held"]),
-                "cards": sitting.next_cards(asked["taken"], asked["turn"]),
-            }
-        )
-
-    @app.post("/api/view")
-    def view() -> dict[str, Any]:
-        return answer(lambda asked: sitting.view(asked["name"], asked.get("class", ""), asked.get("offset", 0)))
-
-    @app.post("/api/labels")
-    def label() -> dict[str, Any]:
-        return answer(lambda asked: {"undo": sitting.label(asked["changes"])})
-
-    @app.post("/api/classes")
-    def add_class() -> dict[str, Any]:
-        return answer(lambda asked: {"name": sitting.add_class(asked["name"])})
-
-    @app.post("/api/rename")
-    def rename() -> dict[str, Any]:
-        return answer(lambda asked: sitting.rename(asked["old"], asked["new"]))
-
-    @app.post("/api/finish")
-    def finish() -> dict[str, Any]:
-        return answer(lambda _: sitting.finish() or {})  # type: ignore[func-returns-value]
+    @app.post(f"/api/<any({', '.join(actions)}):action>")
+    def api(action: str | None = None) -> dict[str, Any]:
+        """Runs the action, if there is one, and adds the session's state to the answer."""
+        if flask.request.args.get("session", session.name) != session.name:
+            flask.abort(403, "This page is from an earlier session.")
+        body = flask.request.get_json() if action else None
+        with session.lock:
+            try:
+                answer = actions[action](body) if action else {}
+            except (KeyError, TypeError, AttributeError) as error:
+                raise UserError(f"The request is malformed: {error}.") from error
+            session.sync()
+            if session.finished:
+                on_final_answer()
+            return answer | {"state": session.state()}
 
     @app.errorhandler(UserError)
     @app.errorhandler(OSError)
     @app.errorhandler(images.DamagedImage)
     @app.errorhandler(HTTPException)
-    def refuse(error: Exception) -> flask.Response:
-        status = error.code if isinstance(error, HTTPException) else 507 if isinstance(error, OSError) else 400
-        reason = error.description if isinstance(error, HTTPException) else str(error)
-        return flask.Response(json.dumps({"error": reason}), status, mimetype="application/json")
+    def refuse(error: Exception) -> tuple[dict[str, Any], int]:
+        if isinstance(error, HTTPException):
+            return {"error": error.description}, error.code or 500
+        return {"error": str(error)}, 507 if isinstance(error, OSError) else 400
 
     return app
 
 
 def _guard(app: flask.Flask, token: str, port: int) -> None:
-    """Other users of this machine lack the token. Other sites in the user's browser have another Host or Origin."""
+    """Refuses other users of this machine, who lack the token, and other sites, whose Host or Origin differs."""
     hosts = {f"{name}:{port}" for name in ("127.0.0.1", "localhost")}
     cookie = f"coaching_{port}"  # a browser does not keep cookies apart by their ports
 
@@ -131,7 +111,7 @@ def _guard(app: flask.Flask, token: str, port: int) -> None:
 
 
 def _jpeg(table: ImageTable, number: int, side: int) -> bytes:
-    """Never the file itself: a browser cannot show every format, and must show the pixels that the model sees."""
+    """Encodes the image anew, since a browser cannot show every format, and must show what the model sees."""
     (content,) = table.read([number])
     image = images.decode(content, table.depth)
     image.thumbnail((side, side), Image.Resampling.BICUBIC)

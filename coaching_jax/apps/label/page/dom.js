@@ -8,7 +8,7 @@ export function make(tag, properties = {}, ...children) {
   return element;
 }
 
-// Only if it changes, or a screen reader would read it out again.
+// Unchanged text is left alone, or a screen reader would read it out again.
 export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
@@ -16,6 +16,6 @@ export function setText(element, text) {
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const count = (number) => number.toLocaleString("en");
 
-// Another sitting on this port may give the same number to another image.
-const SITTING = Date.now().toString(36);
-export const imageAddress = (card, size) => `/images/${card.image}/${size}?${SITTING}`;
+// Another session on this port may give the same number to another image.
+const SESSION = Date.now().toString(36);
+export const imageAddress = (card, size) => `/images/${card.image}/${size}?${SESSION}`;

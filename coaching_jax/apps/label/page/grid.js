@@ -8,8 +8,8 @@ const HOW = "Arrows move, Space selects, and a class's key labels.";
 const VIEWS = {
   guesses: ["Guesses", `Correct the wrong ones, then confirm the rest. ${HOW}`, "No guesses for this class yet. The model needs labels of two classes."],
   labels: ["Labeled", `The newest first. ${HOW}`, "Nothing has a label yet."],
-  suspects: ["Suspect labels", `The model disagrees with these. It may well be the one that is wrong. ${HOW}`, "The model doubts no label."],
-  unlike: ["Unlike any class", `These may need a new class, or none. ${HOW}`, "Nothing to show until two classes have labels."],
+  suspects: ["Suspect labels", `The model disagrees with these. It may well be the one that is wrong. ${HOW}`, "No label is suspect."],
+  outliers: ["Unlike any class", `These may need a new class, or none. ${HOW}`, "Nothing to show until two classes have labels."],
 };
 const STATUSES = { skipped: "Skipped", none_of_these: "None of these" };
 
@@ -34,7 +34,7 @@ export const grid = {
     return load(0, true);
   },
 
-  // The selected cards, or else the one under the cursor.
+  // Applies a change to the selected cards, or else to the one under the cursor.
   take(change) {
     const taken = selected.size ? [...selected] : cards.slice(cursor, cursor + 1);
     const before = taken.map((card) => ({ ...card }));
@@ -53,7 +53,7 @@ export const grid = {
     if (!cards.length) load(offset, false);
   },
 
-  // Those guesses that the user has left alone, and the class that they were shown under.
+  // Selects the guesses that the user has left alone, and returns the class that they were shown under.
   takeTheRest() {
     const rest = untouched();
     if (rest.length) selected = new Set(rest);
@@ -86,11 +86,11 @@ async function load(from, focuses) {
   if (focuses) byId("tiles").firstChild?.focus();
 }
 
-function tileOf(card, place) {
+function tileOf(card, index) {
   const picture = make("img", { src: imageAddress(card, "small"), alt: card.name, loading: "lazy" });
   const tile = make("div", { className: "tile", role: "option", title: card.name }, picture, make("p"));
   tile.dataset.image = card.image;
-  tile.onfocus = () => moveTo(place);
+  tile.onfocus = () => moveTo(index);
   tile.onclick = () => toggle(card);
   return tile;
 }
@@ -102,11 +102,11 @@ function captionOf(card) {
 }
 
 function show() {
-  [...byId("tiles").children].forEach((tile, place) => {
-    tile.tabIndex = place === cursor ? 0 : -1;
-    tile.ariaSelected = selected.has(cards[place]);
-    tile.classList.toggle("done", cards[place].isDone);
-    setText(tile.lastChild, captionOf(cards[place]));
+  [...byId("tiles").children].forEach((tile, index) => {
+    tile.tabIndex = index === cursor ? 0 : -1;
+    tile.ariaSelected = selected.has(cards[index]);
+    tile.classList.toggle("done", cards[index].isDone);
+    setText(tile.lastChild, captionOf(cards[index]));
   });
   const rest = untouched().length;
   byId("confirm").hidden = !rest;
@@ -117,8 +117,8 @@ function untouched() {
   return name === "guesses" ? cards.filter((card) => !card.isDone && !selected.has(card)) : [];
 }
 
-function moveTo(place) {
-  cursor = Math.max(0, Math.min(cards.length - 1, place));
+function moveTo(index) {
+  cursor = Math.max(0, Math.min(cards.length - 1, index));
   show();
 }
 

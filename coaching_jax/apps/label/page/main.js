@@ -6,13 +6,13 @@ import { CLASS_KEYS, showState } from "./panel.js";
 import { queue } from "./queue.js";
 import { ask, connection, save } from "./server.js";
 
-const MILLISECONDS_BETWEEN_LOOKS = 700;
+const POLL_MILLISECONDS = 700;
 const tabs = [...document.querySelectorAll("nav button")];
-const undoings = []; // functions, the latest last
+const undoStack = []; // functions, the latest last
 
 let viewName = "label";
 const view = () => (viewName === "label" ? queue : grid);
-const quietly = (promise) => promise.catch(() => {}); // the page's header tells of the failure
+const quietly = (promise) => promise.catch(() => {}); // the page's header shows the failure
 
 function open(name) {
   viewName = name;
@@ -34,11 +34,11 @@ function apply(change) {
     from.putBack(cards);
     if (view() === grid) grid.reload();
   };
-  undoings.push(undo);
+  undoStack.push(undo);
   saved.then(
     () => from.refresh(),
     () => {
-      undoings.splice(undoings.indexOf(undo), 1);
+      undoStack.splice(undoStack.indexOf(undo), 1);
       from.putBack(cards);
     },
   );
@@ -53,7 +53,7 @@ function confirm() {
 }
 
 function undo() {
-  if (undoings.length && !connection.isGone) quietly(undoings.pop()());
+  if (undoStack.length && !connection.isGone) quietly(undoStack.pop()());
 }
 
 function startRenaming(old) {
@@ -74,7 +74,7 @@ async function rename(old, wanted) {
   const classesBefore = connection.state.classes.length;
   const answer = await save("rename", { old, new: wanted });
   const wasMerged = answer.state.classes.length < classesBefore;
-  undoings.push(async () => {
+  undoStack.push(async () => {
     await (wasMerged ? save("labels", { changes: answer.undo }) : save("rename", { old: answer.name, new: old }));
     open(viewName);
   });
@@ -86,15 +86,15 @@ function onKey(event) {
   const isUndo = event.key === "z" && !event.altKey;
   if (isTyping || !connection.state || event.repeat) return;
   if ((event.ctrlKey || event.metaKey) && !event.altKey && !isUndo) return;
-  const place = tabs.findIndex((tab) => tab.dataset.view === viewName);
+  const index = tabs.findIndex((tab) => tab.dataset.view === viewName);
   const chosen = connection.state.classes[CLASS_KEYS.indexOf(event.key)];
   const actions = {
     s: () => apply({ status: "skipped" }),
     x: () => apply({ status: "none_of_these" }),
     z: undo,
     n: () => byId("new-class").focus(),
-    "[": () => open(tabs.at(place - 1).dataset.view),
-    "]": () => open(tabs[(place + 1) % tabs.length].dataset.view),
+    "[": () => open(tabs.at(index - 1).dataset.view),
+    "]": () => open(tabs[(index + 1) % tabs.length].dataset.view),
     Enter: event.target.closest("button") ? undefined : confirm,
   };
   const act = chosen ? () => apply({ label: chosen.name }) : actions[event.key];
@@ -103,15 +103,15 @@ function onKey(event) {
   act();
 }
 
-async function keepUp() {
+async function poll() {
   if (view() === queue && connection.state) await queue.refresh();
   else await quietly(ask("state"));
   if (view() === grid) grid.refresh();
-  if (!connection.state?.finished) setTimeout(keepUp, MILLISECONDS_BETWEEN_LOOKS);
+  if (!connection.state?.finished) setTimeout(poll, POLL_MILLISECONDS);
 }
 
 connection.onChange = queue.onChange = () => {
-  byId("undo").disabled = !undoings.length;
+  byId("undo").disabled = !undoStack.length;
   showState(view().guess(), (label) => apply({ label }), startRenaming);
 };
 tabs.forEach((tab) => (tab.onclick = () => connection.state && open(tab.dataset.view)));
@@ -137,4 +137,4 @@ addEventListener("beforeunload", (event) => connection.unsaved && event.preventD
 history.replaceState(null, "", "/"); // the cookie has the token now
 await quietly(ask("state"));
 open("label");
-keepUp();
+poll();

@@ -13,9 +13,9 @@ export function showState(guess, onLabel, onRename) {
   const { state, isGone, unsaved, refusal } = connection;
   const hasEnded = Boolean(state?.finished || state?.is_fitting);
   const gone = "The server is gone, so nothing more can be saved. Run the same command again, and open its new address.";
-  const trouble = hasEnded ? "" : isGone ? `${gone} ${refusal}` : refusal || state?.trouble || "";
-  byId("trouble").hidden = !trouble;
-  setText(byId("trouble"), trouble);
+  const error = hasEnded ? "" : isGone ? `${gone} ${refusal}` : refusal || state?.error || "";
+  byId("error").hidden = !error;
+  setText(byId("error"), error);
   if (!state) return;
   const saved = `${count(state.labeled)} ${state.labeled === 1 ? "label" : "labels"} saved`;
   setText(byId("saved"), unsaved ? "Saving…" : saved);
@@ -34,8 +34,8 @@ function showClasses(classes, guess, onLabel, onRename) {
   const names = classes.map((each) => each.name);
   if (JSON.stringify(names) !== shownClasses) {
     shownClasses = JSON.stringify(names); // rows are made anew only now, or the focus would be lost at every label
-    const rows = names.map((name, place) => {
-      const key = make("kbd", {}, CLASS_KEYS[place] ?? "");
+    const rows = names.map((name, index) => {
+      const key = make("kbd", {}, CLASS_KEYS[index] ?? "");
       const label = make("button", { className: "class", title: name }, key, make("span", {}, name), make("small"));
       const rename = make("button", { className: "rename", ariaLabel: `Rename or merge ${name}`, title: "Rename or merge" }, "✎");
       label.onclick = () => onLabel(name);
@@ -45,9 +45,9 @@ function showClasses(classes, guess, onLabel, onRename) {
     byId("classes").replaceChildren(...rows);
     byId("names").replaceChildren(...names.map((name) => new Option(name)));
   }
-  document.querySelectorAll(".class").forEach((button, place) => {
-    setText(button.lastChild, count(classes[place].count));
-    button.classList.toggle("guessed", names[place] === guess);
+  document.querySelectorAll(".class").forEach((button, index) => {
+    setText(button.lastChild, count(classes[index].count));
+    button.classList.toggle("guessed", names[index] === guess);
   });
 }
 
@@ -74,10 +74,10 @@ function showModel({ accuracy, changed_share: changed, learned_from: learned, im
   Object.assign(byId("encoding"), { max: images, value: encoded, hidden: encoded >= images });
 }
 
-function showEnding({ finished, is_fitting: isFitting, labeled, images, encoded, trouble }) {
+function showEnding({ finished, is_fitting: isFitting, labeled, images, encoded, error }) {
   const waiting = encoded < images ? ` It must first look at ${count(images - encoded)} more images.` : "";
   let title = "Finish and fit";
-  let note = trouble || `This fits a model to your ${count(labeled)} labels, and ends the sitting.${waiting}`;
+  let note = error || `This fits a model to your ${count(labeled)} labels, and ends the session.${waiting}`;
   if (finished) [title, note] = ["The model is ready", `It is in ${finished.workdir}. This page can be closed.`];
   else if (isFitting && connection.isGone) [title, note] = ["The command has ended", "The terminal shows the result."];
   else if (isFitting) [title, note] = ["Fitting…", "The terminal shows the progress."];

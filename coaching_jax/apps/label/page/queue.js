@@ -23,7 +23,7 @@ export const queue = {
     this.refresh();
   },
 
-  // The cards that a key applies to.
+  // Removes and returns the card that a key applies to.
   take() {
     const taken = cards.splice(0, 1);
     taken.forEach((card) => answered.add(card.image));
@@ -44,7 +44,7 @@ export const queue = {
     try {
       merge(await ask("next", request));
     } catch {
-      // The page's header tells of it, and the next refresh tries again.
+      // The page's header shows the failure, and the next refresh tries again.
     } finally {
       isAsking = false;
     }
@@ -86,20 +86,20 @@ function show() {
     picture.replaceWith(next);
   }
   loading = cards.slice(1, 1 + LOADED_AHEAD).map((later) => make("img", { src: imageAddress(later, "large") }));
-  showOpinion(card);
+  showGuess(card);
   queue.onChange();
 }
 
-function showOpinion(card) {
+function showGuess(card) {
   let parts = [];
   if (card?.guess && !card.label) {
-    const sureness = make("span", { className: "muted" }, ` ${percent(card.confidence)} sure `);
-    parts = ["The model guesses ", make("b", {}, card.guess), sureness, make("kbd", {}, "Enter")];
+    const confidence = make("span", { className: "muted" }, ` ${percent(card.confidence)} sure `);
+    parts = ["The model guesses ", make("b", {}, card.guess), confidence, make("kbd", {}, "Enter")];
   } else if (card && !connection.state.classes.length) {
     parts = ["What is this? Press ", make("kbd", {}, "n"), " to name your first class."];
   } else if (card) {
-    parts = [card.is_random ? "Drawn at random to measure the model, so it keeps its guess to itself." : "No guess yet."];
+    parts = [card.is_random ? "Drawn at random to measure the model, so its guess is hidden." : "No guess yet."];
   }
-  const opinion = make("p", {}, ...parts);
-  if (opinion.textContent !== byId("opinion").textContent) byId("opinion").replaceChildren(...opinion.childNodes);
+  const line = make("p", {}, ...parts);
+  if (line.textContent !== byId("guess").textContent) byId("guess").replaceChildren(...line.childNodes);
 }

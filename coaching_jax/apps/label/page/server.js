@@ -11,7 +11,7 @@ export function ask(path, body) {
   return answer;
 }
 
-// As `ask`. The page says "Saved" only once every such request has been answered.
+// Like `ask`. The page says "Saved" only once every such request has been answered.
 export async function save(path, body) {
   connection.unsaved += 1;
   connection.refusal = "";
@@ -29,12 +29,12 @@ export async function save(path, body) {
 
 async function send(path, body) {
   const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const query = connection.state ? `?sitting=${connection.state.sitting}` : "";
+  const query = connection.state ? `?session=${connection.state.session}` : "";
   let response, answer;
   try {
     response = await fetch(`/api/${path}${query}`, { ...(body && post), signal: AbortSignal.timeout(15000) });
     answer = await response.json();
-    connection.isGone = response.status === 403; // another sitting has this port now
+    connection.isGone = response.status === 403; // another session has this port now
   } catch {
     connection.isGone = true;
   }
