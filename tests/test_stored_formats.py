@@ -118,6 +118,40 @@ def test_a_student_of_version_3_predicts_and_resumes(tmp_path, monkeypatch):
     assert now["validation"]["loss"] == pytest.approx(then["validation"]["loss"], rel=1e-3)
 
 
+@pytest.fixture
+def stored_by_bc9cc46(tmp_path, monkeypatch):
+    """NAME.csv has what that commit predicted, and NAME.json its results of a run that is now cut back to half."""
+    shutil.unpack_archive(FIXTURES / "stored_by_bc9cc46.tar.xz", tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("model", ["fit", "student", "student.safetensors"])
+def test_a_model_of_bc9cc46_predicts_the_same(model, stored_by_bc9cc46):
+    then = list(csv.DictReader(Path(f"{model}.csv").read_text().splitlines()))
+    now = list(csv.DictReader(run_here("predict", model, "pool", "--top=3").stdout.splitlines()))
+    assert len(then) == 12 and [row["label"] for row in now] == [row["label"] for row in then]
+    for column in ("confidence", "confidence_2", "confidence_3"):
+        assert [float(row[column]) for row in now] == pytest.approx([float(row[column]) for row in then], abs=2e-4)
+
+
+@pytest.mark.parametrize("name", ["rounds", "distilling", pytest.param("cifar10_fast", marks=pytest.mark.slow)])
+def test_a_half_finished_run_of_bc9cc46_ends_as_it_did(name, stored_by_bc9cc46):
+    run = Path("rounds/round_2" if name == "rounds" else name)
+    last_row = rows(run)[-1]
+    result = run_here(*json.loads(Path("commands.json").read_text())[name], f"--workdir={name}")
+    assert result.status == 0 and "Resuming from step" in result.stderr, result.stderr
+    then, now = (json.loads(file.read_text()) for file in (Path(f"{name}.json"), run / "results.json"))
+    assert now["validation"]["loss"] == pytest.approx(then["validation"]["loss"], rel=1e-3)
+    for metric in ("student_loss", "teacher_loss", "h"):
+        assert rows(run)[-1][metric] == pytest.approx(last_row[metric], rel=1e-3, abs=1e-6)
+
+
+def test_a_config_that_bc9cc46_printed_is_still_a_config(stored_by_bc9cc46):
+    """It has `method.feature_weight`, which Coaching no longer does."""
+    assert "feature_weight" in Path("cifar10_fast/config.json").read_text()
+    assert run_here("config", "--config=cifar10_fast/config.json").json()["method"]["feedback_every"] == 3
+
+
 def test_a_study_and_a_comparison_of_version_1_go_on(tmp_path, monkeypatch):
     shutil.unpack_archive(FIXTURES / "study_and_comparison_v1.tar.xz", tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)

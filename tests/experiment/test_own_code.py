@@ -237,3 +237,36 @@ def test_a_teacher_and_a_student_may_see_different_sizes(tmp_path):
         exported = run_here("export", f"{tmp_path}{role}", "--format=safetensors", f"--output={tmp_path}/{size}").json()
         assert exported["input"] == ["batch", size, size, 1]
     assert run_here("evaluate", tmp_path).json()["loss"] == pytest.approx(results["test"]["loss"], rel=0.03)
+
+
+@dataclasses.dataclass(frozen=True)
+class Varied(coaching_jax.extend.Coaching):
+    """Coaching with one more term for each network."""
+
+    shrink_weight: coaching_jax.extend.Traced[float] = 0.0
+
+    def student_loss(self, state, batch, pseudo_labels, logits, features):
+        terms = super().student_loss(state, batch, pseudo_labels, logits, features)
+        return terms | {"shrink": self.shrink_weight * sum((view**2).mean() for view in features.values())}
+
+    def teacher_loss(self, state, batch, logits):
+        return super().teacher_loss(state, batch, logits) | {
+            "shrink": self.shrink_weight * (logits["weak"] ** 2).mean()
+        }
+
+
+def test_coaching_can_be_varied_with_terms_on_logits_and_features(tmp_path):
+    def train(name, **method):
+        config = coaching_jax.get_config("digits")
+        config.update_from_flattened_dict({"student.arch": "mlp8", "teacher.arch": "mlp8", "augment.ops": "none"})
+        config.update(steps=60, log_every=10)
+        if method:
+            config.method.name = Varied
+            config.method.update(method)
+        coaching_jax.train(config, tmp_path / name)
+        return rows(tmp_path / name)[-1]
+
+    plain, weak, strong = train("plain"), train("weak", shrink_weight=1e-9), train("strong", shrink_weight=1.0)
+    assert weak["validation_loss"] == pytest.approx(plain["validation_loss"], rel=1e-4)
+    for role in ("student", "teacher"):
+        assert strong[f"{role}_shrink_loss"] < 0.5 * 1e9 * weak[f"{role}_shrink_loss"]

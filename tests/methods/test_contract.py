@@ -1,6 +1,7 @@
 """What every method must do."""
 
 import dataclasses
+import functools
 import json
 import os
 import shutil
@@ -11,11 +12,16 @@ import numpy as np
 import pytest
 
 from coaching_jax.experiment.configuration import load_settings
+from coaching_jax.experiment.preparing import open_data
 from coaching_jax.methods import METHODS, per_example
-from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
+from coaching_jax.training.mesh import make_mesh
+from coaching_jax.training.state import StateBuilder
+from coaching_jax.training.trainer import Trainer
+from tests.making import flat
 from tests.running import assert_same_bits, overrides, rows, run_here, snapshot, stored
 
 LABELED = 12
+HIDDEN_LABELS = np.arange(40 - LABELED) % 3
 TINY = {
     **{"batch_size": 8, "unlabeled_batch_size": 16, "data.image_size": 8, "steps": 6, "checkpoint_every": 3},
     **{"student.arch": "mlp8", "teacher.arch": "mlp8"},
@@ -44,73 +50,93 @@ VARIANTS = {name: (name, EAGER.get(name, {})) for name in METHODS} | {
 }
 
 
-def write_idx(folder, hidden_labels):
+def write_data(file, hidden_labels):
     """Forty images, so that a batch of sixteen can hold one of them twice."""
-    folder.mkdir()
-    labels = np.concatenate([np.arange(LABELED) % 3, hidden_labels]).astype(np.uint8)
     images = np.random.default_rng(0).integers(0, 256, (40, 8, 8), np.uint8)
-    for part in ("train", "t10k"):
-        for name, array in ((f"{part}-images-idx3-ubyte", images), (f"{part}-labels-idx1-ubyte", labels)):
-            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
-            (folder / name).write_bytes(header + array.tobytes())
-    return folder
+    labels = np.concatenate([np.arange(LABELED) % 3, hidden_labels])
+    np.savez(file, images=images, labels=labels)
+    return file
+
+
+def changes_of(variant, data):
+    split = {"data.path": data, "data.split": "ordered", "data.num_labeled": LABELED, "data.num_validation": 0}
+    return TINY | split | VARIANTS[variant][1] | {"augment.ops": "none", "student.dropout": 0.2, "data.test": "none"}
 
 
 def command(variant, data, workdir):
-    method, changes = VARIANTS[variant]
-    split = {"data.path": data, "data.split": "ordered", "data.num_labeled": LABELED, "data.num_validation": 0}
-    words = overrides(**TINY, **split, **changes, augment__ops="none", student__dropout=0.2, data__test="none")
-    return ["train", f"--config=digits:{method}", *words, f"--workdir={workdir}"]
+    method, _ = VARIANTS[variant]
+    return ["train", f"--config=digits:{method}", *overrides(**changes_of(variant, data)), f"--workdir={workdir}"]
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    return write_idx(tmp_path_factory.mktemp("contract") / "data", np.arange(40 - LABELED) % 3)
+    return write_data(tmp_path_factory.mktemp("contract") / "data.npz", HIDDEN_LABELS)
 
 
-def test_every_method_resumes_exactly_ignores_hidden_labels_and_agrees_on_eight_devices(data, tmp_path, subtests):
-    commands = json.dumps([command(variant, data, tmp_path / variant / "eight") for variant in VARIANTS])
+@pytest.fixture(scope="module")
+def reference(data, tmp_path_factory):
+    """Gives a variant's finished run. The tests compare other runs with it, and those share its compilation."""
+
+    @functools.cache
+    def run(variant):
+        workdir = tmp_path_factory.mktemp("reference")
+        run_here(*command(variant, data, workdir)).json()
+        return workdir
+
+    return run
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_it_resumes_exactly_and_the_hidden_labels_change_no_weight(variant, reference, tmp_path):
+    relabeled = write_data(tmp_path / "relabeled.npz", np.zeros_like(HIDDEN_LABELS))
+    run = tmp_path / "run"
+    run_here(*command(variant, relabeled, run)).json()
+    if variant not in ("supervised", "lga"):  # the hidden labels do score the pseudo labels
+        assert rows(run)[0]["pseudo_label_top1"] != rows(reference(variant))[0]["pseudo_label_top1"]
+    shutil.rmtree(run / "checkpoints/6")
+    assert "Resuming from step 3" in run_here(*command(variant, relabeled, run)).stderr
+    assert_same_bits(reference(variant), run)
+
+
+@pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant != "supervised"])
+def test_other_unlabeled_images_give_other_weights(variant, data):
+    """Nothing else differs, not even the pixels' mean."""
+    method, _ = VARIANTS[variant]
+    settings = load_settings(f"digits:{method}", changes_of(variant, data))
+    source = open_data(settings)
+    builder = StateBuilder(settings, source.summary, make_mesh())
+    weights = builder.first_weights(source.sample(), {})
+
+    def trained_on(pixels):
+        state = builder.first_state(weights)
+        if "chosen" in state.memory:  # what ranking the pool would have filled
+            chosen = np.arange(state.memory["chosen"].size, dtype=np.int32).reshape(3, -1) % len(pixels)
+            state = state.replace(memory={"chosen": np.sort(chosen)})
+        trainer = Trainer(settings, dataclasses.replace(source, resident=pixels), builder.mesh, state)
+        return flat(trainer.take_all(state).student.params)
+
+    other = source.resident.copy()
+    other[LABELED:] = 255 - other[LABELED:]
+    assert not np.allclose(trained_on(source.resident), trained_on(other), atol=1e-5, rtol=0)
+
+
+@pytest.mark.slow
+def test_every_method_agrees_on_eight_devices(data, reference, tmp_path, subtests):
+    commands = json.dumps([command(variant, data, tmp_path / variant) for variant in VARIANTS])
     program = f"import sys; from coaching_jax.cli.main import main; sys.exit(max(map(main, {commands})))"
     eight = subprocess.run(
         [sys.executable, "-c", program], env=os.environ | {"JAX_NUM_CPU_DEVICES": "8"}, capture_output=True, text=True
     )
     assert eight.returncode == 0 and "Devices: 8 x cpu" in eight.stderr, eight.stderr
-    relabeled = write_idx(tmp_path / "relabeled", np.zeros(40 - LABELED))
     for variant in VARIANTS:
         with subtests.test(variant):
-            whole, resumed, blind = (tmp_path / variant / name for name in ("whole", "resumed", "blind"))
-            run_here(*command(variant, data, whole)).json()
-            shutil.rmtree(shutil.copytree(whole, resumed) / "checkpoints/6")
-            assert "Resuming from step 3" in run_here(*command(variant, data, resumed)).stderr
-            assert_same_bits(whole, resumed)
-            run_here(*command(variant, relabeled, blind)).json()
-            assert_same_bits(whole, blind)
-            # The hidden labels score the pseudo labels, and no more. LGA's first ones are ties, which rounding breaks.
-            if variant not in ("supervised", "lga"):
-                scores = [rows(tmp_path / variant / name)[0]["pseudo_label_top1"] for name in ("whole", "eight")]
-                assert scores[0] == scores[1] != rows(blind)[0]["pseudo_label_top1"]
-            on_eight = stored(tmp_path / variant / "eight")
-            for name, array in stored(whole).items():
+            if variant not in ("supervised", "lga"):  # LGA's first pseudo labels are ties, which rounding breaks
+                assert (
+                    rows(reference(variant))[0]["pseudo_label_top1"] == rows(tmp_path / variant)[0]["pseudo_label_top1"]
+                )
+            on_eight = stored(tmp_path / variant)
+            for name, array in stored(reference(variant)).items():
                 np.testing.assert_allclose(array, on_eight[name], atol=1e-4, rtol=0, err_msg=name)
-
-
-def steps_of(settings, seeds):
-    state = first_state(builder_of(settings))
-    if "chosen" in state.memory:  # what the survey of the pool would have filled
-        state = state.replace(memory={"chosen": np.arange(state.memory["chosen"].size, dtype=np.int32).reshape(3, -1)})
-    yield state, {}
-    for seed in seeds:
-        raw = raw_batch(settings).replace(unlabeled=raw_batch(settings, seed=seed).unlabeled)
-        state, metrics = shipped_step(settings)(state, raw)
-        yield state, metrics
-
-
-@pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant != "supervised"])
-def test_other_unlabeled_images_give_other_weights(variant):
-    method, changes = VARIANTS[variant]
-    settings = load_settings(f"digits:{method}", TINY | changes | {"augment.ops": "none"})
-    (*_, (one, _)), (*_, (other, _)) = steps_of(settings, [0, 1, 2]), steps_of(settings, [3, 4, 5])
-    assert not np.allclose(flat(one.student.params), flat(other.student.params), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("method", ["temporal_ensemble", "lga", "self_training"])

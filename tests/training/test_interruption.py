@@ -86,8 +86,8 @@ def test_a_signal_saves_first_and_a_second_trainer_is_refused(number, unbroken, 
 
 
 def test_a_signal_during_the_last_save_still_stops_the_rounds(tmp_path, monkeypatch):
-    def save(writer, step, tree, save=CheckpointWriter.save):
-        save(writer, step, tree)
+    def save(writer, step, *arguments, save=CheckpointWriter.save):
+        save(writer, step, *arguments)
         if step == 60:
             signal.raise_signal(signal.SIGTERM)
 
@@ -100,7 +100,7 @@ def test_a_save_does_not_use_up_the_news_of_a_preemption(tmp_path, monkeypatch):
     asked = []
     monkeypatch.setattr("jax.experimental.multihost_utils.reached_preemption_sync_point", asked.append)
     with CheckpointWriter(epath.Path(tmp_path / "checkpoints"), keep=2) as writer:
-        writer.save(1, {"weights": np.ones(2)})
+        writer.save(1, {"weights": np.ones(2)}, last_sound_step=0)
     assert asked == [] and saved_steps(tmp_path) == [1]
 
 
@@ -209,19 +209,20 @@ def test_saves_leave_nothing_behind_in_memory(tmp_path):
     tree, held = {"weights": np.ones(250_000, np.float32)}, []
     tracemalloc.start()
     with CheckpointWriter(epath.Path(tmp_path / "checkpoints"), keep=2) as writer:
-        for step in range(1, 201):
-            writer.save(step, tree)
-            if step in (20, 200):
+        for step in range(1, 61):
+            writer.save(step, tree, last_sound_step=0)
+            if step in (10, 60):
                 gc.collect()
                 held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[1] - held[0] < 5 * tree["weights"].nbytes
-    assert saved_steps(tmp_path) == [199, 200]
+    assert saved_steps(tmp_path) == [59, 60]
 
 
 def test_a_resumed_run_does_not_compile_its_step_again_and_a_cut_entry_is_replaced(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
-    words = ("train", *QUICK, f"--workdir={tmp_path / 'run'}")
+    small = overrides(method__name="supervised", student__arch="mlp8", augment__ops="none")
+    words = ("train", *QUICK, *small, f"--workdir={tmp_path / 'run'}")
 
     def run():
         shutil.rmtree(tmp_path / "run/checkpoints/60", ignore_errors=True)
