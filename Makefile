@@ -3,7 +3,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 
-.PHONY: install demo test test-newest test-systems lint
+.PHONY: install demo test test-slow test-all test-newest test-systems lint
 
 install: .venv/installed
 
@@ -21,8 +21,15 @@ demo: install
 	$(BIN)/coaching train --config=digits --workdir=runs/demo
 
 # Many tests start the command anew. pip compiled nothing, so the first import must keep its bytecode.
-test: install tests/node_modules
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses=4 --dist=loadfile
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses=4 --dist=loadfile
+
+test: install
+	$(PYTEST) -m 'not slow'
+
+test-slow: install tests/node_modules
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 .venv/newest/installed: pyproject.toml
 	$(NEWEST_PYTHON) -m venv .venv/newest

@@ -1,4 +1,4 @@
-"""The public surface is what fixtures/surface.txt lists. A line may be added there, and never removed."""
+"""What the user docs show is promised, and fixtures/surface.txt lists it. Removing a line needs one in CHANGELOG.md."""
 
 import argparse
 import inspect
@@ -13,11 +13,18 @@ from coaching_jax.cli.arguments import make_parser
 from coaching_jax.configs import PRESETS, preset_methods
 from coaching_jax.methods import METHODS
 from coaching_jax.training.settings import Settings
+from coaching_jax.methods.coaching import Coaching
+from coaching_jax.methods.distillation import Distillation
 from tests.running import rows
+
+ROOT = Path(__file__).parents[1]
+PAGES = {ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs/architecture.md", ROOT / "docs/contributing.md"}
+USER_DOCS = "\n".join(page.read_text() for page in PAGES)
 
 # Those members of `extend`'s classes that are promised.
 EXTEND_MEMBERS = {
     "Batch": "views labels select unlabeled_index",
+    "Coaching": "student_loss teacher_loss",
     "Learner": "params num_classes forward predict update",
     "Method": "teacher views init step",
     "State": "step student teacher memory ramp",
@@ -50,6 +57,7 @@ def all_keys():
         yield from keys(type(getattr(settings, group)), f"{group}.")
     for name, method in METHODS.items():
         yield from keys(method, f"{name}:method.")
+    yield from set(keys(Distillation, "distill:method.")) - set(keys(Coaching, "distill:method."))
 
 
 def python():
@@ -81,9 +89,19 @@ def is_own(name):
 
 
 def test_the_reference_names_all_of_the_python_interface():
-    reference = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    reference = (ROOT / "docs/python.md").read_text()
     names = {re.match(r"python ([\w.]+)", line)[1].rpartition(".")[2] for line in python()} - {"__init__"}
     assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", reference)] == []
+
+
+def is_shown(name):
+    return re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", USER_DOCS)
+
+
+def test_the_docs_show_every_flag():
+    """tests/experiment/test_config.py asks the same of every key."""
+    flags = {flag for line in commands(make_parser()) for flag in re.findall(r"--[\w-]+", line)}
+    assert len(flags) > 30 and sorted(flag for flag in flags if not is_shown(flag)) == []
 
 
 def surface(run):
@@ -91,25 +109,10 @@ def surface(run):
     yield from all_keys()
     yield from (f"preset {preset}:{method}" for preset in PRESETS for method in preset_methods(preset))
     yield from python()
-    yield from (f"metrics.jsonl {name}" for row in rows(run) for name in row)
-    results = flatten_dict(coaching_jax.load(run).results)
-    yield from (f"results.json {'.'.join(path[:2])}" for path in results)
-
-
-def is_extended(line, longer):
-    """A required flag or argument may become optional, and a function may gain optional arguments."""
-    if longer == re.sub(r"(--[\w-]+)$", r"[\1]", line):
-        return True
-    (name, _, old), (same_name, _, new) = (text.removesuffix(")").partition("(") for text in (line, longer))
-    old, new = old.split(", "), new.split(", ")
-    are_kept = all(now == then or now.startswith(f"{then}=") for then, now in zip(old, new, strict=False))
-    are_optional = all(argument == "*" or "=" in argument for argument in new[len(old) :])
-    return name == same_name and len(new) >= len(old) and are_kept and are_optional
+    yield from (f"metrics.jsonl {name}" for row in rows(run) for name in row if is_shown(name))
+    results = {path[:2] for path in flatten_dict(coaching_jax.load(run).results)}
+    yield from (f"results.json {'.'.join(path)}" for path in results if is_shown(path[-1]))
 
 
 def test_nothing_is_lost_and_nothing_is_added_by_accident(trained):
-    promised = Path(__file__).with_name("fixtures").joinpath("surface.txt").read_text().splitlines()
-    found = set(surface(trained))
-    # A function that has gained optional arguments keeps its earlier line too.
-    outgrown = {line for line in promised if any(is_extended(line, longer) for longer in found)}
-    assert sorted(found | outgrown) == promised
+    assert sorted(set(surface(trained))) == (ROOT / "tests/fixtures/surface.txt").read_text().splitlines()
