@@ -171,6 +171,33 @@ class Settings:
         changes = {"batch_size": sum(self.batch_sizes.values()), "student.lr": self.start_lr or self.student.lr}
         return schema.replace(self.on_labels_alone(), changes)
 
+    def of_finetuning(self, student: str) -> "Settings":
+        """The settings that fine-tune the model named `student` on the labels (Section 3, detail 6).
+
+        The paper gives no recipe. This one has a small constant rate, the strong view, and no decay or dropout.
+        """
+        recipe = self.finetune
+        changes: dict[str, Any] = {
+            "steps": recipe.steps,
+            "batch_size": recipe.batch_size,
+            "eval_every": min(self.eval_every, max(1, recipe.steps // 10)),
+            "select": "best",  # among them the student as it came, so fine-tuning never validates worse
+            "augment.labeled": "strong",
+            "augment.cutmix": 0,
+            "student.init": student,
+            "student.lr": recipe.lr,
+            "student.schedule": "constant",
+            **{f"student.{key}": 0 for key in ("weight_decay", "dropout", "dropblock", "warmup_steps", "wait_steps")},
+            "teacher.init": "none",
+        }
+        if recipe.image_size:
+            changes |= {"data.image_size": recipe.image_size, "data.eval_size": 0, "student.image_size": 0}
+        if recipe.fixres:
+            # FixRes (Touvron et al., 2019): the last layer and BatchNorm adapt to images as they are tested.
+            changes |= {"student.freeze": "backbone_weights", "augment.labeled": "weak", "augment.crop": 0}
+            changes |= {"data.eval_crop": 1}
+        return schema.replace(self.on_labels_alone(), changes)
+
     def of_teacher_alone(self) -> "Settings":
         """The settings of the run that trains a teacher on the labels, for a method that needs one."""
         # Another seed, or the student would start from the very weights that the teacher did.

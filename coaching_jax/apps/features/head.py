@@ -12,7 +12,6 @@ from coaching_jax.core.learner import Tree
 from coaching_jax.data.collection import NO_LABEL, numbered
 from coaching_jax.data.in_memory import ResidentSource
 from coaching_jax.data.source import Summary
-from coaching_jax.experiment.finetune import finetune_settings
 from coaching_jax.inference.forward import power_of_two
 from coaching_jax.methods.coaching import Coaching
 from coaching_jax.methods.interface import Curating, State
@@ -83,7 +82,7 @@ def _stages(settings: Settings) -> tuple[Settings, ...]:
             eval_every=stage.steps,
             checkpoint_every=stage.steps,
         )
-        for stage in (settings, finetune_settings(settings, "none"))
+        for stage in (settings, settings.of_finetuning("none"))
     )
 
 

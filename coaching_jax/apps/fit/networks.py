@@ -18,7 +18,6 @@ from coaching_jax.apps.fit.result import FitResult, HeldOut
 from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.sources import source_of
 from coaching_jax.data.table import USED, Role
-from coaching_jax.experiment.finetune import finetune_settings
 from coaching_jax.experiment.train import train
 from coaching_jax.inference.forward import Inference, Predictions
 from coaching_jax.inference.stored_model import StoredModel
@@ -87,7 +86,7 @@ class _Runs:
 
     def finish(self, settings: Settings, baseline: str, baseline_logits: np.ndarray) -> FitResult:
         """Fine-tunes the student, runs it over every image, and calibrates it on the held-out labels."""
-        model = self.train(finetune_settings(settings, str(self._fit.path / COACHING)), FINETUNE)
+        model = self.train(settings.of_finetuning(str(self._fit.path / COACHING)), FINETUNE)
         rows = self.table.rows(*USED)
         predictions = self.predict(model, rows)
         index_of = np.zeros(len(self.table), np.int64)  # unused rows get the outputs of any image
