@@ -12,9 +12,9 @@ import coaching_jax
 from coaching_jax.cli.arguments import make_parser
 from coaching_jax.configs import PRESETS, preset_methods
 from coaching_jax.methods import METHODS
-from coaching_jax.training.settings import Settings
 from coaching_jax.methods.coaching import Coaching
 from coaching_jax.methods.distillation import Distillation
+from coaching_jax.training.settings import Settings
 from tests.running import rows
 
 ROOT = Path(__file__).parents[1]
