@@ -56,6 +56,17 @@ def run_apart(*words, **environment):
     return finish(start(*words, **environment))
 
 
+def run_all_apart(commands, **environment):
+    """Runs them in one other process, where they share their compilations. Returns its log."""
+    words = json.dumps([[str(word) for word in command] for command in commands])
+    program = f"import sys; from coaching_jax.cli.main import main; sys.exit(max(map(main, {words})))"
+    ended = subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert ended.returncode == 0, ended.stderr
+    return ended.stderr
+
+
 def wait_for(condition, *processes):
     deadline = time.monotonic() + 400
     while not condition():

@@ -23,8 +23,7 @@ from scipy.special import softmax
 import coaching_jax
 from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, with_error
 from coaching_jax.apps.distill.recipe import distill_request
-from coaching_jax.apps.distill.source import FramedImages, Lessons
-from coaching_jax.apps.distill.split import DistillationSplit
+from coaching_jax.apps.distill.source import DistillationSplit, FramedImages, Lessons
 from coaching_jax.apps.features.logistic import Linear
 from coaching_jax.apps.fit import dataset
 from coaching_jax.data import copies

@@ -7,7 +7,7 @@ import dataclasses
 
 import jax
 
-from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.batch import Batch
 from coaching_jax.core.learner import Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, hard_labels
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
@@ -30,6 +30,7 @@ class FixMatchLoss(Consistency):
 
 @dataclasses.dataclass(frozen=True)
 class FixMatch(Method):
+    views = ("labeled", "weak", "strong")
     search_space = optimizer_of("student") | {
         "method.consistency_weight": scaled(4),
         "method.threshold": between(0.5, 0.98),
@@ -39,10 +40,6 @@ class FixMatch(Method):
     consistency_warmup_steps: Count = 0
     threshold: Fraction = 0.95
     targets: Targets = "student"
-
-    @property
-    def views(self) -> tuple[View, ...]:
-        return ("labeled", "weak", "strong")
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         weight = self.consistency_weight * state.ramp(self.consistency_warmup_steps)

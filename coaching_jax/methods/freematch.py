@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.batch import Batch
 from coaching_jax.core.learner import Learner, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, hard_labels
 from coaching_jax.methods.consistency import Consistency, Targets, train_consistent_student
@@ -64,6 +64,7 @@ def _per_label(probability: jax.Array, histogram: jax.Array) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class FreeMatch(Method):
+    views = ("labeled", "weak", "strong")
     search_space = optimizer_of("student") | {
         "method.consistency_weight": scaled(4),
         "method.threshold_decay": [0.9, 0.99, 0.999],
@@ -76,10 +77,6 @@ class FreeMatch(Method):
     max_threshold: Fraction = 1.0
     fairness_weight: Traced[NonNegative] = 0.01
     targets: Targets = "student"
-
-    @property
-    def views(self) -> tuple[View, ...]:
-        return ("labeled", "weak", "strong")
 
     @property
     def _loss(self) -> FreeMatchLoss:

@@ -7,13 +7,13 @@ draw one for the batch, and there is no whitening.
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 
 from coaching_jax.core.batch import Batch, StudentView, View
 from coaching_jax.core.diagnostics import pseudo_label_metrics
 from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.losses import cross_entropy, hard_labels, squared_error
 from coaching_jax.methods.interface import Method, State, optimizer_of, scaled, train_student
-from coaching_jax.methods.mixup import mix_up
 from coaching_jax.support.schema import Count, NonNegative, Positive, Traced
 
 
@@ -46,3 +46,18 @@ class ICT(Method):
         blended = batch.with_views(labeled=labeled, strong=unlabeled).replace(labels=labels.argmax(axis=-1))
         updated, metrics, _ = train_student(state, blended, ("labeled", "strong"), student_key, loss)
         return updated, metrics | pseudo_label_metrics(hard_labels(teacher_logits))
+
+
+def mix_up(
+    images: jax.Array, targets: jax.Array, alpha: float, key: jax.Array, mostly_own: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """MixUp (Zhang et al., 2018): blends each image and its target with a random partner's, by a Beta share."""
+    partner_key, share_key = jax.random.split(key)
+    partners = jax.random.permutation(partner_key, len(images))
+    share = jax.random.beta(share_key, alpha, alpha, (len(images),), images.dtype)
+    share = jnp.maximum(share, 1 - share) if mostly_own else share
+
+    def blend(array: jax.Array) -> jax.Array:
+        return jax.vmap(lambda share, own, other: share * own + (1 - share) * other)(share, array, array[partners])
+
+    return blend(images), blend(targets)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.batch import Batch
 from coaching_jax.core.diagnostics import pseudo_label_metrics, update_metrics
 from coaching_jax.core.learner import Learner, Metrics, Tree
 from coaching_jax.core.losses import accuracy, cross_entropy, hard_labels
@@ -27,6 +27,7 @@ _MIN_SCALE = 1e-3
 
 @dataclasses.dataclass(frozen=True)
 class LGA(Method):
+    views = ("labeled", "weak")
     search_space = optimizer_of("student") | {
         "method.label_lr": scaled(4),
         "method.consistency_weight": scaled(4),
@@ -38,10 +39,6 @@ class LGA(Method):
     consistency_weight: Traced[NonNegative] = 0.3
     consistency_warmup_steps: Count = 0
     vat_radius: NonNegative = 3.0
-
-    @property
-    def views(self) -> tuple[View, ...]:
-        return ("labeled", "weak")
 
     def init(self, student: Learner, num_unlabeled: int) -> Tree:
         logits = empty_table(num_unlabeled, student.num_classes)

@@ -13,8 +13,8 @@ from coaching_jax.core.diagnostics import pseudo_label_metrics
 from coaching_jax.core.learner import Learner, Logits, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, hard_labels, squared_error
 from coaching_jax.methods.backoff import backed_off, first_backoff, next_backoff
+from coaching_jax.methods.ict import mix_up
 from coaching_jax.methods.interface import Method, State, optimizer_of, scaled, train_student
-from coaching_jax.methods.mixup import mix_up
 from coaching_jax.support.schema import Count, NonNegative, Positive, Traced
 
 

@@ -4,21 +4,18 @@ import dataclasses
 
 import jax
 
-from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.batch import Batch
 from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.methods.interface import Method, State, between, optimizer_of, supervised_loss, train_student
 
 
 @dataclasses.dataclass(frozen=True)
 class Supervised(Method):
+    views = ("labeled",)
     search_space = optimizer_of("student") | {
         "student.dropout": between(0, 0.6),
         "student.label_smoothing": between(0, 0.3),
     }
-
-    @property
-    def views(self) -> tuple[View, ...]:
-        return ("labeled",)
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         def loss(logits: Logits) -> Terms:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.batch import Batch
 from coaching_jax.core.learner import Learner, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy
 from coaching_jax.methods.backoff import backed_off, first_backoff, next_backoff
@@ -74,6 +74,7 @@ class UDALoss(Consistency):
 
 @dataclasses.dataclass(frozen=True)
 class UDA(Method):
+    views = ("labeled", "weak", "strong")
     search_space = optimizer_of("student") | {
         "method.uda_weight": scaled(4),
         "method.uda_temperature": scaled(2),
@@ -88,10 +89,6 @@ class UDA(Method):
     uda_backoff: bool = False
     alignment: bool = False
     targets: Targets = "student"
-
-    @property
-    def views(self) -> tuple[View, ...]:
-        return ("labeled", "weak", "strong")
 
     @property
     def _loss(self) -> UDALoss:

@@ -9,7 +9,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from coaching_jax.core.batch import Batch, View
+from coaching_jax.core.batch import Batch
 from coaching_jax.core.learner import Learner, Metrics, Terms, Tree
 from coaching_jax.core.losses import cross_entropy, entropy
 from coaching_jax.methods.consistency import Consistency, train_consistent_student
@@ -48,6 +48,7 @@ def _unit_images(images: jax.Array) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class VAT(Method):
+    views = ("labeled", "weak")
     search_space = optimizer_of("student") | {
         "method.consistency_weight": scaled(4),
         "method.vat_radius": scaled(3),
@@ -58,10 +59,6 @@ class VAT(Method):
     consistency_warmup_steps: Count = 0
     vat_radius: NonNegative = 3.0
     entropy_weight: Traced[NonNegative] = 0.2
-
-    @property
-    def views(self) -> tuple[View, ...]:
-        return ("labeled", "weak")
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         weight = self.consistency_weight * state.gaussian_ramp(self.consistency_warmup_steps)

@@ -59,10 +59,10 @@ class GrowingFile:
 
 class MetricsFile(GrowingFile):
     def __init__(self, path: epath.Path, rows: Iterable[Row]) -> None:
-        super().__init__(path, b"".join(map(_line, rows)))
+        super().__init__(path, as_json_lines(rows))
 
     def add(self, row: Row) -> None:
-        self.write(_line(row))
+        self.write(as_json_lines([row]))
 
 
 class EventFile(GrowingFile):
@@ -94,5 +94,5 @@ class EventFile(GrowingFile):
         self._event(step=row["step"], summary={"value": values})
 
 
-def _line(row: Row) -> bytes:
-    return json.dumps(row).encode() + b"\n"
+def as_json_lines(rows: Iterable[Row]) -> bytes:
+    return "".join(f"{json.dumps(row)}\n" for row in rows).encode()

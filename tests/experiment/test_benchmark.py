@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 from coaching_jax.experiment.benchmark import agreement, benchmarking, timing
-from coaching_jax.experiment.benchmark.flops import count_flops
+from coaching_jax.experiment.benchmark.timing import count_flops
 from coaching_jax.experiment.configuration import load_settings
 from tests.running import overrides, run_here
 

@@ -2,11 +2,7 @@
 
 import dataclasses
 import functools
-import json
-import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -18,7 +14,7 @@ from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.state import StateBuilder
 from coaching_jax.training.trainer import Trainer
 from tests.making import flat
-from tests.running import assert_same_bits, overrides, rows, run_here, snapshot, stored
+from tests.running import assert_same_bits, overrides, rows, run_all_apart, run_here, snapshot, stored
 
 LABELED = 12
 HIDDEN_LABELS = np.arange(40 - LABELED) % 3
@@ -122,12 +118,8 @@ def test_other_unlabeled_images_give_other_weights(variant, data):
 
 @pytest.mark.slow
 def test_every_method_agrees_on_eight_devices(data, reference, tmp_path, subtests):
-    commands = json.dumps([command(variant, data, tmp_path / variant) for variant in VARIANTS])
-    program = f"import sys; from coaching_jax.cli.main import main; sys.exit(max(map(main, {commands})))"
-    eight = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | {"JAX_NUM_CPU_DEVICES": "8"}, capture_output=True, text=True
-    )
-    assert eight.returncode == 0 and "Devices: 8 x cpu" in eight.stderr, eight.stderr
+    commands = [command(variant, data, tmp_path / variant) for variant in VARIANTS]
+    assert "Devices: 8 x cpu" in run_all_apart(commands, JAX_NUM_CPU_DEVICES="8")
     for variant in VARIANTS:
         with subtests.test(variant):
             if variant not in ("supervised", "lga"):  # LGA's first pseudo labels are ties, which rounding breaks

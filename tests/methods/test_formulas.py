@@ -14,7 +14,7 @@ from coaching_jax.methods import ict, mixmatch
 from coaching_jax.methods.backoff import concentration
 from coaching_jax.methods.fixmatch import FixMatchLoss
 from coaching_jax.methods.freematch import FreeMatchLoss
-from coaching_jax.methods.mixup import mix_up
+from coaching_jax.methods.ict import mix_up
 from coaching_jax.methods.per_example import write_rows
 from coaching_jax.methods.self_training import SelfTraining
 from coaching_jax.methods.uda import UDALoss

@@ -22,7 +22,12 @@ def train_miniature(name, workdir, **changes):
     return run_here("train", f"--config={name}", *overrides(**keys | changes), f"--workdir={workdir}")
 
 
-@pytest.mark.parametrize("name", NAMES)
+def quick_or_slow(name):
+    """The quick suite has every method once, and the presets that people rent a pod for."""
+    return pytest.param(name, marks=[] if name.startswith(("digits:", "imagenet10:")) else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("name", list(map(quick_or_slow, NAMES)))
 def test_every_preset_learns(name, tmp_path):
     assert train_miniature(name, tmp_path).json()["validation"]["top1"] > 0.45  # chance is 0.1
 

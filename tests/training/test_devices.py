@@ -11,7 +11,20 @@ import numpy as np
 import pytest
 
 from tests.making import write_data_set
-from tests.running import finish, overrides, rows, run_apart, run_here, saved_steps, start, stored, wait_for
+from tests.running import (
+    finish,
+    overrides,
+    rows,
+    run_all_apart,
+    run_apart,
+    run_here,
+    saved_steps,
+    start,
+    stored,
+    wait_for,
+)
+
+pytestmark = pytest.mark.slow
 
 EIGHT = {"JAX_NUM_CPU_DEVICES": "8"}
 
@@ -36,23 +49,25 @@ def test_one_device_and_eight_agree_and_resume_each_other(tmp_path):
     command += overrides(
         student__arch="cnn4", teacher__arch="cnn4", student__lr=0.03, teacher__lr=0.03, augment__crop=1
     )
-    run_here(*command, f"--workdir={tmp_path / 'one'}").json()
-    assert "Devices: 8 x cpu" in run_apart(*command, f"--workdir={tmp_path / 'eight'}", **EIGHT).stderr
-    assert_close(tmp_path / "one", tmp_path / "eight")
+    one = tmp_path / "one"
+    run_here(*command, f"--workdir={one}").json()
 
-    on_one = run_here(*command, f"--workdir={from_step(10, tmp_path / 'eight', tmp_path / 'to_one')}")
-    on_eight = run_apart(*command, f"--workdir={from_step(10, tmp_path / 'one', tmp_path / 'to_eight')}", **EIGHT)
-    for result, name in ((on_one, "to_one"), (on_eight, "to_eight")):
-        assert "Resuming from step 10" in result.stderr and saved_steps(tmp_path / name) == [10, 20]
-        assert_close(tmp_path / "one", tmp_path / name)
+    # Under fsdp, each device holds a part of each kernel.
+    on_eight = {"eight": [], "fsdp": ["--config.sharding=fsdp"]}
+    on_eight |= {f"to_{name}": flags for name, flags in on_eight.items()}
+    for name in ("to_eight", "to_fsdp"):
+        from_step(10, one, tmp_path / name)
+    log = run_all_apart(
+        [[*command, *flags, f"--workdir={tmp_path / name}"] for name, flags in on_eight.items()], **EIGHT
+    )
+    assert log.count("Devices: 8 x cpu") == 4 and log.count("Resuming from step 10") == 2
 
-    # The same again with a part of each kernel on each device, and its checkpoints under the other rule.
-    fsdp = [*command, "--config.sharding=fsdp"]
-    run_apart(*fsdp, f"--workdir={tmp_path / 'fsdp'}", **EIGHT).json()
-    run_apart(*fsdp, f"--workdir={from_step(10, tmp_path / 'eight', tmp_path / 'to_fsdp')}", **EIGHT).json()
-    run_here(*command, f"--workdir={from_step(10, tmp_path / 'fsdp', tmp_path / 'from_fsdp')}").json()
-    for name in ("fsdp", "to_fsdp", "from_fsdp"):
-        assert_close(tmp_path / "eight", tmp_path / name)
+    for name in ("eight", "fsdp"):
+        copy = from_step(10, tmp_path / name, tmp_path / f"from_{name}")
+        assert "Resuming from step 10" in run_here(*command, f"--workdir={copy}").stderr
+    for name in (*on_eight, "from_eight", "from_fsdp"):
+        assert saved_steps(tmp_path / name) == [10, 20]
+        assert_close(one, tmp_path / name)
 
 
 _SHARE_ON_A_DEVICE = """

@@ -10,8 +10,7 @@ import numpy as np
 from coaching_jax.apps.distill.delivering import deliver
 from coaching_jax.apps.distill.listing import Asked
 from coaching_jax.apps.distill.recipe import distill_request
-from coaching_jax.apps.distill.source import DistillationSource, FramedImages
-from coaching_jax.apps.distill.split import DistillationSplit
+from coaching_jax.apps.distill.source import DistillationSource, DistillationSplit, FramedImages
 from coaching_jax.apps.distill.student import DistillationBuilder, steps_until, without_probe
 from coaching_jax.apps.distill.teacher import encode_teacher
 from coaching_jax.apps.features.encoder import Encoder

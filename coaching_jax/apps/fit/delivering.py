@@ -28,7 +28,7 @@ from coaching_jax.inference.novelty import ReferenceFeatures, novelty_cells
 from coaching_jax.inference.scores import score
 from coaching_jax.support.json_files import write_json
 from coaching_jax.support.paths import is_remote, write_whole
-from coaching_jax.training.log_files import MetricsFile
+from coaching_jax.training.log_files import as_json_lines
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
 
@@ -49,7 +49,7 @@ def deliver(run: RunDirectory, settings: Settings, inputs: TableFeatures, result
     scored = HeldOut(result.scored.rows[counted], result.scored.logits[counted])
     write_json(run.path / findings.FILE, _findings(table, result, scored))
     if result.metrics:
-        MetricsFile(run.metrics, result.metrics)
+        write_whole(run.metrics, as_json_lines(result.metrics))
 
     results: dict[str, Any] = {"step": settings.finetune.steps}
     if len(scored.rows):

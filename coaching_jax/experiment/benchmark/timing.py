@@ -1,4 +1,4 @@
-"""Times steps and evaluations, by the same way that a run takes them."""
+"""Times steps and evaluations, taken in the same way as a run takes them, and counts a step's operations."""
 
 import dataclasses
 import math
@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.interpreters.partial_eval import dce_jaxpr
 from jax.sharding import Mesh
 
 from coaching_jax.core.batch import Batch, View
@@ -17,7 +19,6 @@ from coaching_jax.data.collection import Arrays
 from coaching_jax.data.evaluation_set import EvaluationSet
 from coaching_jax.data.settings import Framing
 from coaching_jax.data.source import Source
-from coaching_jax.experiment.benchmark.flops import count_flops
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.training.evaluation import batch_size_per_device, evaluate
 from coaching_jax.training.settings import Settings
@@ -116,3 +117,36 @@ class _OnlyViews(Method):
         # Without the barrier, the compiler would fuse the views into their means and never store them.
         views = jax.lax.optimization_barrier(batch.views if self.makes_views else {})
         return state, {"labels": batch.labels.mean(), **{name: view.mean() for name, view in views.items()}}
+
+
+def count_flops(program: Jaxpr) -> float:
+    """Of its matrix products and convolutions, on all devices together. A loop of unknown length counts once."""
+    needed, _ = dce_jaxpr(program, used_outputs=True)
+    return sum(_flops_of(operation) for operation in needed.eqns)
+
+
+def _flops_of(operation: JaxprEqn) -> float:
+    name = operation.primitive.name
+    if name in ("dot_general", "conv_general_dilated"):
+        outputs = math.prod(_shape(operation.outvars[0]))
+        return 2 * outputs * _terms_per_output(operation)  # a multiplication and an addition for each
+    inner = [count_flops(program) for program in jaxprs_in_params(operation.params)]
+    if name == "cond":
+        return max(inner)
+    repeats = operation.params["length"] if name == "scan" else 1
+    return repeats * sum(inner)
+
+
+def _terms_per_output(product: JaxprEqn) -> float:
+    second_shape = _shape(product.invars[1])
+    layout = product.params["dimension_numbers"]
+    if product.primitive.name == "dot_general":
+        (_, summed_axes), _ = layout
+        return math.prod(second_shape[axis] for axis in summed_axes)
+    _, *summed_axes = layout.rhs_spec
+    # The gradient of a strided convolution spreads its input out with zeros, which need no arithmetic.
+    return math.prod(second_shape[axis] for axis in summed_axes) / math.prod(product.params["lhs_dilation"])
+
+
+def _shape(variable: Any) -> tuple[int, ...]:
+    return variable.aval.shape
