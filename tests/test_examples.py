@@ -19,7 +19,7 @@ def accuracy(printed):
     return float(re.search(r"Test accuracy: ([\d.]+)%", printed)[1])
 
 
-@pytest.mark.parametrize("name", ["method", "arrays", "embeddings"])
+@pytest.mark.parametrize("name", ["method", "variation", "arrays", "embeddings"])
 def test_an_example_learns(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(shutil.copy(EXAMPLES / f"{name}.py", tmp_path), run_name="__main__")

@@ -124,8 +124,8 @@ def _findings(
 
 def in_words(facts: dict[str, Any], workdir: str) -> str:
     lines = [f"{'':<9}{'Megabytes':>9}  {'Milliseconds an image':>21}" + "  Accuracy" * ("top1" in facts)]
-    for name, costs, score in (("Teacher", facts["teacher"], facts["teacher"]), ("Student", facts["student"], facts)):
-        accuracy = f"  {_with_interval(score)}" if "top1" in score else ""
+    for name, costs, scored in (("Teacher", facts["teacher"], facts["teacher"]), ("Student", facts["student"], facts)):
+        accuracy = f"  {_with_interval(scored)}" if "top1" in scored else ""
         lines.append(f"{name:<9}{costs['megabytes']:9.1f}  {costs['milliseconds']:21.1f}{accuracy}")
     lines.append("")
     if "top1" in facts:
