@@ -109,9 +109,9 @@ def surface(run):
     yield from all_keys()
     yield from (f"preset {preset}:{method}" for preset in PRESETS for method in preset_methods(preset))
     yield from python()
-    yield from (f"metrics.jsonl {name}" for row in rows(run) for name in row if is_shown(name))
+    yield from (f"metrics.jsonl {name}" for row in rows(run) for name in row)
     results = {path[:2] for path in flatten_dict(coaching_jax.load(run).results)}
-    yield from (f"results.json {'.'.join(path)}" for path in results if is_shown(path[-1]))
+    yield from (f"results.json {'.'.join(path)}" for path in results)
 
 
 def test_nothing_is_lost_and_nothing_is_added_by_accident(trained):
