@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from sklearn.base import clone
 from sklearn.datasets import load_digits, load_iris
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -15,11 +14,13 @@ from coaching_jax.sklearn import CoachingClassifier
 
 DIGITS, TRUTH = load_digits(return_X_y=True)
 FEW = np.where(np.arange(len(TRUTH)) < 30, TRUTH, -1)
+SHORT = {"steps": 40, "batch_size": 32, "unlabeled_batch_size": 32, "finetune.steps": 1, "finetune.batch_size": 32}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:y holds only -1 and 1", "ignore:Skipping check")
 def test_it_passes_every_check_of_scikit_learn():
-    checks = check_estimator(CoachingClassifier(steps=30, config={"finetune.steps": 5}))
+    checks = check_estimator(CoachingClassifier(config=SHORT))
     assert sum(check["status"] == "passed" for check in checks) > 45
 
 
@@ -34,23 +35,40 @@ def test_unlabeled_rows_help_and_no_file_is_written(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_student_adds_to_the_projection_and_the_finetuning():
+    """Those two alone beat plain logistic regression, so the comparison is with a student that takes no step."""
+    coached = CoachingClassifier().fit(DIGITS, FEW)
+    untrained = CoachingClassifier(learning_rate=0).fit(DIGITS, FEW)
+    assert coached.score(DIGITS, TRUTH) > untrained.score(DIGITS, TRUTH) + 0.015
+
+
 def test_it_is_tuned_in_a_pipeline_on_its_labeled_rows():
     flowers, kinds = load_iris(return_X_y=True)
-    pipeline = make_pipeline(StandardScaler(), CoachingClassifier())
-    search = GridSearchCV(pipeline, {"coachingclassifier__config": [{"student.lr": 0, "finetune.lr": 0}, None]}, cv=2)
+    pipeline = make_pipeline(StandardScaler(), CoachingClassifier(config=SHORT))
+    search = GridSearchCV(pipeline, {"coachingclassifier__learning_rate": [0, None]}, cv=2)
     search.fit(flowers, np.where(np.arange(150) % 3, -1, kinds))
     assert search.best_score_ > 0.8 and search.score(flowers, kinds) > 0.8
-    models = [clone(pipeline).set_params(**each).fit(flowers, kinds) for each in search.cv_results_["params"]]
-    untrained, trained = (model.predict_proba(flowers)[np.arange(150), kinds].mean() for model in models)
-    assert untrained < trained  # logistic regression is part of both
 
 
+def probability_of_the_truth(method, config):
+    """The mean over unseen digits. There is no fine-tuning, so only the method trains the student."""
+    classifier = CoachingClassifier(method, config=SHORT | {"finetune.lr": 0} | config).fit(DIGITS[:400], FEW[:400])
+    return np.take_along_axis(classifier.predict_proba(DIGITS[400:]), TRUTH[400:, None], axis=1).mean()
+
+
+@pytest.fixture(scope="module")
+def with_an_untrained_student():
+    return probability_of_the_truth("coaching", {"student.lr": 0})
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "config"),
-    [*((name, {}) for name in METHODS), ("coaching", {"method.feedback_every": 4, "start_on_labels": 10})],
+    [
+        *((name, {}) for name in METHODS if name != "self_training"),
+        ("self_training", {"method.classes_per_image": 1}),  # by default, all ten classes would choose every image
+        ("coaching", {"method.feedback_every": 4, "start_on_labels": 10}),
+    ],
 )
-def test_every_method_trains_a_head(method, config):
-    classifier = CoachingClassifier(method, steps=30, config=config | {"finetune.steps": 1}).fit(
-        DIGITS[:400], FEW[:400]
-    )
-    assert classifier.score(DIGITS[400:], TRUTH[400:]) > 0.6
+def test_every_method_trains_a_head(method, config, with_an_untrained_student):
+    assert probability_of_the_truth(method, config) > with_an_untrained_student + 0.1

@@ -30,6 +30,7 @@ from tests.making import photo
 from tests.tiny_backbone import features_at_full_size, write_backbone
 
 SETTINGS = head_settings(fit_settings({}))
+SHORT = {"steps": 40, "batch_size": 32, "unlabeled_batch_size": 32, "finetune.steps": 10, "finetune.batch_size": 32}
 
 
 def labels_of(count, rows, classes):
@@ -81,8 +82,9 @@ def test_cross_validation_finds_nothing_in_noise(unlabeled):
     """If the held-out images took part in the centring, the four labels alone would score 100%."""
     random, right = np.random.default_rng(0), []
     labels = labels_of(4 + unlabeled, range(4), [0, 0, 1, 1])
+    settings = head_settings(fit_settings(SHORT))
     for _ in range(5):
-        task = Task(to_unit_length(random.normal(size=(len(labels), 128)).astype(np.float32)), labels, 2, SETTINGS)
+        task = Task(to_unit_length(random.normal(size=(len(labels), 128)).astype(np.float32)), labels, 2, settings)
         right += list(task.cross_validate().argmax(axis=1) == labels[task.held_out])
     assert len(right) == 20 and np.mean(right) <= 0.7
 

@@ -1,9 +1,11 @@
 """`coaching fit` and `coaching predict`, as a user runs them, on a small backbone."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
+import safetensors
 from PIL import Image
 
 import coaching_jax
@@ -42,7 +44,13 @@ def test_the_stored_model_gives_what_the_fit_wrote_and_scored(fitted):
     assert score["recall"] == verdict["recall"] and score["loss"] == pytest.approx(verdict["loss"], abs=1e-4)
 
 
-def test_the_cycle_of_review(fitted, fit, tmp_path):
+def test_a_model_file_is_always_of_version_2(trained, tmp_path):
+    run_here("export", trained, "--format=safetensors", f"--output={tmp_path / 'model'}").json()
+    with safetensors.safe_open(tmp_path / "model", "numpy") as file:
+        assert json.loads(file.metadata()["coaching_jax"])["format_version"] == 2
+
+
+def test_the_cycle_of_review(fitted, fit, short_fit, tmp_path):
     root = shutil.copytree(fitted.parent, tmp_path / "moved [1] é")
     first, file = root / "fit", root / "fit/predictions.csv"
     before = snapshot(first)
@@ -60,7 +68,7 @@ def test_the_cycle_of_review(fitted, fit, tmp_path):
     fit(file, first).assert_refused("labels have changed", "new --workdir")
     assert snapshot(first) == before
 
-    second = fit(file, root / "second")
+    second = short_fit(file, root / "second")
     assert second.status == 0 and "features of 39 of 39 images are cached" in second.stderr
     assert "on 11 labeled images, cross-validated" in second.stdout and "Too few labels to tell" in second.stdout
     assert stored(root / "second", "config.json")["split"]["unlabeled"] == 28
@@ -91,7 +99,7 @@ def test_arrays_in_python_with_one_label_a_class(backbone):
         coaching_jax.fit((arrays([0]), [1, 2]), config=config)
 
 
-def test_every_file_is_counted_and_no_test_image_is_learned_from(fit, tmp_path, monkeypatch):
+def test_every_file_is_counted_and_no_test_image_is_learned_from(short_fit, tmp_path, monkeypatch):
     for name, count, seed in (("labeled", 3, 0), ("pool", 8, 100), ("test", 4, 200)):
         write_classes(tmp_path / name, count, seed)
     shutil.copy(tmp_path / "labeled/red/000.jpg", tmp_path / "labeled/red/copy.jpg")
@@ -102,7 +110,7 @@ def test_every_file_is_counted_and_no_test_image_is_learned_from(fit, tmp_path, 
     (tmp_path / "pool/cut.jpg").write_bytes(encoded(tinted("red", 1, (99, 99)))[:-200])
     pools, fit_head = [], learning.fit_head
     monkeypatch.setattr(learning, "fit_head", lambda *arguments: pools.append(arguments[0]) or fit_head(*arguments))
-    result = fit(
+    result = short_fit(
         tmp_path / "labeled", tmp_path / "fit", f"--unlabeled={tmp_path / 'pool'}", f"--test={tmp_path / 'test'}"
     )
     for name in ("red/empty.jpg", "blue/empty.jpg", "empty.png", "cut.jpg", "seen.jpg"):
@@ -132,7 +140,7 @@ def test_predict_carries_on_past_a_file_that_goes_while_it_runs(fitted, tmp_path
     assert "No such file" in result.stderr and "blue/000.jpg" in result.stderr
 
 
-def test_an_interrupted_extraction_carries_on(fit, tmp_path, monkeypatch):
+def test_an_interrupted_extraction_carries_on(short_fit, tmp_path, monkeypatch):
     write_classes(tmp_path / "labeled", 13, seed=7000)
     commit = FeatureCache.commit
 
@@ -144,22 +152,24 @@ def test_an_interrupted_extraction_carries_on(fit, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(FeatureCache, "commit", commit_and_stop)
-        assert fit(tmp_path / "labeled", tmp_path / "fit").status == 130
-    resumed = fit(tmp_path / "labeled", tmp_path / "fit")
+        assert short_fit(tmp_path / "labeled", tmp_path / "fit").status == 130
+    resumed = short_fit(tmp_path / "labeled", tmp_path / "fit")
     assert resumed.status == 0 and "features of 32 of 39 images are cached" in resumed.stderr
     assert stored(tmp_path / "fit", "results.json")["validation"]["top1"] == 1
 
 
-def test_another_method_can_be_fitted(fitted, fit, tmp_path):
+def test_another_method_can_be_fitted(fitted, short_fit, tmp_path):
     root, words = fitted.parent, overrides(method__name="pseudo_label", method__threshold=0.5)
-    result = fit(root / "labeled", tmp_path, f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}", *words)
+    result = short_fit(root / "labeled", tmp_path, f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}", *words)
     assert "pseudo_label" in result.stdout and "confident_share" in rows(tmp_path)[-1]
     assert stored(tmp_path, "results.json")["test"]["top1"] == 1
 
 
-def test_features_are_cached_apart_for_each_size(fitted, fit, tmp_path):
+def test_features_are_cached_apart_for_each_size(fitted, short_fit, tmp_path):
     before = set(cache_directory("features").iterdir())
-    result = fit(fitted.parent / "labeled", tmp_path, f"--test={fitted.parent / 'test'}", "--config.data.image_size=14")
+    result = short_fit(
+        fitted.parent / "labeled", tmp_path, f"--test={fitted.parent / 'test'}", "--config.data.image_size=14"
+    )
     assert result.status == 0 and "are cached" not in result.stderr
     (new,) = set(cache_directory("features").iterdir()) - before
     assert cached_images(new) == 21
@@ -211,6 +221,7 @@ def test_a_fit_and_a_run_do_not_overwrite_each_other_or_other_files(fitted, fit,
     assert snapshot(fitted) == before
 
 
+@pytest.mark.slow
 def test_the_backbone_can_be_trained_too(fitted, fit, tmp_path):
     root, short = fitted.parent, overrides(student__freeze="none", steps=4, finetune__steps=2, augment__ops="none")
     result = fit(root / "labeled", tmp_path, f"--unlabeled={root / 'pool'}", *short)
@@ -222,6 +233,7 @@ def test_the_backbone_can_be_trained_too(fitted, fit, tmp_path):
     assert 0 < change.max() < 1e-3
 
 
+@pytest.mark.slow
 def test_training_from_nothing_is_compared_with_the_labels_alone(fitted, fit, tmp_path):
     changes = overrides(student__init="none", student__arch="mlp16", steps=60, finetune__steps=2, augment__ops="none")
     result = fit(fitted.parent / "labeled", tmp_path, f"--test={fitted.parent / 'test'}", *changes)
