@@ -65,8 +65,7 @@ def with_an_untrained_student():
 @pytest.mark.parametrize(
     ("method", "config"),
     [
-        *((name, {}) for name in METHODS if name != "self_training"),
-        ("self_training", {"method.classes_per_image": 1}),  # by default, all ten classes would choose every image
+        *((name, {}) for name in METHODS),
         ("coaching", {"method.feedback_every": 4, "start_on_labels": 10}),
     ],
 )

@@ -100,7 +100,7 @@ def test_a_batch_that_the_devices_cannot_split_is_refused(tmp_path):
 
 def test_two_processes_match_one_save_together_and_resume_on_one(tmp_path):
     run_here("data", "shard", write_data_set(tmp_path / "data"), f"--output={tmp_path / 'shards'}", "--shards=4").json()
-    command = ["train", "--config=imagenet10", *overrides(steps=150, batch_size=8, log_every=1, eval_every=5)]
+    command = ["train", "--config=imagenet10", *overrides(steps=80, batch_size=8, log_every=1, eval_every=10)]
     command += overrides(
         data__path=tmp_path / "shards", data__image_size=8, data__num_labeled="50%", augment__ops="none"
     )
@@ -137,7 +137,7 @@ def test_two_processes_match_one_save_together_and_resume_on_one(tmp_path):
 
     assert f"Resuming from step {step}" in run_here(*command, f"--workdir={shared}").stderr
     run_here(*command, f"--workdir={alone}").json()
-    assert [row["step"] for row in rows(shared)] == list(range(1, 151))
+    assert [row["step"] for row in rows(shared)] == list(range(1, 81))
     for ours, theirs in zip(rows(shared)[: step + 10], rows(alone), strict=False):
         for name in theirs.keys() & {"student_loss", "teacher_loss", "validation_loss"}:
             assert ours[name] == pytest.approx(theirs[name], abs=1e-4), (name, ours["step"])

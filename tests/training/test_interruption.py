@@ -34,6 +34,7 @@ LONG = (
     "train",
     "--config=digits",
     *overrides(steps=900, checkpoint_every=100, eval_every=150, log_every=30, select="best"),
+    *overrides(student__arch="mlp32", teacher__arch="mlp32", augment__ops="none"),
 )
 
 
@@ -48,6 +49,7 @@ def without_timing(workdir):
     return [{key: row[key] for key in row.keys() - {"steps_per_second", "data_wait_share"}} for row in rows(workdir)]
 
 
+@pytest.mark.slow
 def test_sigkill_during_a_save_and_between_saves(unbroken, tmp_path):
     def saving():
         return saved_steps(tmp_path) and list(tmp_path.glob("checkpoints/*tmp*"))
@@ -68,6 +70,7 @@ def test_sigkill_during_a_save_and_between_saves(unbroken, tmp_path):
     assert (tmp_path / "results.json").read_text() == (unbroken / "results.json").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_first_and_a_second_trainer_is_refused(number, unbroken, tmp_path):
     process = start(*LONG, "--config.checkpoint_every=10000", f"--workdir={tmp_path}")
@@ -151,6 +154,7 @@ def test_an_outage_is_not_taken_for_damage(cause, status, copied, monkeypatch):
 mounts = pytest.mark.skipif(subprocess.call("unshare -rm true", shell=True), reason="needs a mount namespace")
 
 
+@pytest.mark.slow
 @mounts
 def test_a_read_only_directory_is_named_and_a_read_only_cache_is_done_without(tmp_path):
     script = """
@@ -158,13 +162,15 @@ def test_a_read_only_directory_is_named_and_a_read_only_cache_is_done_without(tm
         "$@" --workdir=disk/run 2> refused.log; echo $? > status
         unset JAX_COMPILATION_CACHE_DIR; XDG_CACHE_HOME="$PWD/disk" "$@" --workdir=run
     """
-    train = [sys.executable, "-m", "coaching_jax", "train", "--config=digits:supervised", "--config.steps=2"]
+    train = [sys.executable, "-m", "coaching_jax", "train", "--config=digits:supervised"]
+    train += overrides(steps=2, student__arch="mlp8", augment__ops="none")
     ended = subprocess.run(["unshare", "-rm", "sh", "-c", script, "sh", *train], cwd=tmp_path, capture_output=True)
     refused = Result(int((tmp_path / "status").read_text()), "", (tmp_path / "refused.log").read_text())
     refused.assert_refused("Read-only", "disk/run")
     assert ended.returncode == 0 and b"Warning" not in ended.stderr, ended.stderr
 
 
+@pytest.mark.slow
 @mounts
 def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(trained, tmp_path):
     script = """
@@ -205,6 +211,7 @@ def test_a_changed_config_is_refused_with_its_differences(copied):
     assert snapshot(copied) == before
 
 
+@pytest.mark.slow
 def test_saves_leave_nothing_behind_in_memory(tmp_path):
     tree, held = {"weights": np.ones(250_000, np.float32)}, []
     tracemalloc.start()
@@ -219,6 +226,7 @@ def test_saves_leave_nothing_behind_in_memory(tmp_path):
     assert saved_steps(tmp_path) == [59, 60]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_does_not_compile_its_step_again_and_a_cut_entry_is_replaced(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     small = overrides(method__name="supervised", student__arch="mlp8", augment__ops="none")

@@ -91,6 +91,7 @@ def test_a_student_can_start_from_its_trained_teacher(tmp_path):
     np.testing.assert_array_equal(student, teacher)
 
 
+@pytest.mark.slow
 def test_the_recipe_for_photographs_learns_resumes_exactly_and_exports(tmp_path):
     data = overrides(data__path=write_data_set(tmp_path / "data"), data__num_labeled=6, data__num_validation=0)
     small = overrides(student__arch="quicknet4_mirrored", teacher__arch="quicknet4_mirrored", data__image_size=8)

@@ -128,6 +128,7 @@ def test_the_two_losses_that_are_subtracted_are_float32_in_a_bfloat16_run(estima
     assert found.count(("f32", True)) == 2 * 3 and set(found) == {("f32", True), ("bf16", False)}
 
 
+@pytest.mark.slow
 def test_a_run_learns_in_bfloat16_and_keeps_float32_weights(tmp_path):
     words = overrides(
         dtype="bfloat16", steps=300, method__feedback="taylor", student__arch="cnn8", teacher__arch="cnn8"

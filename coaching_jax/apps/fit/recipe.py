@@ -93,6 +93,8 @@ def fit_settings(overrides: Mapping[str, Any]) -> Settings:
     if freeze == "backbone" and method == "coaching":
         has_consistency = any(key.startswith(_OF_CONSISTENCY) for key in overrides)
         recipe |= _FROZEN_COACHING | {"method.uda_weight": float(has_consistency)}
+    if method == "self_training":  # in a small pool, the default would let every class choose every image
+        recipe = recipe | {"method.classes_per_image": 1}
     arch = _both(arch=overrides["student.arch"]) if "student.arch" in overrides else {}
     framing = {"data.framing": "square"} if "data.eval_crop" in overrides else {}  # which is a share of that square
     settings = override(_EVERY_FIT | recipe | framing | arch | _both(init=init, freeze=freeze), overrides)
