@@ -13,12 +13,14 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from coaching_jax.apps.features import ensemble, graph, near_copies, selection
+from coaching_jax.apps.features.head import fit_head
 from coaching_jax.apps.features.learning import Task, make_folds
 from coaching_jax.apps.features.logistic import calibration_scale, logistic_regression
 from coaching_jax.apps.features.projection import Projection, to_unit_length
 from coaching_jax.apps.fit.recipe import fit_settings, head_settings
 from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.apps.fit.verdict_text import in_words
+from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.data.settings import Framing
 from coaching_jax.inference import review
 from coaching_jax.inference.forward import Inference
@@ -260,3 +262,14 @@ def test_the_words_follow_the_sign_test_and_credit_each_part(gain, p_value, word
     assert words in text and "feedback           +0.0  (within chance)" in text
     assert "to judge 1 of the classes: 'rare'" in text and "another mix, with 100% 'rare'" in text
     assert "Next: label more images, above all of 'a'. Also try --quality=best" in text
+
+
+def test_a_head_without_the_feedback_is_the_one_that_its_control_trains():
+    random = np.random.default_rng(0)
+    features = to_unit_length(random.normal(size=(200, 16)).astype(np.float32))
+    labels = np.where(np.arange(200) < 30, features[:, :3].argmax(axis=1), NO_LABEL)
+    teacher = random.normal(size=(16, 3)).astype(np.float32)
+    settings = head_settings(fit_settings({}))
+    control = fit_head(features, labels, teacher, dataclasses.replace(settings, method=settings.method.control()))
+    np.testing.assert_allclose(fit_head(features, labels, teacher, settings, False).kernel, control.kernel, atol=1e-4)
+    assert not np.allclose(fit_head(features, labels, teacher, settings, True).kernel, control.kernel, atol=1e-2)

@@ -20,6 +20,7 @@ from tests.making import builder_of, first_state, flat, raw_batch, shipped_step,
 from tests.running import assert_same_bits, overrides, rows, run_here, stored
 
 STAGED = overrides(steps=12, start_on_labels=3, end_on_labels=2, method__feedback_every=3, student__arch="mlp8")
+_LINEAR = {"schedule": "linear", "warmup_steps": 0, "wait_steps": 0}
 FOLLOWING = {"student.arch": "mlp8", "teacher.arch": "mlp8", "data.image_size": 4, "augment.ops": "none"}
 
 
@@ -108,3 +109,40 @@ def test_the_recipe_for_photographs_learns_resumes_exactly_and_exports(tmp_path)
 
     run_here("export", whole, "--format=safetensors", f"--output={tmp_path / 'model'}").json()
     assert run_here("evaluate", tmp_path / "model", f"--test={tmp_path / 'data/test'}").json()["top1"] == 1
+
+
+def batches_of(settings, state=None):
+    """What each step is fed: rows of a made-up data set."""
+    _, source, first = made_up_run()
+    with Trainer(settings, source, make_mesh(), state or first).calls() as calls:
+        return [{name: np.ravel(rows) for name, rows in call.arguments[-2].items()} for call in calls]
+
+
+def test_a_step_on_the_labels_takes_as_many_images_as_one_of_the_method():
+    changes = {"steps": 3, "steps_per_call": 1, "start_on_labels": 1, "batch_size": 4, "unlabeled_batch_size": 12}
+    first, second, _ = batches_of(load_settings("digits", FOLLOWING | changes))
+    assert (len(first["labeled"]), "unlabeled" in first) == (16, False)
+    assert (len(second["labeled"]), len(second["unlabeled"])) == (4, 12)
+
+
+def test_self_training_draws_only_the_images_that_it_has_chosen():
+    settings = load_settings("digits:self_training", FOLLOWING | {"steps": 3})
+    state = made_up_run()[2].replace(memory={"chosen": np.array([[3, 5], [5, 8], [13, 21]], np.int32)})
+    assert set(np.concatenate([fed["unlabeled"] for fed in batches_of(settings, state)])) == {3, 5, 8, 13, 21}
+
+
+def test_the_first_stage_has_its_own_rate_and_the_teacher_only_the_methods_steps():
+    changes = {"steps": 90, "start_on_labels": 30, "start_lr": 0.5, "student.lr": 0.2, "teacher.lr": 0.1}
+    changes |= {f"{role}.{key}": value for role in ("student", "teacher") for key, value in _LINEAR.items()}
+    state = first_state(builder_of(load_settings("digits", FOLLOWING | changes)))
+
+    def rates(learner, *updates):
+        return [float(learner.replace(updates=np.int32(count)).learning_rate) for count in updates]
+
+    assert rates(state.student, 0, 15, 30, 60) == pytest.approx([0.5, 0.25, 0.2, 0.1])
+    assert rates(state.teacher, 0, 30, 60) == pytest.approx([0.1, 0.05, 0])
+
+
+def test_a_teacher_and_a_student_of_one_kind_start_from_different_weights():
+    weights = builder_of(load_settings("digits", FOLLOWING)).random_weights()
+    assert abs(np.corrcoef(*(flat(weights[role]["params"]) for role in ("student", "teacher")))[0, 1]) < 0.3
