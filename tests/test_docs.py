@@ -22,7 +22,7 @@ import runpy, sys
 sys.modules.update(coaching_jax=None, jax=None)
 runpy.run_path({str(ROOT / "examples/onnx_predict.py")!r})
 """
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):

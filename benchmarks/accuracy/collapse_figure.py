@@ -1,12 +1,13 @@
 """Draws docs/collapse.png from two of the runs of benchmarks/accuracy/imagenet_presets.sh.
 
-python -m benchmarks.accuracy.collapse_figure HEALTHY_RUN COLLAPSED_RUN docs/collapse.png
-"""
+    python -m benchmarks.accuracy.collapse_figure HEALTHY_RUN COLLAPSED_RUN docs/collapse.png
 
-import sys
+The healthy run is from the part `seeds`, and the collapsed one from the part `literal`.
+"""
 
 from matplotlib.figure import Figure
 
+from benchmarks.support.arguments import make_parser
 from coaching_jax.training.log_files import read_rows
 from coaching_jax.training.run_directory import RunDirectory
 
@@ -18,10 +19,17 @@ _CHARTS = {
 }
 
 
-def main(healthy: str, collapsed: str, output: str) -> None:
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("healthy")
+    parser.add_argument("collapsed")
+    parser.add_argument("output")
+    arguments = parser.parse_args()
+    runs = [(arguments.healthy, "healthy", "#0072b2"), (arguments.collapsed, "collapsed, and stopped", "#d55e00")]
+
     figure = Figure((11, 2.6), layout="constrained")
     charts = figure.subplots(1, len(_CHARTS))
-    for run, label, colour in ((healthy, "healthy", "#0072b2"), (collapsed, "collapsed, and stopped", "#d55e00")):
+    for run, label, colour in runs:
         logged = read_rows(RunDirectory.at(run).metrics)
         rows = [row | {"largest_class_share": max(row["class_shares"])} for row in logged]
         for axes, metric in zip(charts, _CHARTS.values(), strict=True):
@@ -32,8 +40,8 @@ def main(healthy: str, collapsed: str, output: str) -> None:
         axes.set(xlabel="step", ylim=0)
         axes.spines[["top", "right"]].set_visible(False)
     charts[-1].legend(frameon=False, loc="center right")
-    figure.savefig(output, dpi=110)
+    figure.savefig(arguments.output, dpi=110)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,65 +1,62 @@
-"""The fast recipe beside its rivals on CIFAR-10. Each arm has as many steps as two CPU cores take in half an hour.
+"""Compares the fast recipe with other methods on CIFAR-10, at an equal training time.
 
     python -m benchmarks.accuracy.fast_recipe CIFAR_FOLDERS --workdir=DIR [--arms ...] [--labels 250] [--jobs 8]
 
-It resumes, and passes its `--config.KEY=VALUE` on to every run. Several jobs can share one GPU.
+Each arm has as many steps as two CPU cores take in half an hour. The script resumes, and passes any
+`--config.KEY=VALUE` on to every run. Several jobs can share one GPU.
 """
 
-import argparse
 import itertools
 import json
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.support import commands
+from benchmarks.support.arguments import config_flags, make_parser, parse_with_overrides
 from coaching_jax.configs import cifar10_fast
 from coaching_jax.experiment.compare.summary import estimate, in_points
 
-_ROUNDS = 5
+ROUNDS = 5
 _TEACHER_STEPS = cifar10_fast.get_config().start_on_labels  # as many as the other methods take on the labels first
-_ARMS = {
+ARMS = {
     "coaching": ["--config=cifar10_fast"],
     "supervised": ["--config=cifar10_fast:supervised"],
     "control": ["--config=cifar10_fast", "--config.method.feedback=none", "--config.method.labels=soft"],
     "freematch": ["--config=cifar10_fast:freematch"],
-    "rounds": ["--config=cifar10_fast:self_training", f"--rounds={_ROUNDS}"],
+    "rounds": ["--config=cifar10_fast:self_training"],
 }
 
 
 def coaching(*words: str, workdir: Path) -> None:
-    workdir.parent.mkdir(parents=True, exist_ok=True)
-    environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
-    with workdir.with_suffix(".log").open("a") as log:
-        command = [sys.executable, "-m", "coaching_jax", *words, f"--workdir={workdir}"]
-        subprocess.run(command, stdout=log, stderr=log, env=environment, check=True)
+    commands.run_logged(*words, f"--workdir={workdir}", log=workdir.with_suffix(".log"))
 
 
 def top1_on_test(arm: str, flags: list[str], workdir: Path) -> float:
     if arm == "rounds":
         teacher = workdir.with_name("first_teacher")
-        coaching("train", *_ARMS["supervised"], f"--config.steps={_TEACHER_STEPS}", *flags, workdir=teacher)
-        coaching("rounds", *_ARMS[arm], f"--config.teacher.init={teacher}", *flags, workdir=workdir)
-        workdir /= f"round_{_ROUNDS}"
+        coaching("train", *ARMS["supervised"], f"--config.steps={_TEACHER_STEPS}", *flags, workdir=teacher)
+        coaching(
+            "rounds", *ARMS[arm], f"--rounds={ROUNDS}", f"--config.teacher.init={teacher}", *flags, workdir=workdir
+        )
+        workdir /= f"round_{ROUNDS}"
     else:
-        coaching("train", *_ARMS[arm], *flags, workdir=workdir)
+        coaching("train", *ARMS[arm], *flags, workdir=workdir)
     return json.loads((workdir / "results.json").read_text())["test"]["top1"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("folder")
     parser.add_argument("--workdir", type=Path, required=True)
-    parser.add_argument("--arms", nargs="+", choices=_ARMS, default=list(_ARMS))
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--labels", type=int, default=4000)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
-    arguments, changes = parser.parse_known_args()
+    arguments, overrides = parse_with_overrides(parser)
 
     def run(seed: int, arm: str) -> float:
         flags = [f"--config.data.path={arguments.folder}", f"--config.data.num_labeled={arguments.labels}"]
-        flags += [f"--config.seed={seed}", f"--config.data.split_seed={seed}", *changes]
+        flags += [f"--config.seed={seed}", f"--config.data.split_seed={seed}", *config_flags(overrides)]
         score = top1_on_test(arm, flags, arguments.workdir / f"{arguments.labels}_labels" / f"seed_{seed}" / arm)
         print(f"{arm}, {arguments.labels} labels, seed {seed}: {100 * score:.2f}", flush=True)
         return score

@@ -1,13 +1,13 @@
-"""Whether what `fit` says of its model is true, on a folder of collections.
+"""Checks what `fit` reports about its model, on a folder of collections.
 
     python -m benchmarks.accuracy.fit_honesty FOLDER [--checks interval calibration suspects unknown] [--validation]
 
 image_collections.py describes FOLDER. --validation scores on a fifth of the pool, with other seeds.
 
-interval     over random draws of 20 to 100 labels, how often the 95% interval holds the model's score
+interval     how often the 95% interval contains the test score, over random draws of 20 to 100 labels
 calibration  the gap between confidence and accuracy, in ten bins of equal mass
-suspects     at 16 labels a class: with a tenth of them flipped, and with none
-unknown      the images of the other collections that `--unknown` flags, and those of its own
+suspects     the recall and precision of the suspect labels, at 16 labels per class with a tenth of them flipped
+unknown      the share of images that `--unknown` flags, from the other collections and from its own
 """
 
 import argparse
@@ -17,6 +17,7 @@ import numpy as np
 from scipy.special import softmax
 
 from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, with_error, with_wrong_labels
+from benchmarks.support.arguments import make_parser
 from coaching_jax.apps.fit.dataset import counted_once
 from coaching_jax.apps.fit.recipe import fit_settings
 from coaching_jax.apps.fit.verdict import accuracy_interval
@@ -24,12 +25,10 @@ from coaching_jax.inference import review
 from coaching_jax.inference.novelty import ReferenceFeatures
 from coaching_jax.inference.scores import wilson_interval
 
-SETTINGS = fit_settings({})
-
 
 def main() -> None:
     checks = {check.__name__: check for check in (interval, calibration, suspects, unknown)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--checks", nargs="+", choices=checks, default=list(checks))
     parser.add_argument("--quality", choices=("fast", "best"), default="fast")
@@ -42,18 +41,18 @@ def main() -> None:
 
 
 class Fit:
-    """What `fit` makes of one draw, with no test set."""
+    """The model that `fit` trains on one draw without a test set, and its predictions on the draw's scored rows."""
 
     def __init__(self, collection: Collection, draw: Draw, quality: str) -> None:
         self.encoded = collection.as_input(draw, quality)
-        task, rows = self.encoded.task(SETTINGS)
+        task, rows = self.encoded.task(fit_settings({}))
         self.held_out = rows[task.held_out]
         head, self.held_out_logits = task.calibrate(task.learn().classifier, np.ones(len(self.held_out), bool))
         known = np.unique(draw.labels)
         scored = draw.scored[np.isin(collection.table.labels[draw.scored], known)]
         features = task.projection.projected(collection.encoded(quality).features[scored])
-        self.beliefs = softmax(head.logits(features), axis=-1)
-        self.hits = known[self.beliefs.argmax(axis=1)] == collection.table.labels[scored]
+        self.probabilities = softmax(head.logits(features), axis=-1)
+        self.hits = known[self.probabilities.argmax(axis=1)] == collection.table.labels[scored]
 
 
 def interval(collections: list[Collection], arguments: argparse.Namespace) -> None:
@@ -71,7 +70,9 @@ def interval(collections: list[Collection], arguments: argparse.Namespace) -> No
             holds.append(low <= fit.hits.mean() <= high)
             widths.append((high - low) / np.ptp(wilson_interval(right.mean(), len(right))))
     by_collection = np.reshape(holds, (len(collections), -1)).mean(axis=1)
-    print(f"The interval holds the score in {np.mean(holds):.1%} of {len(holds)} draws; by collection {by_collection}.")
+    print(
+        f"The interval contains the score in {np.mean(holds):.1%} of {len(holds)} draws; by collection {by_collection}."
+    )
     print(f"It is {np.mean(widths):.2f} times as wide as Wilson's.", flush=True)
 
 
@@ -79,19 +80,20 @@ def calibration(collections: list[Collection], arguments: argparse.Namespace) ->
     for labels in (1, 4, 16):
         errors = np.zeros((len(collections), arguments.draws))
         excesses = errors.copy()
-        for place, seed in np.ndindex(errors.shape):
-            collection = collections[place]
+        for index, seed in np.ndindex(errors.shape):
+            collection = collections[index]
             fit = Fit(collection, collection.draw(labels, seed, arguments.validation), arguments.quality)
-            errors[place, seed] = calibration_error(fit.beliefs, fit.hits)
-            excesses[place, seed] = 100 * (fit.beliefs.max(axis=1).mean() - fit.hits.mean())
+            errors[index, seed] = calibration_error(fit.probabilities, fit.hits)
+            excesses[index, seed] = 100 * (fit.probabilities.max(axis=1).mean() - fit.hits.mean())
         error, excess = with_error(errors.mean(axis=0)), with_error(excesses.mean(axis=0))
         print(
-            f"{labels} labels a class: a calibration error of {error}; confidence less accuracy {excess}.", flush=True
+            f"{labels} labels per class: a calibration error of {error}; confidence minus accuracy {excess}.",
+            flush=True,
         )
 
 
-def calibration_error(beliefs: np.ndarray, hits: np.ndarray) -> float:
-    confidence = beliefs.max(axis=1)
+def calibration_error(probabilities: np.ndarray, hits: np.ndarray) -> float:
+    confidence = probabilities.max(axis=1)
     bins = np.array_split(np.argsort(confidence), 10)
     return 100 * float(np.mean([abs(confidence[rows].mean() - hits[rows].mean()) for rows in bins]))
 
@@ -104,23 +106,25 @@ def suspects(collections: list[Collection], arguments: argparse.Namespace) -> No
                 draw = collection.draw(16, seed, arguments.validation)
                 given = with_wrong_labels(draw, len(collection.table.classes), seed) if flips else draw
                 fit = Fit(collection, given, arguments.quality)
-                listed = fit.held_out[
-                    review.suspect_labels(softmax(fit.held_out_logits, axis=-1), given.labels[fit.held_out])
-                ]
+                probabilities = softmax(fit.held_out_logits, axis=-1)
+                listed = fit.held_out[review.suspect_labels(probabilities, given.labels[fit.held_out])]
                 is_flipped = given.labels != draw.labels
                 counts += len(is_flipped), is_flipped.sum(), len(listed), is_flipped[listed].sum()
         labels, flipped, listed, found = counts
-        shares = f": {found / flipped:.1%} of the flipped, and {found / listed:.1%} of them flipped" if flips else ""
+        shares = f", with {found / flipped:.1%} recall and {found / listed:.1%} precision" if flips else ""
         print(f"Of {labels:.0f} labels with {flipped:.0f} flipped, {listed / labels:.1%} are suspects{shares}.")
 
 
 def unknown(collections: list[Collection], arguments: argparse.Namespace) -> None:
     for collection in collections:
         pool, scored = collection.split(0, arguments.validation)
-        familiar = ReferenceFeatures.of(collection.encoded(arguments.quality).features, pool)
-        flagged = {each: familiar.novelty(each.encoded(arguments.quality).features[scored]) > 1 for each in collections}
+        reference = ReferenceFeatures.of(collection.encoded(arguments.quality).features, pool)
+        flagged = {
+            each: reference.novelty(each.encoded(arguments.quality).features[scored]) > 1 for each in collections
+        }
         own = flagged.pop(collection).mean()
-        print(f"{collection.folder.name}: {np.mean(list(flagged.values())):.1%} of strangers, {own:.1%} of its own.")
+        others = np.mean(list(flagged.values()))
+        print(f"{collection.folder.name}: {others:.1%} of others' images, {own:.1%} of its own.")
 
 
 if __name__ == "__main__":

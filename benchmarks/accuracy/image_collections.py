@@ -1,8 +1,8 @@
-"""What the benchmarks of `fit` share: a folder of collections, their cached features, and draws of the labels.
+"""Collections of photos for the benchmarks of `fit`, with their cached features and random draws of the labels.
 
-FOLDER/NAME/CLASS/NNNN.jpg is a collection. In the order of those numbers, its first 800 images are the pool, from which
-labels are drawn, and the next 400 are the test set. One that has train/CLASS and test/CLASS instead, as CIFAR-10 does,
-has as many drawn from each at random, and is left out of the means.
+Each FOLDER/NAME is a collection, with its images at CLASS/NNNN.jpg. In the order of those numbers, the first 800 images
+are the pool, from which labels are drawn, and the next 400 are the test set. A collection may instead have train/CLASS
+and test/CLASS, as CIFAR-10 does. Then as many images are drawn from each at random, and it is left out of the means.
 """
 
 import dataclasses
@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.stats
 
-from coaching_jax.apps.features import projection
 from coaching_jax.apps.features.encoder import Encoder
 from coaching_jax.apps.fit import fitting
 from coaching_jax.apps.fit.classes import texts_of
@@ -28,7 +28,7 @@ from coaching_jax.training.mesh import make_mesh
 
 POOL = 800
 TEST = 400
-_VALIDATION = 160
+VALIDATION = 160  # images of the pool, which --validation scores on
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Draw:
     labels: np.ndarray  # as the user gave them
     unlabeled: np.ndarray
     scored: np.ndarray
-    strangers: tuple[tuple["Collection", np.ndarray], ...] = ()  # more unlabeled images
+    out_of_distribution: tuple[tuple["Collection", np.ndarray], ...] = ()  # unlabeled rows of other collections
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,22 +66,22 @@ class Collection:
         return fitting.encode(self.table.with_role(np.arange(POOL, POOL + TEST), Role.TEST), encoders(quality), texts)
 
     def split(self, seed: int, validation: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The pool in a random order, and the rows to score. Validation takes those from the pool, with other seeds."""
+        """Returns the shuffled pool and the rows to score. Validation takes those from the pool, with other seeds."""
         order = np.random.RandomState(seed + 1000 * validation).permutation(POOL)
         if validation:
-            return order[:-_VALIDATION], order[-_VALIDATION:]
+            return order[:-VALIDATION], order[-VALIDATION:]
         return order, np.arange(POOL, POOL + TEST)
 
-    def draw(self, labels_a_class: int, seed: int, validation: bool) -> Draw:
+    def draw(self, labels_per_class: int, seed: int, validation: bool) -> Draw:
         pool, scored = self.split(seed, validation)
         truth = self.table.labels
-        labeled = np.concatenate([pool[truth[pool] == label][:labels_a_class] for label in np.unique(truth)])
+        labeled = np.concatenate([pool[truth[pool] == label][:labels_per_class] for label in np.unique(truth)])
         return Draw(labeled, truth[labeled], pool[~np.isin(pool, labeled)], scored)
 
     def as_input(self, draw: Draw, quality: str, names: bool = True) -> TableFeatures:
-        """What a fit has once it has encoded the images of this draw. Classes with no label are left out of it."""
+        """Returns what a fit has once it has encoded the images of this draw. Classes with no label are left out."""
         whole = self.encoded(quality)
-        parts = [(self, draw.labeled), (self, draw.unlabeled), *draw.strangers]
+        parts = [(self, draw.labeled), (self, draw.unlabeled), *draw.out_of_distribution]
         digests = [collection.table.digests[row] for collection, rows in parts for row in rows]
         labels = np.full(len(digests), NO_LABEL)
         known = np.unique(draw.labels) if len(draw.labels) else np.arange(len(self.table.classes))
@@ -100,23 +100,9 @@ class Collection:
 
 def collections_in(folder: Path, names: Iterable[str] = ()) -> list[Collection]:
     prepare_process()
-    projection._principal_axes = remembering(projection._principal_axes)
     found = [Collection(path) for path in sorted(folder.iterdir()) if path.is_dir()]
     wanted = [collection for collection in found if not names or collection.folder.name in names]
     return sorted(wanted, key=lambda collection: not collection.is_in_means)
-
-
-def remembering(principal_axes: Any) -> Any:
-    """Draws from one pool have the same axes, and those take a third of a fit's time."""
-    known: dict[bytes, np.ndarray] = {}
-
-    def remembered(centred: np.ndarray, count: int) -> np.ndarray:
-        key = copies.content_digest(centred.tobytes() + bytes(count))
-        if key not in known:
-            known[key] = principal_axes(centred, count)
-        return known[key]
-
-    return remembered
 
 
 @functools.cache
@@ -125,15 +111,23 @@ def encoders(quality: str) -> list[Encoder]:
 
 
 def with_wrong_labels(draw: Draw, classes: int, seed: int) -> Draw:
-    """A tenth of them, but never a class's last."""
+    """Changes a tenth of the labels, but never the last one of a class."""
     random = np.random.RandomState(seed)
     labels = draw.labels.copy()
-    for place in random.permutation(len(labels))[: int(len(labels) / 10 + random.rand())]:
-        if np.sum(labels == labels[place]) > 1:
-            labels[place] = (labels[place] + random.randint(1, classes)) % classes
+    for index in random.permutation(len(labels))[: int(len(labels) / 10 + random.rand())]:
+        if np.sum(labels == labels[index]) > 1:
+            labels[index] = (labels[index] + random.randint(1, classes)) % classes
     return dataclasses.replace(draw, labels=labels)
 
 
 def with_error(values: Any) -> str:
-    """The mean over draws, with its standard error."""
-    return f"{np.mean(values):.1f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.1f}"
+    """Formats the mean over draws, with its standard error if there are several."""
+    if len(values) == 1:
+        return f"{values[0]:.1f}"
+    return f"{np.mean(values):.1f} ± {scipy.stats.sem(values):.1f}"
+
+
+def print_row(name: str, values: np.ndarray, in_means: list[bool]) -> None:
+    """Prints a cell for each collection, and one for their mean. `values` has the shape (collections, draws)."""
+    means = [with_error(values[in_means].mean(axis=0))] if any(in_means) else []
+    print(f"| {name} |", " | ".join([*map(with_error, values), *means]), "|", flush=True)

@@ -1,11 +1,11 @@
-"""scikit-learn's LabelSpreading on the pixels of `digits`, with the splits and the tuning that our methods get.
+"""Scores scikit-learn's LabelSpreading on the pixels of `digits`, with the splits and tuning that our methods get.
 
     python -m benchmarks.accuracy.label_spreading --trials=12 --trial-seeds=4 --seeds=50
 
-As in `coaching tune`, trials are scored on validation, on splits from 1,000 up. It learns from the pool alone.
+As in `coaching tune`, trials are scored on validation images, with split seeds from 1,000 up. The model sees only the
+training images.
 """
 
-import argparse
 import json
 import statistics
 import warnings
@@ -13,16 +13,19 @@ from typing import Any
 
 import numpy as np
 import optuna
+import scipy.stats
 from sklearn.semi_supervised import LabelSpreading
 
+from benchmarks.support.arguments import make_parser
 from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.experiment.preparing import open_data
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for flag, default in (("--trials", 12), ("--trial-seeds", 4), ("--seeds", 50)):
-        parser.add_argument(flag, type=int, default=default)
+    parser = make_parser(__doc__)
+    parser.add_argument("--trials", type=int, default=12)
+    parser.add_argument("--trial-seeds", type=int, default=4)
+    parser.add_argument("--seeds", type=int, default=50)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # a narrow kernel leaves some images with no neighbour
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -35,7 +38,7 @@ def main() -> None:
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=8, seed=0), direction="maximize")
     study.optimize(objective, arguments.trials)
     scores = [100 * score(study.best_params, seed, "test") for seed in range(arguments.seeds)]
-    error = statistics.stdev(scores) / len(scores) ** 0.5
+    error = scipy.stats.sem(scores)
     print(json.dumps({**study.best_params, "test_top1": statistics.mean(scores), "standard_error": error}))
 
 

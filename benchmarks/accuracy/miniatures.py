@@ -2,17 +2,15 @@
 
     python -m benchmarks.accuracy.miniatures CIFAR100 --workdir=DIR [--jobs 2] [--only cifar10:uda ...]
 
-It resumes, and prints a table of validation scores. A miniature must reach three quarters of its preset's score on
-the labels alone. One that does not may only be slow, so it and its baseline get a second run, three times as long.
-The command fails if that one misses too, or if any run was stopped.
+It resumes, passes any `--config.KEY=VALUE` on to every run, and prints a table of validation scores. A miniature must
+reach three quarters of its preset's score on the labels alone. One that does not may only be slow, so it and its
+baseline get a second run, three times as long. The command fails if that run misses too, or if any run was stopped.
 """
 
-import argparse
 import functools
 import math
 import os
 import queue
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,6 +19,8 @@ from typing import Any, NamedTuple
 from flax.traverse_util import flatten_dict
 
 import coaching_jax
+from benchmarks.support import commands
+from benchmarks.support.arguments import config_flags, make_parser, parse_with_overrides
 from coaching_jax.configs import PRESETS, preset_methods
 from coaching_jax.methods import METHODS
 from coaching_jax.training.log_files import read_rows
@@ -40,11 +40,11 @@ class Scale(NamedTuple):
 CIFAR100 = Scale("cnn16", 1500, images_per_step=256, image_size=32, labeled=5000, validation=5000, pool_per_class=450)
 _BASELINES = {"cifar10_mpl": "cifar10", "cifar10_gpu": "cifar10_fast"}  # for the presets that have only Coaching
 _SHARE_TO_REACH = 0.75
-_LONGER = CIFAR100._replace(steps=3 * CIFAR100.steps)
+_STOPPED = 3  # the exit status of a run that diverged or collapsed
 
 
 def miniature(name: str, scale: Scale) -> dict[str, Any]:
-    """The keys that shrink PRESET:METHOD. No loss weight, temperature or fixed threshold is among them."""
+    """Returns the keys that shrink PRESET:METHOD. No loss weight, temperature or fixed threshold is among them."""
     config = flatten_dict(coaching_jax.get_config(name).to_dict(), sep=".")
     keys = {"steps": scale.steps, "steps_per_call": 1, "log_every": scale.steps // 30, "select": "last"}
     keys |= {"eval_every": scale.steps // 5, "checkpoint_every": scale.steps}
@@ -65,7 +65,7 @@ def miniature(name: str, scale: Scale) -> dict[str, Any]:
     for key in ("student.lr", "teacher.lr", "start_lr"):
         keys[key] = math.sqrt(shrink) * config[key]
 
-    # Each phase keeps its share of the run, but a warm-up of a few steps would be none.
+    # Each phase keeps its share of the run, but gets at least a thirtieth of it.
     for key, value in config.items():
         if key.endswith(("warmup_steps", "wait_steps", "_on_labels")) and value:
             keys[key] = max(value * scale.steps // config["steps"], scale.steps // 30)
@@ -86,14 +86,14 @@ def starts_from_a_trained_teacher(name: str) -> bool:
 
 
 def all_names() -> list[str]:
-    """The presets that run whole in minutes are left to `--only`."""
+    """Returns each PRESET:METHOD, except for the presets whose full run takes only minutes."""
     presets = [preset for preset in PRESETS if not preset.startswith(("digits", "fashion_mnist"))]
     return [f"{preset}:{method}" for preset in presets for method in preset_methods(preset)]
 
 
 @functools.cache
-def first_twin(name: str) -> str:
-    """Presets that differ only in their data and their network have one miniature, which is trained once."""
+def first_equivalent(name: str) -> str:
+    """Returns the first preset with the same miniature, so that it is trained only once."""
 
     def shrunk(name: str) -> dict[str, Any]:
         config = flatten_dict(coaching_jax.get_config(name).to_dict(), sep=".")
@@ -133,19 +133,15 @@ def train(name: str, scale: Scale, flags: list[str], root: Path, cores: set[int]
     workdir = root / name.replace(":", "_")
     keys = miniature(name, scale)
     if starts_from_a_trained_teacher(name):
-        keys["teacher.init"] = root / first_twin(baseline_of(name)).replace(":", "_")
-    command = ["taskset", "-c", ",".join(map(str, cores)), sys.executable, "-m", "coaching_jax", "train"]
-    command += [f"--config={name}", *(f"--config.{key}={value}" for key, value in keys.items()), *flags]
-    with workdir.with_suffix(".log").open("a") as log:
-        status = subprocess.run([*command, f"--workdir={workdir}"], stdout=log, stderr=log).returncode
-    if status not in (0, 3):
-        raise RuntimeError(f"{name} ended with status {status}. See {log.name}.")
+        keys["teacher.init"] = root / first_equivalent(baseline_of(name)).replace(":", "_")
+    words = ["train", f"--config={name}", *config_flags(keys), *flags, f"--workdir={workdir}"]
+    status = commands.run_logged(*words, log=workdir.with_suffix(".log"), cores=cores, allowed=(0, _STOPPED))
 
     rows = [row for row in read_rows(RunDirectory.at(workdir).metrics) if "validation_top1" in row]
     last = rows[-1] if rows else {}
     trains_teacher = METHODS[name.partition(":")[2]].teacher == "learns"
     teacher = last.get("teacher_validation_top1") if trains_teacher else None
-    outcome = Outcome(last.get("validation_top1", 0), teacher, was_stopped=status == 3)
+    outcome = Outcome(last.get("validation_top1", 0), teacher, was_stopped=status == _STOPPED)
     print(name, scale.steps, outcome, file=sys.stderr, flush=True)
     return outcome
 
@@ -153,7 +149,6 @@ def train(name: str, scale: Scale, flags: list[str], root: Path, cores: set[int]
 def train_all(names: list[str], scale: Scale, flags: list[str], workdir: Path, jobs: int) -> list[Row]:
     """Each job has cores of its own. The baselines come first, since some runs start from them."""
     root = workdir.absolute() / f"{scale.steps}_steps"
-    root.mkdir(parents=True, exist_ok=True)
     cores = sorted(os.sched_getaffinity(0))
     free = queue.SimpleQueue[set[int]]()
     for job in range(jobs):
@@ -166,29 +161,32 @@ def train_all(names: list[str], scale: Scale, flags: list[str], workdir: Path, j
         finally:
             free.put(own)
 
-    baselines = list(dict.fromkeys(first_twin(baseline_of(name)) for name in names))
-    others = [name for name in dict.fromkeys(map(first_twin, names)) if name not in baselines]
+    baselines = list(dict.fromkeys(first_equivalent(baseline_of(name)) for name in names))
+    others = [name for name in dict.fromkeys(map(first_equivalent, names)) if name not in baselines]
     outcomes: dict[str, Outcome] = {}
     with ThreadPoolExecutor(jobs) as threads:
         for group in (baselines, others):
             outcomes |= zip(group, threads.map(on_free_cores, group), strict=True)
     return [
-        Row(name, scale.steps, outcomes[first_twin(name)], outcomes[first_twin(baseline_of(name))]) for name in names
+        Row(name, scale.steps, outcomes[first_equivalent(name)], outcomes[first_equivalent(baseline_of(name))])
+        for name in names
     ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("data", help="CIFAR-100, in any form that data.path takes")
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--only", nargs="+", default=all_names(), metavar="PRESET:METHOD")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
-    arguments, changes = parser.parse_known_args()
-    flags = [f"--config.data.path={arguments.data}", "--config.seed=1", "--config.data.split_seed=1", *changes]
+    arguments, overrides = parse_with_overrides(parser)
+    flags = [f"--config.data.path={arguments.data}", "--config.seed=1", "--config.data.split_seed=1"]
+    flags += config_flags(overrides)
 
     first = train_all(arguments.only, CIFAR100, flags, arguments.workdir, arguments.jobs)
     slow = [row.name for row in first if not row.is_high_enough]
-    second = train_all(slow, _LONGER, flags, arguments.workdir, arguments.jobs)
+    longer = CIFAR100._replace(steps=3 * CIFAR100.steps)
+    second = train_all(slow, longer, flags, arguments.workdir, arguments.jobs)
     print("| Miniature | Steps | Student | Teacher | The labels alone | The better network's share of that |")
     print("|---|---|---|---|---|---|", *first, *second, sep="\n")
     failed = {row.name for row in (*first, *second) if row.own.was_stopped}

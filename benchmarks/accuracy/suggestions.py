@@ -1,13 +1,14 @@
-"""Suggested labels beside random ones, with each collection's true labels standing in for the user.
+"""Compares suggested labels with random ones. Each collection's true labels stand in for the user.
 
-    python -m benchmarks.accuracy.suggestions FOLDER [--labels 2 4 8 16 32] [--seeds 10] [--validation]
+    python -m benchmarks.accuracy.suggestions FOLDER [--labels 2 4 8 16 32] [--seeds 10] [--validation] [--page]
 
-image_collections.py describes FOLDER. From no labels, each round takes as many images as there are classes, and `fit`
-learns from them at each of the budgets, which are labels a class on average. A class with no label counts as wrong, and
-labels of one class alone as always guessing it. `suggest` draws nothing at random, so each seed gives both arms
-another nine tenths of the pool.
+image_collections.py describes FOLDER. A session starts with no labels, and each round labels as many images as there
+are classes. `fit` is scored at each budget of --labels, which counts the mean labels per class. A class with no label
+counts as wrong, and if only one class has labels, it is always predicted. `suggest` draws nothing at random, so each
+seed gives both arms a different nine tenths of the pool.
 
---page deals the images as `coaching label` does, every third at random, and sees how often its interval holds.
+--page queries the images as `coaching label` does, every third at random, and measures how often the page's interval
+contains the test score.
 """
 
 import argparse
@@ -17,11 +18,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.accuracy.fit import DEFAULTS, print_row, trying
-from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, with_error
+from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, print_row, with_error
+from benchmarks.support.arguments import make_parser
 from coaching_jax.apps.features.projection import Projection
 from coaching_jax.apps.features.selection import select
-from coaching_jax.apps.fit.recipe import head_settings
+from coaching_jax.apps.fit.recipe import fit_settings, head_settings
 from coaching_jax.apps.label import active_learning
 from coaching_jax.apps.label.query_strategy import QueryStrategy
 from coaching_jax.apps.label.worker_process import Snapshot
@@ -30,23 +31,25 @@ from coaching_jax.inference.scores import wilson_interval
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--labels", nargs="+", type=int, default=[2, 4, 8, 16, 32])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--page", action="store_true")
     parser.add_argument("--validation", action="store_true")
-    parser.add_argument("--try", nargs="+", default=[], dest="trials", help="as for fit.py")
     arguments = parser.parse_args()
-    if arguments.trials and not arguments.validation:
-        parser.error("settings are chosen on validation images: add --validation")
     collections = [each for each in collections_in(arguments.folder) if each.is_in_means]
     if arguments.page:
-        return print_coverage(collections, arguments)
+        print_coverage(collections, arguments)
+    else:
+        print_gains(collections, arguments)
+
+
+def print_gains(collections: list[Collection], arguments: argparse.Namespace) -> None:
     everywhere = [True] * len(collections)
 
     def simulated(is_suggested: bool) -> np.ndarray:
-        """For each budget and then for the labels that found every class; for each collection; for each seed."""
+        """Returns the figures of `session`, in the shape (figures, collections, seeds)."""
         seeds = range(arguments.seeds)
         figures = [[session(each, seed, is_suggested, arguments) for seed in seeds] for each in collections]
         return np.moveaxis(np.array(figures), -1, 0)
@@ -56,15 +59,14 @@ def main() -> None:
     for budget, scores in zip(arguments.labels, random, strict=False):
         print_row(f"{budget} | random", scores, everywhere)
     print("| Labels until every class is found | random |", " | ".join(map(with_error, random[-1])), "|")
-    for trial in ["", *arguments.trials]:
-        with trying(trial):
-            suggested = simulated(True)
-        for budget, gains in zip(arguments.labels, suggested - random, strict=False):
-            print_row(f"{budget} | suggested {trial}, gain", gains, everywhere)
-        print("| Labels until every class is found | suggested |", " | ".join(map(with_error, suggested[-1])), "|")
+    suggested = simulated(True)
+    for budget, gains in zip(arguments.labels, suggested - random, strict=False):
+        print_row(f"{budget} | suggested, gain", gains, everywhere)
+    print("| Labels until every class is found | suggested |", " | ".join(map(with_error, suggested[-1])), "|")
 
 
 def session(collection: Collection, seed: int, is_suggested: bool, arguments: argparse.Namespace) -> list[float]:
+    """Returns the score at each budget, and then the number of labels that it took to find every class."""
     pool, scored = collection.split(seed, arguments.validation)
     pool = pool[: len(pool) * 9 // 10]
     classes = len(collection.table.classes)
@@ -85,18 +87,19 @@ def session(collection: Collection, seed: int, is_suggested: bool, arguments: ar
 def print_coverage(collections: list[Collection], arguments: argparse.Namespace) -> None:
     sessions = [(each, seed) for each in collections for seed in range(arguments.seeds)]
     figures = np.array([list(on_the_page(each, seed, arguments)) for each, seed in sessions])
-    print("| Labels | Sessions with an interval | It holds | Width over Wilson's | Score |")
+    print("| Labels | Sessions with an interval | It contains the score | Width over Wilson's | Score |")
     for budget, rows in [*zip(arguments.labels, figures.swapaxes(0, 1), strict=True), ("All", figures.reshape(-1, 3))]:
         holds, widths, _ = rows[~np.isnan(rows[:, 0])].T
         print(f"| {budget} | {len(holds)} | {holds.mean():.1%} | {widths.mean():.2f} | {rows[:, 2].mean():.1f} |")
 
 
 def on_the_page(collection: Collection, seed: int, arguments: argparse.Namespace) -> Iterator[list[float]]:
-    """At each budget: whether the interval holds the fit's score, its width over Wilson's, and that score."""
+    """Yields at each budget whether the interval contains the fit's score, its width over Wilson's, and the score."""
     pool, scored = collection.split(seed, arguments.validation)
     table = collection.table
     features = collection.encoded("fast").features[pool]
     encoded = np.arange(len(pool))
+    settings = head_settings(fit_settings({}))
     strategy = QueryStrategy([f"{seed}/{row}" for row in pool])
     snapshot = Snapshot({}, frozenset(), frozenset(), frozenset())
     for budget in range(1, max(arguments.labels) + 1):
@@ -107,7 +110,7 @@ def on_the_page(collection: Collection, seed: int, arguments: argparse.Namespace
         snapshot = snapshot._replace(labels=labels, random=strategy.reserved.intersection(labels))
         if budget in arguments.labels:
             score = fitted_score(collection, pool, pool[list(labels)], scored)
-            shown = active_learning.train_and_predict(features, encoded, snapshot, head_settings(DEFAULTS), {}).accuracy
+            shown = active_learning.train_and_predict(features, encoded, snapshot, settings, {}).accuracy
             if shown is None:
                 yield [np.nan, np.nan, score]
                 continue
@@ -122,13 +125,13 @@ def on_the_page(collection: Collection, seed: int, arguments: argparse.Namespace
 def fitted_score(collection: Collection, pool: np.ndarray, labeled: np.ndarray, scored: np.ndarray) -> float:
     truth = collection.table.labels
     known = np.unique(truth[labeled])
-    guesses = np.zeros(len(scored), int)
+    predictions = np.zeros(len(scored), int)
     if len(known) > 1:
         draw = Draw(labeled, truth[labeled], pool[~np.isin(pool, labeled)], scored)
-        task, _ = collection.as_input(draw, "fast").task(DEFAULTS)
+        task, _ = collection.as_input(draw, "fast").task(fit_settings({}))
         projected = task.projection.projected(collection.encoded("fast").features[scored])
-        guesses = task.learn().classifier.logits(projected).argmax(axis=1)
-    return 100 * float(np.mean(known[guesses] == truth[scored]))
+        predictions = task.learn().classifier.logits(projected).argmax(axis=1)
+    return 100 * float(np.mean(known[predictions] == truth[scored]))
 
 
 if __name__ == "__main__":

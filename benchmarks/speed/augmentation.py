@@ -1,11 +1,10 @@
-"""The forms that an augmentation can take, side by side, on whatever device JAX finds.
+"""Times the implementations of each augmentation side by side, on whatever device JAX finds.
 
     python -m benchmarks.speed.augmentation [--images=1024] [--side=32] [--output=FILE.json]
 
-The forms of one operation compute the same thing. The package picks one for each kind of device: see which is faster.
+The implementations of one operation give the same result. The package picks one for each kind of device.
 """
 
-import argparse
 import functools
 import json
 import statistics
@@ -17,7 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.support.timing import hardware
+from benchmarks.support.arguments import make_parser
+from benchmarks.support.hardware import hardware
 from coaching_jax.augment import geometry, operations
 from coaching_jax.augment.random_augment import RandomAugment, operation_names
 from coaching_jax.augment.views import AugmentSettings, strong_view, weak_view
@@ -41,12 +41,13 @@ def equalize_by_scatter(image: jax.Array) -> jax.Array:
 
 
 def variants(count: int) -> dict[str, Variant]:
-    random, key = np.random.default_rng(0), jax.random.key(0)
+    random = np.random.default_rng(0)
+    key = jax.random.key(0)
     offsets = random.integers(-4, 5, (count, 2), np.int32)
     matrices = np.float32(np.eye(3) + random.uniform(-0.2, 0.2, (count, 3, 3)))
     policy = RandomAugment(operation_names("all"), num_ops=2, prob=0.5, min_magnitude=1, magnitude=10)
     choices, levels, _ = policy.draw(key, count)
-    every_branch = jax.vmap(functools.partial(policy._recolour, unroll=True))
+    every_branch = jax.vmap(functools.partial(policy.recolour, unroll=True))
     return {
         "weak_view": lambda images: weak_view(images, AugmentSettings(), key),
         "strong_view": lambda images: strong_view(images, AugmentSettings(), key),
@@ -57,17 +58,17 @@ def variants(count: int) -> dict[str, Variant]:
         "equalize_by_matmul": jax.vmap(lambda image: operations.equalize(image, jnp.zeros(()), image)),
         "equalize_by_scatter": jax.vmap(equalize_by_scatter),
         "colour_every_branch": lambda images: every_branch((images, images, choices, levels)),
-        "colour_image_by_image": lambda images: jax.lax.map(policy._recolour, (images, images, choices, levels)),
+        "colour_image_by_image": lambda images: jax.lax.map(policy.recolour, (images, images, choices, levels)),
     }
 
 
-def seconds(variant: Variant, images: jax.Array) -> float:
+def median_seconds(variant: Variant, images: jax.Array) -> float:
     compiled = jax.jit(variant).lower(images).compile()
     return statistics.median(timeit.repeat(lambda: compiled(images).block_until_ready(), number=1, repeat=9))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("--images", type=int, default=1024)
     parser.add_argument("--side", type=int, default=32)
     parser.add_argument("--output", type=Path)
@@ -77,9 +78,9 @@ def main() -> None:
     images = jnp.asarray(np.random.default_rng(0).integers(0, 256, shape), jnp.float32)
     times: dict[str, float] = {}
     for name, variant in variants(arguments.images).items():
-        times[name] = 1e6 * seconds(variant, images) / arguments.images
+        times[name] = 1e6 * median_seconds(variant, images) / arguments.images
         print(f"{name:<24}{times[name]:9.2f} microseconds an image", flush=True)
-        if arguments.output:  # each time, in case the next one is cut short
+        if arguments.output:  # after each variant, since gpu.py may stop this script early
             report = {"hardware": hardware(), "shape": shape, "microseconds_per_image": times}
             arguments.output.write_text(json.dumps(report, indent=2))
 

@@ -1,16 +1,16 @@
-"""Records a second that a host can fetch, without decoding them. A v5e host needs 22,000.
+"""Measures how many records a second a host can fetch, without decoding them. A v5e host needs 22,000.
 
     unshare -n sh -c 'ip link set lo up && python -m benchmarks.speed.fetching PHOTOS --workdir=DIR'
 
-PHOTOS is a folder of JPEG photos, which are repeated to fill the shards in DIR. They are read from the disk's cache,
-and from a storage emulator with 30 ms added to each request. The emulator reads a whole object for any range of it, so
-the proxy that adds the delay keeps what it was sent. It shares the machine's cores, which a bucket would not.
+PHOTOS is a folder of JPEG photos, which are repeated to fill the shards in DIR. The shards are read from the disk's
+cache. If the `systems` extra is installed, they are also read from a storage emulator, through a proxy that adds 30 ms
+to each request. The emulator reads a whole object to serve any range of it, so the proxy caches the objects. Both use
+this machine's cores, which a real bucket would not.
 
-`python_limit` is the records for each second of CPU that Python's threads took. They share one lock, so more cores
-help only with the part that they spend outside it. `cores_for_22000` counts all the threads of the fetching process.
+`python_limit` is the number of records for each CPU second of Python's threads. Those share the interpreter's lock, so
+more cores help only with the time that they spend outside it. `cores_for_22000` counts all threads of the process.
 """
 
-import argparse
 import asyncio
 import itertools
 import json
@@ -27,17 +27,27 @@ import aiohttp
 import aiohttp.web
 import fsspec
 
-from benchmarks.support.timing import hardware
+from benchmarks.support.arguments import make_parser
+from benchmarks.support.hardware import hardware
+from benchmarks.support.made_up_data import SHARD_CLASSES, write_shards
+from benchmarks.support.timing import is_installed
+from coaching_jax.data.sampling import Sampler
+from coaching_jax.data.settings import DataSettings
+from coaching_jax.data.sources import open_source
 
-EMULATOR_PORT, PROXY_PORT = 9023, 9024
-DELAY = 0.03
-NEEDED = 22_000
+EMULATOR_PORT = 9023
+PROXY_PORT = 9024
+DELAY = 0.03  # seconds
+NEEDED = 22_000  # records a second
 BATCH = 128  # a host's share is a batch of labeled images and one of unlabeled images
-SHARDS, RECORDS_PER_SHARD, CLASSES = 32, 160, 10
+SHARDS = 32
+RECORDS_PER_SHARD = 160
+ROUNDS = 5
+STEPS_PER_ROUND = 60
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--workdir", type=Path, required=True)
     arguments = parser.parse_args()
@@ -46,11 +56,18 @@ def main() -> None:
     os.environ["GOOGLE_AUTH_TOKEN_FOR_TESTING"] = "made-up"
     os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 
-    files = write_shards(arguments.photos, arguments.workdir)
+    photos = sorted(arguments.photos.rglob("*.[jJ][pP]*[gG]"))[:RECORDS_PER_SHARD]
+    files = write_shards(arguments.workdir, [photo.read_bytes() for photo in photos], SHARDS, RECORDS_PER_SHARD)
     report = {"hardware": hardware(), "bytes_a_record": files[0].stat().st_size // RECORDS_PER_SHARD}
     print(json.dumps(report), flush=True)
     print(json.dumps({"from": "disk", **measure(str(arguments.workdir))}), flush=True)
+    if is_installed("gcp_storage_emulator"):
+        print(json.dumps({"from": "emulator", **measure_emulator(files)}), flush=True)
+    else:
+        print("The emulator is left out. To measure it: pip install -e '.[systems]'", file=sys.stderr)
 
+
+def measure_emulator(files: list[Path]) -> dict[str, object]:
     words = ["--host=127.0.0.1", f"--port={EMULATOR_PORT}", "--in-memory", "--default-bucket=bucket", "--quiet"]
     with subprocess.Popen([sys.executable, "-m", "gcp_storage_emulator", "start", *words]) as emulator:
         try:
@@ -59,36 +76,19 @@ def main() -> None:
             direct = fsspec.filesystem("gs", token="anon", endpoint_url=f"http://127.0.0.1:{EMULATOR_PORT}")
             for file in files:
                 direct.pipe_file(f"bucket/shards/{file.name}", file.read_bytes(), chunksize=2**30)
-            print(json.dumps({"from": "emulator", **measure("gs://bucket/shards")}), flush=True)
+            return measure("gs://bucket/shards")
         finally:
             emulator.kill()
 
 
-def write_shards(photos: Path, folder: Path) -> list[Path]:
-    from coaching_jax.data.shards.layouts import classic_name
-    from coaching_jax.data.shards.records import classic_record
-
-    jpegs = itertools.cycle(file.read_bytes() for file in sorted(photos.rglob("*.[jJ][pP]*[gG]")))
-    content = b"".join(classic_record(next(jpegs), number % CLASSES, "") for number in range(RECORDS_PER_SHARD))
-    folder.mkdir(parents=True, exist_ok=True)
-    files = [folder / classic_name("train", number, SHARDS) for number in range(SHARDS)]
-    for file in files:
-        file.write_bytes(content)
-    return files
-
-
-def measure(path: str, rounds: int = 5, steps: int = 60) -> dict[str, object]:
-    from coaching_jax.data.sampling import Sampler
-    from coaching_jax.data.settings import DataSettings
-    from coaching_jax.data.sources import open_source
-
-    source = open_source(DataSettings(path=path, num_classes=CLASSES, split="ordered"), inception=True)
+def measure(path: str) -> dict[str, object]:
+    source = open_source(DataSettings(path=path, num_classes=SHARD_CLASSES, split="ordered"), inception=True)
     batches = source.fetch(Sampler(0, BATCH, BATCH), 0)
-    records = steps * 2 * BATCH
+    records = STEPS_PER_ROUND * 2 * BATCH
     figures = []
-    for _ in range(1 + rounds):  # the first fills the caches
+    for _ in range(1 + ROUNDS):  # the first round fills the caches
         before = (time.perf_counter(), python_seconds(), time.process_time())
-        for _ in itertools.islice(batches, steps):
+        for _ in itertools.islice(batches, STEPS_PER_ROUND):
             pass
         wall = time.perf_counter() - before[0]
         in_python = python_seconds() - before[1]
@@ -104,29 +104,33 @@ def measure(path: str, rounds: int = 5, steps: int = 60) -> dict[str, object]:
 
 
 def python_seconds() -> float:
-    return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in threading.enumerate())
+    """Returns the CPU time of the threads that run Python."""
+    # Python goes on listing a library's thread that has ended, and asking for that one's clock crashes the process.
+    threads = [thread for thread in threading.enumerate() if Path(f"/proc/self/task/{thread.native_id}").exists()]
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in threads)
 
 
 def serve_with_delay() -> None:
-    kept: dict[str, memoryview] = {}
+    """Runs the proxy in front of the emulator."""
+    cached: dict[str, memoryview] = {}
 
-    async def from_emulator(request: aiohttp.web.RequestedSettings) -> tuple[int, bytes]:
+    async def from_emulator(request: aiohttp.web.Request) -> tuple[int, bytes]:
         url = f"http://127.0.0.1:{EMULATOR_PORT}{request.raw_path}"
         headers = {"Content-Type": request.headers.get("Content-Type", "")}
         async with aiohttp.request(request.method, url, headers=headers, data=await request.read()) as reply:
             return reply.status, await reply.read()
 
-    async def answer(request: aiohttp.web.RequestedSettings) -> aiohttp.web.Response:
+    async def answer(request: aiohttp.web.Request) -> aiohttp.web.Response:
         await asyncio.sleep(DELAY)
         if "Range" not in request.headers:
             status, content = await from_emulator(request)
             return aiohttp.web.Response(status=status, body=content, content_type="application/json")
         name = request.path.rpartition("/")[2]
-        if name not in kept:
-            kept[name] = memoryview((await from_emulator(request))[1])
-        start, stop, _ = request.http_range.indices(len(kept[name]))
-        headers = {"Content-Range": f"bytes {start}-{stop - 1}/{len(kept[name])}", "x-goog-generation": "1"}
-        return aiohttp.web.Response(status=206, headers=headers, body=kept[name][start:stop])
+        if name not in cached:
+            cached[name] = memoryview((await from_emulator(request))[1])
+        start, stop, _ = request.http_range.indices(len(cached[name]))
+        headers = {"Content-Range": f"bytes {start}-{stop - 1}/{len(cached[name])}", "x-goog-generation": "1"}
+        return aiohttp.web.Response(status=206, headers=headers, body=cached[name][start:stop])
 
     application = aiohttp.web.Application(client_max_size=2**30)
     application.router.add_route("*", "/{path:.*}", answer)

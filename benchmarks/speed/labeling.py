@@ -1,12 +1,11 @@
-"""How long the labeling page makes its user wait, in a real browser; and whether a kill loses a label.
+"""Measures how long the labeling page makes its user wait in a real browser, and whether a kill loses a label.
 
-    python -m benchmarks.speed.labeling PHOTOS [--images=10000] [--keys=60] [--kills=50]
+    python -m benchmarks.speed.labeling PHOTOS [--images=10000] [--keys=60] [--kills=50] [--config.KEY=VALUE ...]
 
-PHOTOS/CLASS/*.jpg are copied until there are so many, each with bytes of its own, so that no feature is cached.
-It needs what the tests in a browser do.
+PHOTOS/CLASS/*.jpg are copied until there are --images of them. Each copy gets some bytes of its own, so that no feature
+is cached. The script needs the `dev` extra, and `chromium` and `chromedriver` on the PATH.
 """
 
-import argparse
 import itertools
 import json
 import statistics
@@ -18,13 +17,14 @@ from typing import Any
 
 from selenium.webdriver import ActionChains
 
-from benchmarks.support.timing import hardware
+from benchmarks.support.arguments import config_flags, make_parser, parse_with_overrides
+from benchmarks.support.hardware import hardware
 from tests.browsing import open_browser, texts
 from tests.labeling import kill_while_labeling, labeling
 from tests.making import write_classes
 
 _SECONDS_BETWEEN_KEYS = 0.7
-# From each key to the first frame that has the next image, decoded.
+# Records the time from each key to the first frame that has the next image, decoded.
 _TIME_THE_KEYS = """
 window.waits = [];
 addEventListener("keydown", async (event) => {
@@ -35,32 +35,38 @@ addEventListener("keydown", async (event) => {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--images", type=int, default=10_000)
     parser.add_argument("--keys", type=int, default=60)
     parser.add_argument("--kills", type=int, default=50)
-    arguments = parser.parse_args()
+    arguments, overrides = parse_with_overrides(parser)
+    flags = config_flags(overrides)
     print(json.dumps(hardware()))
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
         if arguments.keys:
-            originals = itertools.cycle(sorted(arguments.photos.glob("*/*.jpg")))
-            for number, file in zip(range(arguments.images), originals, strict=False):
-                copy = root / "photos" / file.parent.name / f"{number}.jpg"
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(file.read_bytes() + uuid.uuid4().bytes)
-            print(json.dumps(waits(root, arguments.keys)), flush=True)
+            copy_photos(arguments.photos, root / "photos", arguments.images)
+            print(json.dumps(measure_waits(root, arguments.keys, flags)), flush=True)
         if arguments.kills:
-            sent = kill_while_labeling(write_classes(root / "few", 10), root / "killed.csv", arguments.kills)
+            photos = write_classes(root / "few", 10)
+            sent = kill_while_labeling(photos, root / "killed.csv", arguments.kills, *flags)  # raises if one is lost
             print(f"Of {sent:,} labels, none that was confirmed was lost in {arguments.kills} kills.")
 
 
-def waits(root: Path, keys: int) -> dict[str, Any]:
+def copy_photos(photos: Path, folder: Path, count: int) -> None:
+    originals = itertools.cycle(sorted(photos.glob("*/*.jpg")))
+    for number, file in enumerate(itertools.islice(originals, count)):
+        copy = folder / file.parent.name / f"{number}.jpg"
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(file.read_bytes() + uuid.uuid4().bytes)
+
+
+def measure_waits(root: Path, keys: int, flags: list[str]) -> dict[str, Any]:
     classes = sorted(folder.name for folder in (root / "photos").iterdir())
     with open_browser() as browser:
         started = time.monotonic()
-        with labeling(root / "photos", root / "labels.csv", f"--classes={','.join(classes)}") as server:
+        with labeling(root / "photos", root / "labels.csv", f"--classes={','.join(classes)}", *flags) as server:
             browser.get(server.address)
             while not browser.execute_script("return document.getElementById('picture').naturalWidth"):
                 time.sleep(0.02)
@@ -68,8 +74,8 @@ def waits(root: Path, keys: int) -> dict[str, Any]:
             browser.execute_script(_TIME_THE_KEYS)
             for _ in range(keys):
                 time.sleep(_SECONDS_BETWEEN_KEYS)
-                name, opinion = texts(browser, "#name")[0], texts(browser, "#opinion")[0]
-                if "guesses" in opinion:
+                (name,) = texts(browser, "#name")
+                if "guesses" in texts(browser, "#guess")[0]:
                     found.setdefault("seconds_to_the_first_guess", round(time.monotonic() - started))
                 ActionChains(browser).send_keys(str((classes.index(name.split("/")[0]) + 1) % 10)).perform()
             milliseconds = browser.execute_script("return waits")

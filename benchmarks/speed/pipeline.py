@@ -1,51 +1,44 @@
-"""The streamed input against a bare tf.data pipeline, and what resuming costs as the data set and the step grow.
+"""Times the streamed input beside a bare tf.data pipeline, and a resumed run's first batch as the data set grows.
 
     python -m benchmarks.speed.pipeline PHOTOS --workdir=DIR
 
 PHOTOS is a folder of JPEG photos, which are repeated to fill the shards in DIR.
 """
 
-import argparse
 import io
 import itertools
 import json
 import os
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
 
+from benchmarks.support.arguments import make_parser
+from benchmarks.support.made_up_data import SHARD_CLASSES, write_shards
+from benchmarks.support.timing import separate_process, take_turns
 from coaching_jax.data.folders import list_images
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import DataSettings
-from coaching_jax.data.shards.layouts import classic_name
-from coaching_jax.data.shards.records import classic_record
 from coaching_jax.data.sources import open_source
 from coaching_jax.data.tf import tf
 
-SIZE, BATCH, CLASSES = 224, 128, 10  # a host's share is a batch of labeled images and one of unlabeled images
-
-
-def write_shards(folder: Path, jpegs: list[bytes], shards: int) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    content = b"".join(classic_record(jpegs[n % len(jpegs)], n % CLASSES, "") for n in range(1250))
-    for number in range(shards):
-        if not (path := folder / classic_name("train", number, shards)).exists():
-            path.write_bytes(content)
-    return folder
+SIZE = 224
+BATCH = 128  # a host's share is a batch of labeled images and one of unlabeled images
+RECORDS_PER_SHARD = 1250
+ROUNDS = 5
+RESUMES = ((100, 0), (1000, 0), (1000, 400_000))  # the number of shards, and the step to resume from
 
 
 def ours(folder: Path, first_step: int = 0) -> Iterator[object]:
-    settings = DataSettings(path=str(folder), image_size=SIZE, num_classes=CLASSES, split="ordered")
+    settings = DataSettings(path=str(folder), image_size=SIZE, num_classes=SHARD_CLASSES, split="ordered")
     return open_source(settings, inception=True).feed(Sampler(0, BATCH, BATCH), first_step)
 
 
 def bare(folder: Path) -> Iterator[object]:
-    """Reads the shards in sequence, with no shuffle, no way to resume and no answer to a damaged image."""
+    """Reads the shards in sequence. It does not shuffle, cannot resume, and fails on a damaged image."""
 
     def crop(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         keys = {"image/encoded": tf.string, "image/class/label": tf.int64}
@@ -77,42 +70,48 @@ def images_per_second(batches: Iterator[object], count: int = 20) -> float:
     return count * 2 * BATCH / (time.perf_counter() - started)
 
 
-def measure_resume(folder: Path, step: int) -> None:
+def measure_resume(folder: Path, step: int) -> dict[str, object]:
     started = time.perf_counter()
     batches = ours(folder, step)
     next(batches)
     seconds = time.perf_counter() - started
     for _ in itertools.islice(batches, 50):
         pass
-    # Linux's own figure: getrusage would report the parent's peak.
-    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-    print(json.dumps({"shards": folder.name, "step": step, "first_batch_s": round(seconds, 2), "peak_mib": peak >> 10}))
+    # getrusage would report the parent's peak.
+    peak_kib = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return {"shards": folder.name, "step": step, "first_batch_s": round(seconds, 2), "peak_mib": peak_kib // 1024}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--workdir", type=Path, required=True)
-    parser.add_argument("--resume-at", type=int, help=argparse.SUPPRESS)  # one measurement, in a process of its own
     arguments = parser.parse_args()
-    if arguments.resume_at is not None:
-        return measure_resume(arguments.workdir, arguments.resume_at)
+    compare_rates(arguments.photos, arguments.workdir / "photos")
+    compare_resumes(arguments.workdir)
 
-    photos = list_images(arguments.photos)
-    folder = write_shards(arguments.workdir / "photos", photos.read(range(min(len(photos), 1250))), shards=8)
-    rates = [(images_per_second(ours(folder)), images_per_second(bare(folder))) for _ in range(5)]
-    columns = {"ours": [a for a, _ in rates], "bare": [b for _, b in rates], "ratio": [a / b for a, b in rates]}
-    medians = {name: [round(f(v), 2) for f in (statistics.median, min, max)] for name, v in columns.items()}
-    print(json.dumps({"cores": os.cpu_count(), "median_min_max": medians}), flush=True)
 
-    # Tiny images, so that a million records fit on a disk, and so that decoding hides nothing.
-    Image.new("RGB", (16, 16)).save(tiny := io.BytesIO(), "JPEG")
-    for shards, step in ((100, 0), (1000, 0), (1000, 400_000)):
-        folder = write_shards(arguments.workdir / f"{shards * 1250}_records", [tiny.getvalue()], shards)
-        ours(folder)  # indexes them, as a first run does
-        subprocess.run(
-            [sys.executable, "-m", __spec__.name, ".", f"--workdir={folder}", f"--resume-at={step}"], check=True
-        )
+def compare_rates(photos: Path, folder: Path) -> None:
+    images = list_images(photos)
+    write_shards(folder, images.read(range(min(len(images), RECORDS_PER_SHARD))), 8, RECORDS_PER_SHARD)
+    arms = {"ours": lambda: images_per_second(ours(folder)), "bare": lambda: images_per_second(bare(folder))}
+    rates = take_turns(arms, ROUNDS)
+    rates["ratio"] = [own / other for own, other in zip(rates["ours"], rates["bare"], strict=True)]
+    summaries = (statistics.median, min, max)
+    figures = {name: [round(summary(values), 2) for summary in summaries] for name, values in rates.items()}
+    print(json.dumps({"cores": os.cpu_count(), "median_min_max": figures}), flush=True)
+
+
+def compare_resumes(workdir: Path) -> None:
+    # The images are tiny, so that a million records fit on a disk and decoding hides no other cost.
+    tiny = io.BytesIO()
+    Image.new("RGB", (16, 16)).save(tiny, "JPEG")
+    for shards, step in RESUMES:
+        folder = workdir / f"{shards * RECORDS_PER_SHARD}_records"
+        write_shards(folder, [tiny.getvalue()], shards, RECORDS_PER_SHARD)
+        ours(folder)  # this indexes the shards, as the first run would have
+        with separate_process() as process:
+            print(json.dumps(process.submit(measure_resume, folder, step).result()), flush=True)
 
 
 if __name__ == "__main__":

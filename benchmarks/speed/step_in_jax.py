@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from coaching_jax.experiment.assembly import Assembly
 
 from benchmarks.support.timing import Arm
 from coaching_jax.core.batch import Batch
@@ -19,11 +18,12 @@ from coaching_jax.experiment import preparing
 from coaching_jax.experiment.configuration import load_settings, override
 from coaching_jax.methods.interface import State
 from coaching_jax.support import compiler
+from coaching_jax.training import loop
 from coaching_jax.training.log_files import read_rows
-from coaching_jax.training.loop import Loop
 from coaching_jax.training.mesh import make_mesh, replicated, split_on
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
+from coaching_jax.training.state import StateBuilder
 
 _METHODS: dict[str, dict[str, Any]] = {
     "supervised": {"name": "supervised"},
@@ -34,17 +34,17 @@ _METHODS: dict[str, dict[str, Any]] = {
 NAMES = [*_METHODS, "loop"]
 
 
-def settings_for(preset: str, batch_size: int | None, data: str) -> Settings:
+def settings_for(preset: str, batch_size: int | None, data: str, overrides: dict[str, str]) -> Settings:
     on_cpu = jax.default_backend() == "cpu"
     per_device = {"cifar10": 64 if on_cpu else 128, "imagenet10": 4 if on_cpu else 32}[preset]
     changes = {"batch_size": batch_size or per_device * jax.device_count(), "data.path": data}
     if preset == "cifar10":  # the loop's length, and a split that class folders allow too
         changes |= {"steps": 3 if on_cpu else 500, "data.num_classes": 10, "data.split": "stratified"}
-    return load_settings(preset, changes | {"data.test": "none"})
+    return load_settings(preset, changes | {"data.test": "none"} | overrides)
 
 
 def prepare(name: str, settings: Settings) -> Callable[[], Arm]:
-    """Traces now, and returns the part that can run beside other arms' compilations."""
+    """Traces the arm, and returns a function that compiles it. Several of those functions can run at once."""
     if name == "loop":
         return functools.partial(_loop, settings, open_images(settings))
     return _bare_step(override({**settings.to_dict(), "method": _METHODS[name]}, {}))
@@ -58,19 +58,24 @@ def open_images(settings: Settings) -> Source:
 
 
 def _bare_step(settings: Settings) -> Callable[[], Arm]:
-    mesh, size, classes = make_mesh(), settings.batch_size, settings.data.num_classes
-    summary = Summary(list(numbered(classes)), 3, size, 0, 0, 0, skipped={}, labeled_per_class=[], fingerprint="")
-    shapes, random = Assembly(settings, summary, mesh).state_shapes(), np.random.default_rng(0)
+    mesh = make_mesh()
+    size = settings.batch_size
+    classes = settings.data.num_classes
+    random = np.random.default_rng(0)
+    summary = Summary(list(numbered(classes)), channels=3, labeled=size, unlabeled=0)
+    builder = StateBuilder(settings, summary, mesh)
+    shapes = jax.eval_shape(builder.random_weights)
+    state = builder.first_state(jax.tree.map_with_path(functools.partial(_made_up_weight, random), shapes))
     image = (size, settings.data.image_size, settings.data.image_size, 3)
     views = {view: random.random(image, np.float32) for view in settings.method.views}
     batch = jax.device_put(Batch(views, random.integers(classes, size=size, dtype=np.int32)), split_on(mesh))
-    state = jax.device_put(jax.tree.map_with_path(functools.partial(_made_up, random), shapes), replicated(mesh))
 
     def step(state: State, batch: Batch) -> tuple[State, Any]:
         state, metrics = settings.method.step(state, batch, jax.random.fold_in(jax.random.key(0), state.step))
         return state.replace(step=state.step + 1), metrics
 
-    started, options = time.perf_counter(), compiler.options(jax.default_backend())
+    started = time.perf_counter()
+    options = compiler.options(jax.default_backend())
     jitted = jax.jit(step, out_shardings=replicated(mesh), donate_argnums=0, compiler_options=options)
     lowered = jitted.lower(state, batch)
     tracing = time.perf_counter() - started
@@ -100,24 +105,25 @@ def _bare_step(settings: Settings) -> Callable[[], Arm]:
     return finish
 
 
-def _made_up(random: np.random.Generator, path: Any, shape: jax.ShapeDtypeStruct) -> np.ndarray:
-    """Weights of the usual size, with no compilation. Zeros would run faster than real values do."""
-    name = jax.tree_util.keystr(path, simple=True, separator="/")
-    if "opt_state" not in name and name.endswith("kernel"):
+def _made_up_weight(random: np.random.Generator, path: Any, shape: jax.ShapeDtypeStruct) -> np.ndarray:
+    """Returns weights of the usual size without compiling an initialiser. Zeros would run faster than real values."""
+    name = path[-1].key
+    if name.endswith("kernel"):
         return random.standard_normal(shape.shape, np.float32) * np.float32(np.prod(shape.shape[:-1]) ** -0.5)
-    is_one = "opt_state" not in name and name.endswith(("scale", "var", "pixel_std", "variance"))
-    return np.full(shape.shape, is_one, shape.dtype)
+    starts_at_one = name.endswith(("scale", "var", "pixel_std"))
+    return np.full(shape.shape, starts_at_one, shape.dtype)
 
 
 def _loop(settings: Settings, source: Source) -> Arm:
-    assembly = Assembly(settings, source.summary, make_mesh())
-    first = assembly.start(source, {})
+    builder = StateBuilder(settings, source.summary, make_mesh())
+    first_state = builder.first_state(builder.first_weights(source.sample(), {}))
 
     def seconds_per_step(_: int) -> float:
-        """A whole run, as its own log times it: without the checkpoint at its end."""
+        """Takes a whole run, and reads its speed from its log. That leaves out the checkpoint at its end."""
+        state = jax.block_until_ready(jax.tree.map(jnp.copy, first_state))  # the loop consumes its state
         with tempfile.TemporaryDirectory() as directory:
             run = RunDirectory.at(directory)
-            Loop(assembly.stepper(source, first), run).train(jax.block_until_ready(jax.tree.map(jnp.copy, first)), None)
+            loop.train(builder, source, run, state)
             rows = read_rows(run.metrics)
         lengths = np.diff([row["step"] for row in rows], prepend=0)
         return float(np.sum(lengths / [row["steps_per_second"] for row in rows])) / settings.steps

@@ -1,18 +1,20 @@
 """PyTorch's arms of step.py. Each lives in a process of its own, so that our allocator setting does not reach it."""
 
-import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor
 from typing import Any
 
-from benchmarks.support.timing import Arm
+from benchmarks.speed.step_in_jax import open_images
+from benchmarks.support.timing import Arm, separate_process
+from coaching_jax.training.settings import Settings
 
-# eager: the defaults. channels_last: that, with bfloat16 autocast on a GPU. compiled: torch.compile on top of those.
+# `eager` has PyTorch's defaults. `channels_last` adds that layout, and bfloat16 autocast on a GPU.
+# `compiled` adds torch.compile to both.
 _STYLES = ("eager", "channels_last", "compiled")
 NAMES = [f"torch_{style}{suffix}" for style in _STYLES for suffix in ("", "_loop")]
 
-_processes: dict[tuple[str, str], ProcessPoolExecutor] = {}
-_baseline: Any = None  # in such a process
+_processes: dict[tuple[str, str], Executor] = {}
+_baseline: Any = None  # set only in those processes
 
 
 def close() -> None:
@@ -20,12 +22,13 @@ def close() -> None:
         _processes.popitem()[1].shutdown()
 
 
-def prepare(name: str, settings: Any) -> Callable[[], Arm]:
-    from benchmarks.speed.step_in_jax import open_images
-
-    style, is_loop = name.removeprefix("torch_").removesuffix("_loop"), name.endswith("_loop")
-    if (key := (settings.student.arch, style)) not in _processes:
-        _processes[key] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+def prepare(name: str, settings: Settings) -> Callable[[], Arm]:
+    """Returns a function that builds the arm. A style's bare step and its loop share one process."""
+    style = name.removeprefix("torch_").removesuffix("_loop")
+    is_loop = name.endswith("_loop")
+    key = (settings.student.arch, style)
+    if key not in _processes:
+        _processes[key] = separate_process()
     process = _processes[key]
     data = None
     if is_loop:

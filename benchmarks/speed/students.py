@@ -1,63 +1,81 @@
-"""The small networks beside timm's, and a student's ONNX file beside its teacher's.
+"""Compares the students of `distill` with timm's networks, and times their ONNX files.
 
-    python -m benchmarks.speed.students timm PHOTOS    # first: pip install torch timm
-    python -m benchmarks.speed.students step           # likewise
+    python -m benchmarks.speed.students timm PHOTOS
+    python -m benchmarks.speed.students step [--config.KEY=VALUE ...]
     python -m benchmarks.speed.students onnx TEACHER.onnx STUDENT.onnx ...
 
-timm  the published weights' predictions on every image below PHOTOS, ours beside timm's, from the same pixels
-step  one step of `distill` with its defaults, beside the same in PyTorch, in turns
-onnx  milliseconds an image in ONNX Runtime, on one thread
+timm  compares our predictions with timm's, from the same published weights and pixels, on every image below PHOTOS
+step  times the step of `distill`, in turns with its default step in PyTorch if that is installed
+onnx  times one image in ONNX Runtime, on one thread
+
+For the comparisons: pip install torch timm
 """
 
-import argparse
+import functools
 import json
-import multiprocessing
 import statistics
 import tempfile
 import timeit
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import jax
 import numpy as np
+import onnxruntime
 
-from benchmarks.support.timing import hardware
+from benchmarks.support.arguments import make_parser, parse_with_overrides
+from benchmarks.support.hardware import hardware
+from benchmarks.support.timing import is_installed, median_and_range, separate_process, take_turns
+from coaching_jax.apps.distill.recipe import distill_request
+from coaching_jax.apps.distill.source import DistillationSource, FramedImages
+from coaching_jax.apps.distill.student import DistillationBuilder
+from coaching_jax.apps.features.logistic import Linear
+from coaching_jax.apps.fit import dataset
+from coaching_jax.data.copies import with_digests
+from coaching_jax.data.folders import list_images
+from coaching_jax.data.settings import Framing
+from coaching_jax.data.table import ImageTable
+from coaching_jax.inference.forward import Inference
+from coaching_jax.support import process
+from coaching_jax.training.loading import load_model
+from coaching_jax.training.mesh import make_mesh
+from coaching_jax.training.trainer import Trainer
 
 REPOS = ("timm/mobilenetv3_small_100.lamb_in1k", "timm/efficientnet_b0.ra_in1k")
-_STEPS_A_TURN = 8
-_TURNS = 5
+_STEPS_PER_TURN = 8
+_ROUNDS = 5
 _WIDTH = 128  # of the teacher's features
 _CLASSES = 6
-_steps: dict[bool, Callable[[], None]] = {}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("what", choices=("timm", "step", "onnx"))
     parser.add_argument("paths", nargs="*", type=Path)
-    arguments = parser.parse_args()
+    arguments, overrides = parse_with_overrides(parser)
+    if arguments.what != "step" and not arguments.paths:
+        parser.error(f"`{arguments.what}` needs a path")
+    if arguments.what == "timm" and not is_installed("torch", "timm"):
+        parser.error("first: pip install torch timm")
     print(json.dumps(hardware()))
-    # A process of its own keeps our allocator setting from PyTorch.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as torch_process:
-        if arguments.what == "timm":
-            compare_predictions(arguments.paths[0], torch_process)
-        elif arguments.what == "step":
-            compare_steps(torch_process)
-    for file in arguments.paths if arguments.what == "onnx" else ():
-        print(json.dumps({"file": str(file), "megabytes": file.stat().st_size / 1e6, "milliseconds": time_onnx(file)}))
+    if arguments.what == "timm":
+        compare_predictions(arguments.paths[0])
+    elif arguments.what == "step":
+        compare_steps(overrides)
+    else:
+        for file in arguments.paths:
+            megabytes = file.stat().st_size / 1e6
+            print(json.dumps({"file": str(file), "megabytes": megabytes, "milliseconds": time_onnx(file)}))
 
 
-def compare_predictions(photos: Path, torch_process: ProcessPoolExecutor) -> None:
-    from coaching_jax.data.folders import list_images
-    from coaching_jax.inference.forward import Inference
-    from coaching_jax.training.loading import load_model
-
+def compare_predictions(photos: Path) -> None:
     for repo in REPOS:
         model = load_model(f"hf:{repo}")
         pixels = list_images(photos).decoded(model.framing).pixels
         ours = np.array([outputs.logits for _, outputs in Inference(model).stream(enumerate(pixels))])
-        theirs = torch_process.submit(logits_in_timm, repo, pixels).result()
+        with separate_process() as torch_process:
+            theirs = torch_process.submit(logits_in_timm, repo, pixels).result()
         same = int(np.sum(ours.argmax(axis=1) == theirs.argmax(axis=1)))
         print(f"{repo}: the same class for {same} of {len(ours)}; logits within {abs(ours - theirs).max():.1e}.")
 
@@ -72,59 +90,55 @@ def logits_in_timm(repo: str, pixels: np.ndarray) -> np.ndarray:
         return network(((torch.from_numpy(pixels) / 255 - mean) / std).permute(0, 3, 1, 2)).numpy()
 
 
-def compare_steps(torch_process: ProcessPoolExecutor) -> None:
-    import jax
-    from coaching_jax.apps.distill.teaching import Classroom
-
-    from coaching_jax.apps.distill.recipe import distill_request
-    from coaching_jax.apps.distill.source import FramedImages, Lessons
-    from coaching_jax.apps.features.logistic import Linear
-    from coaching_jax.apps.fit.dataset import summary
-    from coaching_jax.data.copies import with_digests
-    from coaching_jax.data.table import ImageTable
-    from coaching_jax.support import process
-    from coaching_jax.training.mesh import make_mesh
-
-    process.keep_freed_memory()
-    request, start = distill_request({}, 0)
+def compare_steps(overrides: dict[str, str]) -> None:
+    process.keep_freed_memory()  # as the command line does
+    request, pretrained = distill_request(overrides, 0)
     settings = request.settings
+    with tempfile.TemporaryFile() as file, separate_process() as torch_process:
+        source = made_up_source(settings.data.training_framing(3), file)
+        teacher_head = Linear(source.features[:_CLASSES].T / _WIDTH, np.zeros(_CLASSES, np.float32))
+        builder = DistillationBuilder(settings, source.summary, make_mesh(), teacher_head)
+        state = builder.start(source, pretrained)
+        trainer = Trainer(settings, source, builder.mesh, state)
+        shape = (settings.unlabeled_batch_size, 3, settings.data.image_size, settings.data.image_size)
+        with trainer.calls() as calls:
+
+            def step() -> None:
+                nonlocal state
+                state, _ = jax.block_until_ready(trainer.take(state, next(calls)))
+
+            arms = {"ours": lambda: milliseconds_per_step(step)}
+            if is_installed("torch", "timm"):
+                arms["PyTorch"] = lambda: torch_process.submit(time_torch, shape, False).result()
+                arms["PyTorch, channels-last"] = lambda: torch_process.submit(time_torch, shape, True).result()
+            take_turns(arms, rounds=1)  # to warm up
+            milliseconds = take_turns(arms, _ROUNDS)
+    for name, turns in milliseconds.items():
+        print(f"{name}: {median_and_range(turns, 1)} ms a step.")
+
+
+def made_up_source(framing: Framing, file: IO[bytes]) -> DistillationSource:
+    """Returns random images, with random features in place of a teacher's."""
     random = np.random.default_rng(0)
     rows = np.arange(32)
     images = random.integers(0, 256, (len(rows), 64, 64, 3), np.uint8)
-    table = ImageTable.of_list("made up", images, [str(row % _CLASSES) for row in rows])
-    table = with_digests(table)
+    table = with_digests(ImageTable.of_list("made up", images, [str(row % _CLASSES) for row in rows]))
     features = random.standard_normal((len(rows), _WIDTH), np.float32)
-    head = Linear(features[:_CLASSES].T / _WIDTH, np.zeros(_CLASSES, np.float32))
-    with tempfile.TemporaryFile() as file:
-        framed = FramedImages(table, rows, settings.data.training_framing(3), file)
-        lessons = Lessons(summary(table), framed, features, table.labels, rows, rows)
-        classroom = Classroom(settings, lessons.summary, make_mesh(), head)
-        states = [classroom.state_from(classroom.first_weights(lessons, start))]
-        stepper = classroom.stepper(lessons)
-        shape = (settings.unlabeled_batch_size, 3, settings.data.image_size, settings.data.image_size)
-        seconds: dict[str, list[float]] = {}
-        with stepper.calls(0) as calls:
+    framed = FramedImages(table, rows, framing, file)
+    return DistillationSource(dataset.summary(table), framed, features, table.labels, labeled=rows, pool=rows)
 
-            def step() -> None:
-                states.append(jax.block_until_ready(stepper.take(states.pop(), next(calls))[0]))
 
-            for _ in range(1 + _TURNS):  # the first warms up
-                seconds.setdefault("ours", []).append(timeit.timeit(step, number=_STEPS_A_TURN))
-                for name, channels_last in (("PyTorch", False), ("PyTorch, channels-last", True)):
-                    seconds.setdefault(name, []).append(torch_process.submit(time_torch, shape, channels_last).result())
-    for name, turns in seconds.items():
-        each = [1000 * turn / _STEPS_A_TURN for turn in turns[1:]]
-        print(f"{name}: {statistics.median(each):.0f} ms a step ({min(each):.0f}-{max(each):.0f}).")
+def milliseconds_per_step(step: Callable[[], None]) -> float:
+    return 1000 * timeit.timeit(step, number=_STEPS_PER_TURN) / _STEPS_PER_TURN
 
 
 def time_torch(shape: tuple[int, ...], channels_last: bool) -> float:
-    if channels_last not in _steps:
-        _steps[channels_last] = torch_step(shape, channels_last)
-    return timeit.timeit(_steps[channels_last], number=_STEPS_A_TURN)
+    return milliseconds_per_step(torch_step(shape, channels_last))
 
 
+@functools.cache
 def torch_step(shape: tuple[int, ...], channels_last: bool) -> Callable[[], None]:
-    """With the same frozen layers, fixed statistics, losses and optimizer. Unlike ours, it augments no image."""
+    """Returns a step with our frozen layers, fixed statistics, losses and optimizer. It augments no image."""
     import timm
     import torch
     from torch.nn import functional
@@ -149,15 +163,13 @@ def torch_step(shape: tuple[int, ...], channels_last: bool) -> Callable[[], None
 
 
 def time_onnx(file: Path) -> float:
-    import onnxruntime
-
+    """Returns the median milliseconds for one image."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(file, options)
     images = np.zeros((1, *session.get_inputs()[0].shape[1:]), np.uint8)
-    return round(
-        1000 * statistics.median(timeit.repeat(lambda: session.run(None, {"images": images}), repeat=21, number=1)), 1
-    )
+    seconds = timeit.repeat(lambda: session.run(None, {"images": images}), repeat=21, number=1)
+    return round(1000 * statistics.median(seconds), 3)
 
 
 if __name__ == "__main__":

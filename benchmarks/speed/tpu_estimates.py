@@ -1,12 +1,12 @@
-"""What the TPU compiler expects of the ResNet-50 steps at batch 2048, for each chip. It needs libtpu, and no TPU.
+"""Prints the TPU compiler's estimates for each chip, for the ResNet-50 steps at batch 2048. It needs no TPU.
 
     python -m benchmarks.speed.tpu_estimates [--tpu=v5e-32] [--config.KEY=VALUE ...]
 
 Each arm is the whole step that `train` runs, from uint8 images. `augmentation` is the views of the `cosine` arm alone.
-`gradients_reduced` is the numbers that are summed across chips, over the network's parameters.
+`gradients_reduced` is the count of numbers that are summed across chips, divided by the student's parameters.
+It needs libtpu: pip install '.[tpu]'
 """
 
-import argparse
 import json
 import math
 import re
@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from benchmarks.support.arguments import make_parser, parse_with_overrides
 from coaching_jax.augment.views import make_views
 from coaching_jax.core.batch import RawBatch
 from coaching_jax.experiment.configuration import load_settings
@@ -32,17 +33,18 @@ _ARMS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("--tpu", default="v5e-32")
-    arguments, words = parser.parse_known_args()
-    overrides = dict(word.removeprefix("--config.").split("=", 1) for word in words)
+    arguments, overrides = parse_with_overrides(parser)
     mesh = mesh_of(Slice.parse(arguments.tpu))
     views = lower_views(load_settings("imagenet10", overrides), mesh).compile()
     print(json.dumps({"arm": "augmentation", **measure(views)}), flush=True)
     for arm, (preset, changes) in _ARMS.items():
         lowered = lower_step(load_settings(preset, changes | overrides), mesh)
-        parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(lowered.args_info[0][0].student.params))
-        text = (compiled := lowered.compile()).as_text()
+        state = lowered.args_info[0][0]
+        parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(state.student.params))
+        compiled = lowered.compile()
+        text = compiled.as_text()
         traffic = {
             "gradients_reduced": round(sum(result_sizes(text, "all-reduce")) / parameters, 2),
             "largest_gather_or_scatter": max(result_sizes(text, "gather|scatter"), default=0),
@@ -62,7 +64,7 @@ def lower_views(settings: Settings, mesh: Mesh) -> jax.stages.Lowered:
 
 
 def result_sizes(text: str, operations: str) -> list[int]:
-    """The number of elements in each array that one of these operations gives."""
+    """Returns the size of each result of these operations, in the text of a compiled program."""
     results = " ".join(re.findall(rf" = (.*?) (?:{operations})\(", text))
     return [math.prod(map(int, shape.split(","))) for shape in re.findall(r"\[([\d,]+)\]", results)]
 

@@ -1,33 +1,45 @@
-"""Made-up images, and the `coaching` command, for the benchmarks that put it under strain."""
+"""Runs the `coaching` command in a process of its own."""
 
+import os
 import subprocess
 import sys
 import time
+from collections.abc import Collection
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 COACHING = [sys.executable, "-m", "coaching_jax"]
-# A child's peak memory counts its parent's, so a small process stands between.
-_MEASURE = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); " + (
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
+
+# A child's peak memory includes its parent's, so this small program starts the command and reports its peak in KiB.
+_PRINT_PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def measure(*words: str) -> dict[str, float]:
-    """The time and the peak memory of one whole command."""
+    """Returns the time and the peak memory of one whole command."""
     started = time.perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", _MEASURE, *COACHING, *words])
-    return {"seconds": round(time.perf_counter() - started, 1), "peak_mib": int(peak) // 1024}
+    peak_kib = subprocess.check_output([sys.executable, "-c", _PRINT_PEAK_MEMORY, *COACHING, *words])
+    return {"seconds": round(time.perf_counter() - started, 1), "peak_mib": int(peak_kib) // 1024}
 
 
-def write_classes(root: Path, classes: int, images: int, seed: int = 0) -> Path:
-    """`images` JPEG files in all: each class's own pattern, under noise."""
-    patterns = np.random.default_rng(0).uniform(0, 160, (classes, 32, 32, 3))
-    random = np.random.default_rng(seed + 1)
-    for index in range(images):
-        (folder := root / f"class {index % classes}").mkdir(parents=True, exist_ok=True)
-        pixels = patterns[index % classes] + random.uniform(0, 95, patterns.shape[1:])
-        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{index}.jpg")
-    return root
+def run_logged(*words: str, log: Path, cores: Collection[int] = (), allowed: Collection[int] = (0,)) -> int:
+    """Appends the command's output to `log`, and returns its exit status, which must be one of `allowed`.
+
+    With `cores`, the command runs on those alone.
+    """
+    pinning = ["taskset", "-c", ",".join(map(str, cores))] if cores else []
+    environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}  # so that several runs can share a GPU
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("a") as file:
+        status = subprocess.run([*pinning, *COACHING, *words], stdout=file, stderr=file, env=environment).returncode
+    if status not in allowed:
+        raise RuntimeError(f"`coaching {words[0]}` ended with status {status}. See {log}.")
+    return status
+
+
+def use_cache_in(folder: Path) -> None:
+    """Gives this process and its commands their own features and compilations. Downloaded models stay shared."""
+    os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
+    os.environ["XDG_CACHE_HOME"] = str(folder)

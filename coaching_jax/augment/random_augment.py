@@ -46,8 +46,8 @@ class RandomAugment:
             # Under vmap a switch computes every branch. That suits an accelerator; a CPU is faster image by image.
             images = jax.lax.platform_dependent(
                 examples,
-                cpu=functools.partial(jax.lax.map, self._recolour),
-                default=jax.vmap(functools.partial(self._recolour, unroll=True)),
+                cpu=functools.partial(jax.lax.map, self.recolour),
+                default=jax.vmap(functools.partial(self.recolour, unroll=True)),
             )
         if any(name in GEOMETRIC for name in self.names):
             matrices = jax.vmap(functools.partial(self._matrix, side=images.shape[1]))(choices, levels, draws)
@@ -66,7 +66,8 @@ class RandomAugment:
         draws = jax.random.uniform(draw_key, (*shape, 5), jnp.float32, -1, 1)
         return jnp.where(applied, choices, len(self.names)), levels, draws
 
-    def _recolour(self, example: tuple[jax.Array, jax.Array, jax.Array, jax.Array], unroll: bool = False) -> jax.Array:
+    def recolour(self, example: tuple[jax.Array, jax.Array, jax.Array, jax.Array], unroll: bool = False) -> jax.Array:
+        """Applies the colour operations to one image. `example` is the image, a partner, and its rows of `draw`."""
         image, partner, choices, levels = example
         used = [name for name in self.names if name in COLOUR]
         branches = [*(COLOUR[name] for name in used), lambda image, level, partner: image]

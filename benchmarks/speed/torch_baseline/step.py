@@ -23,8 +23,8 @@ class Coaching:
             for role in ("teacher", "student")
         )
         # The student's weights under BatchNorm layers that keep no statistics, for its pass over the labels.
-        examined = copy.deepcopy(student, {id(parameter): parameter for parameter in student.parameters()})
-        for layer in examined.modules():
+        student_on_labels = copy.deepcopy(student, {id(parameter): parameter for parameter in student.parameters()})
+        for layer in student_on_labels.modules():
             if isinstance(layer, nn.BatchNorm2d):
                 layer.track_running_stats, layer.running_mean, layer.running_var = False, None, None
         self.optimizers = {
@@ -36,10 +36,10 @@ class Coaching:
         self.weights = list(student.parameters())
         self.average = [weight.detach().clone() for weight in self.weights]
         self.baseline = torch.zeros((), device=device)
-        networks = (teacher, student, examined)
+        networks = (teacher, student, student_on_labels)
         if style == "compiled":  # on a GPU, this mode replays CUDA graphs
             networks = (torch.compile(network, mode="reduce-overhead", dynamic=False) for network in networks)
-        self.teacher, self.student, self.examined = networks
+        self.teacher, self.student, self.student_on_labels = networks
 
     def step(self, labeled: Tensor, labels: Tensor, weak: Tensor, strong: Tensor) -> Tensor:
         method, smoothing = self.config["method"], self.config["student"]["label_smoothing"]
@@ -56,7 +56,9 @@ class Coaching:
         with torch.no_grad():
             torch._foreach_lerp_(self.average, self.weights, 0.01)
 
-        gradients = torch.autograd.grad(cross_entropy(self.forward(self.examined, labeled), labels), self.weights)
+        gradients = torch.autograd.grad(
+            cross_entropy(self.forward(self.student_on_labels, labeled), labels), self.weights
+        )
         h = cosine_similarity(unlabeled_gradient, torch.cat([gradient.reshape(-1) for gradient in gradients]), dim=0)
         targets = (on_weak.detach() / method["uda_temperature"]).softmax(dim=1)
         loss = (
