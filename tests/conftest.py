@@ -38,7 +38,7 @@ hypothesis.settings.load_profile("quick")
 def pytest_configure():
     compiler.drop_unfinished(_COMPILED)  # some tests kill a process, which may be writing there
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would our children
-    gc.set_threshold(50_000)  # tracing makes millions of objects that live on
+    gc.set_threshold(500_000)  # tracing makes millions of objects that live on
 
 
 def pytest_unconfigure():

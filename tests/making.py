@@ -4,7 +4,6 @@ import dataclasses
 import io
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
@@ -85,11 +84,14 @@ def shipped_step(settings):
     one_at_a_time = dataclasses.replace(settings, steps_per_call=1)
     method = jax.tree.map(np.asarray, settings.method)
 
+    step = None
+
     def take(state, raw, seed=0):
-        step = make_step(one_at_a_time, state, _as_it_is, make_mesh())
+        nonlocal step
+        step = step or make_step(one_at_a_time, state, _as_it_is, make_mesh())
         fed = jax.tree.map(lambda array: array[None], raw)
         key = np.array([0, seed], np.uint32)
-        state, measured = step(jax.tree.map(jnp.copy, state), method, key, None, fed, np.int32(1))
+        state, measured = step(jax.tree.map(np.array, state), method, key, None, fed, np.int32(1))
         return state, {name: np.asarray(average.total) for name, average in measured.averages.items()}
 
     return take

@@ -57,6 +57,7 @@ def test_only_one_package_imports_tensorflow():
     assert {file.parent.as_posix() for file, module in imports() if module[0] == "tensorflow"} == {"data/tf"}
 
 
+@pytest.mark.slow
 def test_the_command_line_imports_tensorflow_in_silence():
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     program = (
@@ -67,6 +68,7 @@ def test_the_command_line_imports_tensorflow_in_silence():
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_data_in_memory_trains_without_tensorflow_or_tensorboard(tmp_path):
     program = (
         "import sys; sys.modules.update(tensorflow=None, tensorboard=None, tensorflow_datasets=None)\n"
@@ -101,6 +103,7 @@ assert (settings(), os.environ.get("TF_CPP_MIN_LOG_LEVEL")) == before
 """
 
 
+@pytest.mark.slow
 def test_the_library_leaves_the_log_and_the_allocator_alone(tmp_path):
     result = subprocess.run([sys.executable, "-c", _AS_A_GUEST, tmp_path], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
@@ -130,12 +133,14 @@ def bytes_faulted_and_at_peak(width, steps):
     return np.loadtxt(subprocess.check_output(command, text=True).splitlines()).T
 
 
+@pytest.mark.slow
 @with_new_glibc
 def test_on_the_command_line_steps_reuse_their_activations_memory():
     faulted, _ = bytes_faulted_and_at_peak(width=5000, steps=24)
     assert np.median(np.diff(faulted)) < 0.1 * 4 * 5000**2
 
 
+@pytest.mark.slow
 @with_new_glibc
 def test_large_activations_do_not_pile_up():
     _, peak = bytes_faulted_and_at_peak(width=8500, steps=8)

@@ -38,6 +38,7 @@ def before_the_presets_changed(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("commit", ["505529e", "bc9cc46"])
 @pytest.mark.parametrize(
     "name", ["cifar10", "cifar10:uda", "cifar10_mpl", "svhn", "svhn:mixmatch", "imagenet10", "imagenet10:uda"]
@@ -85,6 +86,7 @@ def write_backbone_of(fit, file):
     file.write_bytes(StoredModel("backbone", "dinov2_1_64", (), model.framing, weights).encode())
 
 
+@pytest.mark.slow
 def test_an_unfinished_fit_of_version_1_is_finished(fit, tmp_path):
     shutil.unpack_archive(FIXTURES / "fit_v1.tar.xz", tmp_path, filter="data")
     workdir = tmp_path / "fit"
@@ -149,7 +151,7 @@ def test_a_half_finished_run_of_bc9cc46_ends_as_it_did(name, stored_by_bc9cc46):
 def test_a_config_that_bc9cc46_printed_is_still_a_config(stored_by_bc9cc46):
     """It has `method.feature_weight`, which Coaching no longer does."""
     assert "feature_weight" in Path("cifar10_fast/config.json").read_text()
-    assert run_here("config", "--config=cifar10_fast/config.json").json()["method"]["feedback_every"] == 3
+    assert run_here("config", "cifar10_fast/config.json").json()["method"]["feedback_every"] == 3
 
 
 def test_a_study_and_a_comparison_of_version_1_go_on(tmp_path, monkeypatch):

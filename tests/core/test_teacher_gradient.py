@@ -237,6 +237,7 @@ def test_the_baseline_adds_no_bias():
     assert sampled_error(Tiny("dot", "sgd", 2**-14), baseline=0.5) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("factor", "expected"), [(-1, 2), (0, 1)], ids=["sign flipped", "term dropped"])
 def test_these_checks_catch_a_broken_feedback(factor, expected, monkeypatch, request):
     def broken(*arguments):

@@ -34,6 +34,7 @@ def test_the_figures_fit_together_and_overwrite_no_file(tmp_path):
     assert json.loads(output.read_text()) == report
 
 
+@pytest.mark.slow
 def test_it_needs_no_data_and_counts_every_stage():
     def flops_per_step(method, **changes):
         words = overrides(**SMALL, steps=90, batch_size=4, unlabeled_batch_size=8, student__ema_decay=0.9)
@@ -71,6 +72,7 @@ def test_the_count_follows_loops_and_branches_and_leaves_out_what_nothing_reads(
     assert count_flops(jax.make_jaxpr(program)(jnp.ones((7, 7))).jaxpr) == (1 + 3 + 2) * 2 * 7**3
 
 
+@pytest.mark.slow
 def test_the_timings_are_stored_before_the_check_and_again_with_it(tmp_path, monkeypatch):
     output, stored_before = tmp_path / "figures.json", {}
 

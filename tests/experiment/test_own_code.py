@@ -107,6 +107,7 @@ def test_it_resumes_evaluates_predicts_and_exports(run, tmp_path):
     np.testing.assert_allclose(theirs, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_network_that_asks_for_the_batchs_length_exports_to_savedmodel(tmp_path):
     from coaching_jax.data.tf import tf
 
@@ -230,6 +231,7 @@ def test_the_names_of_tfds_are_no_import_paths():
     assert is_import_path("my.module:Outer.Inner")
 
 
+@pytest.mark.slow
 def test_a_teacher_and_a_student_may_see_different_sizes(tmp_path):
     words = overrides(steps=30, teacher__image_size=12, student__image_size=6, augment__ops="none")
     results = run_here("train", "--config=digits", *words, f"--workdir={tmp_path}").json()

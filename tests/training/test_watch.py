@@ -61,12 +61,13 @@ def test_a_late_collapse_keeps_its_last_sound_checkpoint_across_a_resume(tmp_pat
         return state.replace(student=state.student.replace(params=state.student.params | {"head": stuck})), measured
 
     monkeypatch.setattr(Trainer, "take", ruined_from_step_450)
+    # The checks are at steps 100, 300 and 500, since a sound run skips every other one.
     changes = {"checkpoint_every": 50, "keep_checkpoints": 2, "student.ema_decay": 0}
     for _ in range(2):
         result = train("digits:uda", tmp_path, **changes)
         assert result.status == 3 and "of the pseudo labels are '3'" in result.stderr
-        assert f"The last sound checkpoint is {tmp_path / 'checkpoints/400'}." in result.stderr
-        assert saved_steps(tmp_path) == [400, 750, 800]
+        assert f"The last sound checkpoint is {tmp_path / 'checkpoints/300'}." in result.stderr
+        assert saved_steps(tmp_path) == [300, 750, 800]
         shutil.rmtree(tmp_path / "checkpoints/800")
 
 
@@ -86,6 +87,7 @@ def test_nor_is_a_run_that_the_labels_do_not_reach(tmp_path):
     assert result.json()["validation"]["top1"] < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", ["digits", "imagenet10", "imagenet10:uda"])
 @pytest.mark.parametrize("labels_too", [False, True])
 def test_nor_is_one_on_a_pool_that_is_95_percent_one_class(config, labels_too, tmp_path):
@@ -139,6 +141,7 @@ def test_a_run_that_looks_sound_skips_every_other_check():
     assert watch.splits_to_score({"step": 300, **concentrated}) == ("labeled", "validation")
 
 
+@pytest.mark.slow
 def test_compare_counts_a_collapsed_run_with_its_score(tmp_path):
     words = ["compare", "--config=digits", "--methods=supervised,uda,uda+finetune", "--seeds=1"]
     words += [*overrides(**_SMALL | _UNSTABLE | {"steps": 600}), f"--workdir={tmp_path}"]
