@@ -22,7 +22,7 @@ class WithTracedFields:
 
 
 def is_on(weight: float | jax.Array) -> bool:
-    """Whether a traced hyperparameter is other than 0. Inside the step, `if weight:` would fail on the array."""
+    """Use this in place of `if weight:`. Inside the step, a weight is either a traced array or the number 0."""
     return isinstance(weight, jax.Array) or weight != 0
 
 
@@ -39,7 +39,7 @@ def _unflatten(static: Any, leaves: Iterable[Any]) -> Any:
 
 
 def _is_constant_zero(value: Any) -> bool:
-    """A NumPy zero is not: it switches a term off without a new compilation."""
+    """Only Python's 0 is static. A NumPy 0 stays traced, and so switches a term off without a new compilation."""
     return type(value) in (int, float) and value == 0
 
 

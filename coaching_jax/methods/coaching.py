@@ -1,6 +1,6 @@
 """Coaching: Algorithm 1 of "Semi-supervised Learning by Coaching", with the details of its Section 3.
 
-What the paper does not have is in coaching_additions.py. With their default keys, those additions change nothing.
+Our other estimators are in core/feedback.py, and our other additions in coaching_additions.py. All are off by default.
 """
 
 import dataclasses
@@ -74,8 +74,9 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
 
         # Line 6, Equation 3: the teacher learns from the reward, through the logits that it sampled from.
         def loss(logits: Logits) -> Terms:
+            terms = self.teacher_loss(state, teacher_batch, logits)
             feedback_loss = feedback.loss(sharpened(logits["weak"]))
-            return {"feedback": self.feedback_weight * feedback_loss, **self.teacher_loss(state, teacher_batch, logits)}
+            return dict(feedback=self.feedback_weight * feedback_loss, **terms)
 
         teacher_loss, gradient = teacher_pass.gradient(loss)
         return state.replace(teacher=teacher.update(gradient, teacher_pass.batch_stats)), {
@@ -134,7 +135,7 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
     def _measure(
         self, update: StudentUpdate, batch: Batch, history: History, key: jax.Array
     ) -> tuple[Feedback, History, Metrics]:
-        """Measures the feedback on the labeled batch. Nothing of these passes stays in the student."""
+        """Measures the feedback on the labeled batch. These passes change no weight or BatchNorm statistic."""
         if self.skips_feedback:
             return no_feedback(), history, {}
 
@@ -205,12 +206,13 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
         if self.feedback == "none":
             return None
         unread = ("feedback_weight", "baseline_decay", "gradient_decay")
-        defaults = {name: getattr(Coaching, name) for name in unread}  # so that arms can share one control
+        # These keys are reset, so that configs which differ only in them share one control run.
+        defaults = {name: getattr(Coaching, name) for name in unread}
         labels = "soft" if self.feedback == "exact" else self.labels
         return dataclasses.replace(self, feedback="none", labels=labels, **defaults)
 
     def check(self, student: NetworkSettings, teacher: NetworkSettings) -> None:
-        super().check(student, teacher)
+        self.check_teacher_can_follow(student, teacher)
         if self.feedback == "dot" and student.optimizer == "muon":
             raise UserError(
                 "method.feedback=dot takes the update as linear in the gradient, and Muon's does not even grow with "
@@ -218,7 +220,7 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
             )
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self.check_consistency_keys()
         if self.gradient_decay and self.feedback in ("taylor", "discrete"):
             raise UserError(f"method.feedback={self.feedback} reads no labeled gradient: set method.gradient_decay=0.")
         if self.feedback == "exact" and self.labels == "argmax":

@@ -35,7 +35,7 @@ class MovingAverageTeacher:
         assert state.teacher is not None
         return state.teacher.following(state.student, self.follow_decay) if self.follow_decay else state.teacher
 
-    def check(self, student: NetworkSettings, teacher: NetworkSettings) -> None:
+    def check_teacher_can_follow(self, student: NetworkSettings, teacher: NetworkSettings) -> None:
         if self.follow_decay and student.arch != teacher.arch:
             raise UserError(
                 "With method.follow_decay the teacher is an average of the student, so teacher.arch "
@@ -92,7 +92,7 @@ class FeedbackSchedule:
         return (self, *[self.between_feedbacks()] * (self.feedback_every - 1))
 
     def between_feedbacks(self) -> Self:
-        """The method of the steps that skip the student's pass over the labeled batch. Only those have the value 0."""
+        """The method for a step that measures no feedback. Internally, `feedback_every=0` marks such a step."""
         return dataclasses.replace(self, feedback_every=0)
 
     @property
@@ -124,6 +124,6 @@ class ConsistencyChoice:
             case "vat":
                 return VATLoss(self.vat_radius, self.entropy_weight)
 
-    def __post_init__(self) -> None:
+    def check_consistency_keys(self) -> None:
         if self.alignment and self.consistency != "uda":
             raise UserError(f"method.alignment is part of UDA's loss, and method.consistency is {self.consistency}.")

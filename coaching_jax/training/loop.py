@@ -60,8 +60,9 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
         Logs(run, step, settings.steps, source.summary.classes, earlier_rows) as logs,
         contextlib.closing(Profiler(run, step, settings.profile_steps)) as profiler,
     ):
-        # A warm start competes too, so that training on cannot deliver a model that validates worse.
-        if step == 0 and settings.student.init != "none" and source.evaluation_sets:
+        # Score the first weights of a pretrained student, and keep them if training never beats them.
+        is_pretrained = settings.student.init != "none" or settings.start_from_teacher
+        if step == 0 and is_pretrained and source.evaluation_sets:
             row = {"step": 0, **_evaluate(trainer, state, _SCORED)}
             watch.observe(row)
             logs.write(row)

@@ -88,7 +88,7 @@ def test_it_resumes_exactly_and_the_hidden_labels_change_no_weight(variant, refe
     run = tmp_path / "run"
     run_here(*command(variant, relabeled, run)).json()
     if variant not in ("supervised", "lga"):  # the hidden labels do score the pseudo labels
-        assert rows(run)[0]["pseudo_label_top1"] != rows(reference(variant))[0]["pseudo_label_top1"]
+        assert rows(run)[-1]["pseudo_label_top1"] != rows(reference(variant))[-1]["pseudo_label_top1"]
     shutil.rmtree(run / "checkpoints/6")
     assert "Resuming from step 3" in run_here(*command(variant, relabeled, run)).stderr
     assert_same_bits(reference(variant), run)
@@ -124,7 +124,8 @@ def test_every_method_agrees_on_eight_devices(data, reference, tmp_path, subtest
         with subtests.test(variant):
             if variant not in ("supervised", "lga"):  # LGA's first pseudo labels are ties, which rounding breaks
                 assert (
-                    rows(reference(variant))[0]["pseudo_label_top1"] == rows(tmp_path / variant)[0]["pseudo_label_top1"]
+                    rows(reference(variant))[-1]["pseudo_label_top1"]
+                    == rows(tmp_path / variant)[-1]["pseudo_label_top1"]
                 )
             on_eight = stored(tmp_path / variant)
             for name, array in stored(reference(variant)).items():
