@@ -11,9 +11,9 @@ from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 from scipy.special import softmax
 
-from coaching_jax.data.arrays import Data
+from coaching_jax.data.formats import Data
 from coaching_jax.data.images import as_input
-from coaching_jax.data.sources import GIVEN_IN_PYTHON
+from coaching_jax.data.settings import GIVEN_IN_PYTHON, Columns
 from coaching_jax.experiment.configuration import editable, load_settings, request_of_program, stored_settings
 from coaching_jax.inference.forward import Inference
 from coaching_jax.inference.stored_model import StoredModel
@@ -55,6 +55,7 @@ def train(
             perhaps `unlabeled`, `validation_images`, `validation_labels`, `test_images`, `test_labels` and `classes`.
             Images have the shape (count, height, width[, channels]), and are uint8 or floats. Labels have the shape
             (count,), with -1 for an unlabeled image. The other `data.` keys still apply. Give it again to resume.
+            A Hugging Face `Dataset` or `DatasetDict` serves too.
         trust_code: whether to import code that only a stored run or model names, such as that of `teacher.init`.
 
     Returns:
@@ -74,10 +75,10 @@ def train(
 
 
 def fit(
-    labeled: PathLike | tuple[Sequence[Any], Sequence[Any]] | None = None,
-    unlabeled: PathLike | Sequence[Any] | None = None,
+    labeled: Data | None = None,
+    unlabeled: Data | None = None,
     *,
-    test: PathLike | tuple[Sequence[Any], Sequence[Any]] | None = None,
+    test: Data | None = None,
     workdir: PathLike | None = None,
     config: Mapping[str, Any] | None = None,
     trust_code: bool = False,
@@ -88,7 +89,7 @@ def fit(
     """`coaching fit`: makes a classifier from your images. Each is a path, or uint8 of shape (height, width[, 1 or 3]).
 
     Args:
-        labeled: class folders, a label file, a data set, or a pair of images and labels. None and NaN are no label.
+        labeled: the path of a data set, a Hugging Face one, or a pair of images and labels. -1 and None are no label.
         unlabeled: a folder, or images.
         test: as `labeled`. Without it, the verdict comes from cross-validation.
         workdir: where the fit is kept. Without one, only the cached features are kept.
@@ -107,26 +108,27 @@ def fit(
     """
     with _library_call(trust_code), tempfile.TemporaryDirectory() as temporary:
         from coaching_jax.apps.fit import fitting, listing
+        from coaching_jax.data.listing import Images
 
         overrides = flatten_dict(dict(config or {}), sep=".")
-        given = listing.Given(
-            images=listing.Images(labeled, unlabeled, test, listing.columns_in(overrides)),
+        arguments = listing.FitArguments(
+            images=Images(labeled, unlabeled, test, Columns.of_overrides(overrides)),
             classes=classes,
             quality=quality,
             siglip=siglip or listing.SIGLIP,
             workdir=temporary if workdir is None else workdir,
             overrides=overrides,
         )
-        fitting.fit(given, listing.list_inputs(given))
-        return load(given.workdir)
+        fitting.fit(arguments, listing.list_inputs(arguments))
+        return load(arguments.workdir)
 
 
 def distill(
     model: PathLike,
-    unlabeled: PathLike | Sequence[Any] | None = None,
+    unlabeled: Data | None = None,
     *,
-    labeled: PathLike | tuple[Sequence[Any], Sequence[Any]] | None = None,
-    test: PathLike | tuple[Sequence[Any], Sequence[Any]] | None = None,
+    labeled: Data | None = None,
+    test: Data | None = None,
     workdir: PathLike,
     minutes: float | None = None,
     config: Mapping[str, Any] | None = None,
@@ -154,14 +156,14 @@ def distill(
     """
     with _library_call(trust_code):
         from coaching_jax.apps.distill import distilling, listing
-        from coaching_jax.apps.fit.listing import Images, columns_in
+        from coaching_jax.data.listing import Images
 
         overrides = flatten_dict(dict(config or {}), sep=".")
-        images = Images(labeled, unlabeled, test, columns_in(overrides))
-        asked = listing.Asked(
+        images = Images(labeled, unlabeled, test, Columns.of_overrides(overrides))
+        arguments = listing.DistillArguments(
             model=os.fspath(model), images=images, workdir=workdir, minutes=minutes, overrides=overrides
         )
-        distilling.distill(asked, *listing.list_images(asked))
+        distilling.distill(arguments, *listing.list_images(arguments))
         return load(workdir)
 
 
@@ -169,7 +171,7 @@ def suggest(
     unlabeled: PathLike | Sequence[PathLike],
     count: int,
     *,
-    labeled: PathLike | tuple[Sequence[Any], Sequence[Any]] | None = None,
+    labeled: Data | None = None,
     config: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> list[str]:
@@ -189,11 +191,11 @@ def suggest(
         ValueError: for a mistake in the arguments or the labels.
     """
     with _library_call(trust_code):
-        from coaching_jax.apps.fit.listing import Images, columns_in, list_table
         from coaching_jax.apps.suggest import suggest
+        from coaching_jax.data.listing import Images, list_table
 
         overrides = flatten_dict(dict(config or {}), sep=".")
-        return suggest(list_table(Images(labeled, unlabeled, None, columns_in(overrides))), count, overrides)
+        return suggest(list_table(Images(labeled, unlabeled, None, Columns.of_overrides(overrides))), count, overrides)
 
 
 def load(model: PathLike, *, trust_code: bool = False) -> "Classifier":

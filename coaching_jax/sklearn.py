@@ -19,6 +19,7 @@ from coaching_jax.apps.features.learning import Task
 from coaching_jax.apps.features.projection import to_unit_length
 from coaching_jax.apps.fit.recipe import fit_settings, head_settings
 from coaching_jax.data.collection import NO_LABEL
+from coaching_jax.data.labels import is_no_label, refuse_cast_minus_one
 from coaching_jax.training.settings import Settings
 
 __all__ = ["CoachingClassifier"]
@@ -69,19 +70,22 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
 
         Args:
             X: of shape (rows, features).
-            y: of shape (rows,), with -1 for an unlabeled row. With names for labels, give it the dtype `object`.
+            y: of shape (rows,), with -1, None or NaN for an unlabeled row.
 
         Raises:
             ValueError: if fewer than two classes have a label, or a setting is not allowed.
             ArithmeticError: if training diverges.
         """
         settings = self._settings()
-        rows, targets = validate_data(self, X, y, dtype=np.float64)
+        rows, targets = validate_data(self, X, _with_minus_one_for_missing(y), dtype=np.float64)
         is_labeled = ~_is_unlabeled(targets)
-        if set(targets.tolist()) == {-1, 1}:
+        if set(np.ravel(y).tolist()) == {-1, 1}:
             warnings.warn("y holds only -1 and 1, so -1 is taken for a class and not for unlabeled.", stacklevel=2)
             is_labeled[:] = True
         known = targets[is_labeled]
+        refuse_cast_minus_one(known, "y")
+        if known.dtype == object and not any(isinstance(label, str) for label in known):  # numbers beside a None
+            known = np.array(known.tolist())
         check_classification_targets(known)
         self.classes_, class_indices = np.unique(known, return_inverse=True)
         if len(self.classes_) < 2:
@@ -148,5 +152,12 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _is_unlabeled(targets: np.ndarray) -> np.ndarray:
-    """In an array of strings, NumPy has turned -1 into a string too."""
-    return np.array([target in (NO_LABEL, str(NO_LABEL)) for target in targets.tolist()], bool)
+    return np.array([is_no_label(target) for target in targets.tolist()], bool)
+
+
+def _with_minus_one_for_missing(y: Any) -> Any:
+    """scikit-learn's validation refuses NaN and None among the labels."""
+    array = np.asarray(y)
+    if array.ndim != 1 or array.dtype.kind not in "fO":
+        return y
+    return np.where(_is_unlabeled(array), NO_LABEL, array)

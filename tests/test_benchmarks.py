@@ -349,6 +349,13 @@ def test_pipeline(data, tmp_path):
 
 
 @slow
+def test_parquet(tmp_path):
+    report = json.loads(run("speed/parquet.py", f"--workdir={tmp_path}", "--toy", separate_process=ThreadPoolExecutor))
+    assert report["open_100_first"]["records"] == report["open_100_again"]["records"] == 100
+    assert report["stream_parquet"]["images_per_second"] > 0 < report["stream_tfrecords"]["cpu_ms_per_image"]
+
+
+@slow
 def test_fetching_from_the_disk(data, tmp_path):
     sizes = {"SHARDS": 2, "RECORDS_PER_SHARD": 20, "BATCH": 2, "STEPS_PER_ROUND": 20}
     printed = run("speed/fetching.py", data, f"--workdir={tmp_path}", is_installed=lambda package: False, **sizes)

@@ -19,8 +19,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from coaching_jax.cli.arguments import parse
-from coaching_jax.data import binary_formats, locate
-from coaching_jax.data.label_file import read_label_file
+from coaching_jax.data.parts import ReadOptions
+from coaching_jax.data.roles import Inputs, assign_roles
 from coaching_jax.data.settings import Framing
 from coaching_jax.data.shards import records
 from coaching_jax.data.table import Role
@@ -31,6 +31,7 @@ from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.launch.slices import Slice
 from coaching_jax.support.errors import UserError
 from coaching_jax.training.settings import Settings
+from tests.data.reading import read_part
 from tests.making import write_classes
 
 DIGITS = load_settings("digits")
@@ -73,7 +74,7 @@ def test_good_label_files(labels, delimiter, quoting, line_end, encoding, column
         writer = csv.DictWriter(file, columns, delimiter=delimiter, quoting=quoting, lineterminator=line_end)
         writer.writeheader()
         writer.writerows({"path": path, "label": label} for path, label in label_of.items())
-    table = read_label_file(folder / "labels.csv")
+    table = read_part(folder / "labels.csv")
     assert {path: table.classes[label] for path, label in zip(table.paths, table.labels, strict=True)} == label_of
 
 
@@ -81,7 +82,7 @@ def test_good_label_files(labels, delimiter, quoting, line_end, encoding, column
 def test_label_files(content, folder):
     (folder / "labels.csv").write_bytes(content)
     with contextlib.suppress(UserError):
-        table = read_label_file(folder / "labels.csv")
+        table = read_part(folder / "labels.csv")
         assert all(Path(table.name(row)).is_file() for row in table.rows(Role.LABELED))
 
 
@@ -94,16 +95,17 @@ def test_good_idx_files(shape, suffix, tmp_path_factory):
     for name, array in (("train-images-idx3-ubyte", images), ("train-labels-idx1-ubyte", labels)):
         content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
         (folder / (name + suffix)).write_bytes(gzip.compress(content) if suffix else content)
-    read = binary_formats.read_idx(folder, "train")
+    read = read_part(folder)
     assert (read.pixels[..., 0].tolist(), read.labels.tolist()) == (images.tolist(), labels.tolist())
 
 
 @given(content=damaged(bytes([0, 0, 8, 3, *[0, 0, 0, 2] * 3, *range(8)])))
-def test_idx_files(content, folder):
+def test_idx_files(content, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("idx")
     (folder / "train-images-idx3-ubyte").write_bytes(content)
     (folder / "train-labels-idx1-ubyte").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 2, 0, 1]))
     with contextlib.suppress(UserError):
-        assert binary_formats.read_idx(folder, "train").pixels.size == len(content) - 16
+        assert read_part(folder).pixels.size == len(content) - 16
 
 
 @given(examples=st.lists(st.tuples(st.binary(min_size=1, max_size=600), st.integers(0, 999)), max_size=4))
@@ -154,10 +156,10 @@ def test_manifests(data, folder):
     shards = shutil.copytree(fixture, folder / "shards", dirs_exist_ok=True)
     compact = json.dumps(json.loads((fixture / "shards.json").read_text())).encode()
     (shards / "shards.json").write_bytes(compact)
-    assert np.bincount(locate.open_parts(str(shards), 3)["train"].labels).tolist() == [2, 2, 2]
+    assert np.bincount(read_part(shards).labels).tolist() == [2, 2, 2]
     (shards / "shards.json").write_bytes(data.draw(damaged(compact)))
     with contextlib.suppress(UserError):
-        assert len(locate.open_parts(str(shards), 3)["train"]) == 6
+        assert len(assign_roles(Inputs([shards]), ReadOptions()).labeled[0]) == 6
 
 
 @given(

@@ -89,10 +89,10 @@ fsspec.register_implementation("gs", Bucket, clobber=True)
 @pytest.mark.slow
 def test_shards_are_read_with_credentials_that_tensorstore_does_not_take(external_account):
     program = f"""{_IN_MEMORY}
-from coaching_jax.data.shards.index import Folder
+from coaching_jax.data.location import Location
 from coaching_jax.data.shards.ranges import Range, fetch
 Bucket().pipe_file("bucket/shard", {_CONTENT})
-assert fetch(Folder.at("gs://bucket"), [Range("shard", 2, 5)]) == [b"234"]
+assert fetch(Location("gs://bucket"), [Range("shard", 2, 5)]) == [b"234"]
 """
     assert "through gcsfs" in run_program(program, **external_account).stderr
 

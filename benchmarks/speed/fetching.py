@@ -31,9 +31,9 @@ from benchmarks.support.arguments import make_parser
 from benchmarks.support.hardware import hardware
 from benchmarks.support.made_up_data import SHARD_CLASSES, write_shards
 from benchmarks.support.timing import is_installed
+from coaching_jax.data.opening import open_source
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import DataSettings
-from coaching_jax.data.sources import open_source
 
 EMULATOR_PORT = 9023
 PROXY_PORT = 9024

@@ -20,9 +20,9 @@ from benchmarks.support.arguments import make_parser
 from benchmarks.support.made_up_data import SHARD_CLASSES, write_shards
 from benchmarks.support.timing import separate_process, take_turns
 from coaching_jax.data.folders import list_images
+from coaching_jax.data.opening import open_source
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import DataSettings
-from coaching_jax.data.sources import open_source
 from coaching_jax.data.tf import tf
 
 SIZE = 224

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from coaching_jax.data.shards.layouts import classic_name
+from coaching_jax.data.formats.tfrecords import shard_name
 from coaching_jax.data.shards.records import classic_record
 
 SHARD_CLASSES = 10
@@ -30,7 +30,7 @@ def write_shards(folder: Path, jpegs: Sequence[bytes], shards: int, records_per_
     records = (classic_record(jpegs[n % len(jpegs)], n % SHARD_CLASSES, "") for n in range(records_per_shard))
     content = b"".join(records)
     folder.mkdir(parents=True, exist_ok=True)
-    files = [folder / classic_name("train", number, shards) for number in range(shards)]
+    files = [folder / shard_name("train", number, shards) for number in range(shards)]
     for file in files:
         file.write_bytes(content)
     return files

@@ -3,19 +3,44 @@
 import argparse
 import contextlib
 import importlib.metadata
+import logging
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from coaching_jax.support.errors import UserError, unknown
 
+logger = logging.getLogger(__name__)
+
 _OVERRIDE = "--config."
+_DATA_FLAGS = (
+    *("--test", "--labels", "--classes", "--images"),
+    *("--config.data.path", "--config.data.unlabeled", "--config.data.validation", "--config.data.test"),
+)
 _CONFIG_HELP = "PRESET[:METHOD], FILE.py or config.json"
 _MODEL_HELP = "a run directory, RUN:teacher, an exported safetensors file or hf:REPO"
+
+
+class _Store(argparse.Action):
+    """Stores a flag's value as argparse does, but drops no earlier one in silence."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        earlier = getattr(namespace, self.dest)
+        if flag and earlier not in (self.default, value):
+            _note_repeated(flag, earlier, value)
+        setattr(namespace, self.dest, value)
+
+
+def _note_repeated(flag: str, earlier: object, later: object) -> None:
+    """A script may well override a setting that it gave before. But whoever names data twice means both."""
+    if flag in _DATA_FLAGS:
+        raise UserError(f"{flag} is given twice, as {earlier} and {later}, and takes one value here.")
+    logger.warning("%s is given twice: %s takes the place of %s.", flag, later, earlier)
 
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)  # an abbreviation would break when a flag is added
+        self.register("action", None, _Store)
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
@@ -121,17 +146,17 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     label.add_argument("--no-browser", action="store_true", help="only print the page's address")
 
     suggest = add("suggest", "List the images most worth labeling next, as a label file to fill in.", overrides=True)
-    suggest.add_argument("--unlabeled", required=True, metavar="DIR", help="any tree of folders")
-    suggest.add_argument("--labeled", metavar="DIR|CSV", help="the labels so far")
+    _add_images(suggest, "--unlabeled", required=True, metavar="DIR", help="any tree of folders")
+    _add_images(suggest, "--labeled", metavar="DIR|CSV", help="the labels so far")
     suggest.add_argument("--count", required=True, type=_count, metavar="N", help="how many images to list")
     _add_columns(suggest)
 
     fit = add("fit", "Make a classifier from your own images, and say how good it is.", overrides=True)
-    fit.add_argument("--labeled", metavar="DIR|CSV", help="class folders, a file of paths and labels, or a data set")
+    _add_images(fit, "--labeled", metavar="DIR|CSV", help="class folders, a file of paths and labels, or a data set")
     help = "the classes' names, which serve even with no label; or a file with the columns label and description"
     fit.add_argument("--classes", metavar="A,B,...|CSV", help=help)
-    fit.add_argument("--unlabeled", metavar="DIR", help="any tree of folders")
-    fit.add_argument("--test", metavar="DIR|CSV", help="labeled images to score on (default: cross-validate)")
+    _add_images(fit, "--unlabeled", metavar="DIR", help="any tree of folders")
+    _add_images(fit, "--test", metavar="DIR|CSV", help="labeled images to score on (default: cross-validate)")
     help = "best adds SigLIP, which reads the classes' names too (default: fast, and best with --classes)"
     fit.add_argument("--quality", choices=("fast", "best"), help=help)
     fit.add_argument("--siglip", metavar="hf:FOLDER", help="a copy of SigLIP on this machine, or another of its kind")
@@ -140,13 +165,17 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
 
     distill = add("distill", "Distill a model into a small, fast network.", overrides=True)
     distill.add_argument("model", metavar="MODEL", help=f"the teacher: a fit, {_MODEL_HELP}")
-    distill.add_argument("--unlabeled", metavar="DIR", help="the images to teach on (default: a fit's own)")
-    distill.add_argument("--labeled", metavar="DIR|CSV", help="labeled images to teach on (default: a fit's own)")
-    distill.add_argument("--test", metavar="DIR|CSV", help="labeled images to score both on (default: a fit's own)")
+    _add_images(distill, "--unlabeled", metavar="DIR", help="the images to teach on (default: a fit's own)")
+    _add_images(distill, "--labeled", metavar="DIR|CSV", help="labeled images to teach on (default: a fit's own)")
+    _add_images(distill, "--test", metavar="DIR|CSV", help="labeled images to score both on (default: a fit's own)")
     distill.add_argument("--minutes", type=_positive, metavar="N", help="take as many steps as fit into this time")
     _add_columns(distill)
     add_workdir(distill)
     return parser
+
+
+def _add_images(command: argparse.ArgumentParser, flag: str, help: str, **options: Any) -> None:
+    command.add_argument(flag, action="append", help=f"{help}. It may be repeated", **options)
 
 
 def _add_columns(command: argparse.ArgumentParser) -> None:
@@ -158,9 +187,9 @@ def _add_columns(command: argparse.ArgumentParser) -> None:
 def _add_data(data: argparse.ArgumentParser) -> None:
     actions = data.add_subparsers(dest="action", required=True, metavar="ACTION")
     check = actions.add_parser("check", help="Decode every image; report counts, damage and duplicates as JSON.")
-    shard = actions.add_parser("shard", help="Pack folders of images into TFRecord shards.")
+    shard = actions.add_parser("shard", help="Pack a data set into TFRecord shards.")
     for action in (check, shard):
-        action.add_argument("path", metavar="PATH", help="class folders, a folder with train/ and test/, or a CSV file")
+        action.add_argument("path", metavar="PATH", help="a data set in any format that training reads")
         action.add_argument("--unlabeled", action="store_true", help="take every image below PATH, without labels")
         _add_columns(action)
     check.add_argument("--test", metavar="DIR|CSV", help="test images, to look for among those at PATH")
@@ -212,7 +241,7 @@ def parse(argv: Sequence[str], needs_workdir: bool = True) -> argparse.Namespace
     """Every --config.KEY=VALUE goes into `overrides`, and the words after `launch`'s `--` into `wrapped`."""
     words = list(argv)
     others = list[str]()
-    overrides = {}
+    overrides: dict[str, str] = {}
     while words and not (others[:1] == ["launch"] and words[0] == "--"):
         word = words.pop(0)
         if not word.startswith(_OVERRIDE):
@@ -221,7 +250,10 @@ def parse(argv: Sequence[str], needs_workdir: bool = True) -> argparse.Namespace
         key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
         if not equals and (not words or words[0].startswith("--")):
             raise UserError(f"{word} needs a value: {word}=VALUE.")
-        overrides[key] = value if equals else words.pop(0)
+        value = value if equals else words.pop(0)
+        if overrides.get(key, value) != value:
+            _note_repeated(_OVERRIDE + key, overrides[key], value)
+        overrides[key] = value
     arguments = make_parser(needs_workdir).parse_args(others)
     if overrides and not arguments.takes_overrides:
         raise UserError(f"`coaching {arguments.command}` takes no --config.KEY=VALUE.")

@@ -15,13 +15,13 @@ from coaching_jax.cli.early_checks import columns_of
 from coaching_jax.configs import PRESETS, preset_methods
 
 if TYPE_CHECKING:
-    from coaching_jax.apps.fit.listing import Images
+    from coaching_jax.data.listing import Images
 
 
 def fit(arguments: argparse.Namespace) -> None:
-    from coaching_jax.apps.fit.listing import SIGLIP, Given, list_inputs
+    from coaching_jax.apps.fit.listing import SIGLIP, FitArguments, list_inputs
 
-    given = Given(
+    fit_arguments = FitArguments(
         images=_images(arguments),
         classes=arguments.classes,
         quality=arguments.quality,
@@ -29,30 +29,30 @@ def fit(arguments: argparse.Namespace) -> None:
         workdir=arguments.workdir,
         overrides=arguments.overrides,
     )
-    listed = list_inputs(given)
+    listed = list_inputs(fit_arguments)
     from coaching_jax.apps.fit.fitting import fit
 
-    print(fit(given, listed)["verdict"]["text"])
+    print(fit(fit_arguments, listed)["verdict"]["text"])
 
 
 def distill(arguments: argparse.Namespace) -> None:
-    from coaching_jax.apps.distill.listing import Asked, list_images
+    from coaching_jax.apps.distill.listing import DistillArguments, list_images
 
-    asked = Asked(
+    distill_arguments = DistillArguments(
         model=arguments.model,
         images=_images(arguments),
         workdir=arguments.workdir,
         minutes=arguments.minutes,
         overrides=arguments.overrides,
     )
-    images, table = list_images(asked)
+    images, table = list_images(distill_arguments)
     from coaching_jax.apps.distill.distilling import distill
 
-    print(distill(asked, images, table)["verdict"]["text"])
+    print(distill(distill_arguments, images, table)["verdict"]["text"])
 
 
 def suggest(arguments: argparse.Namespace) -> None:
-    from coaching_jax.apps.fit.listing import list_table
+    from coaching_jax.data.listing import list_table
 
     table = list_table(_images(arguments))
     from coaching_jax.apps.suggest import suggest, write_blank_labels
@@ -145,12 +145,9 @@ def predict(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
-    from coaching_jax.apps.fit.own_images import list_own_images
     from coaching_jax.experiment.export.exporting import export
 
-    report = export(
-        arguments.model, arguments.format, arguments.output, arguments.quantize, arguments.images, list_own_images
-    )
+    report = export(arguments.model, arguments.format, arguments.output, arguments.quantize, arguments.images)
     _print_json(report)
 
 
@@ -193,9 +190,11 @@ def is_first_process() -> bool:
 
 
 def _images(arguments: argparse.Namespace) -> "Images":
-    from coaching_jax.apps.fit.listing import Images
+    from coaching_jax.data.listing import Images, Locations
 
-    return Images(arguments.labeled, arguments.unlabeled, getattr(arguments, "test", None), columns_of(arguments))
+    given = (getattr(arguments, flag, None) for flag in ("labeled", "unlabeled", "test"))
+    labeled, unlabeled, test = (Locations(values) if values else None for values in given)
+    return Images(labeled, unlabeled, test, columns_of(arguments))
 
 
 def _print_results(results: dict[str, Any], workdir: str, started: float) -> None:

@@ -10,7 +10,7 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.support.import_paths import is_import_path
 
 if TYPE_CHECKING:
-    from coaching_jax.data.label_formats import Columns
+    from coaching_jax.data.settings import Columns
 
 _MODEL_ARGUMENTS = ("model", "run", "runs")
 _MODEL_KEYS = ("student.init", "teacher.init")
@@ -26,7 +26,7 @@ def check_inputs(arguments: argparse.Namespace) -> None:
     if config and not file:
         check_preset(config.partition(":")[0])
     for path in _values(arguments, _PATH_ARGUMENTS, _PATH_KEYS):
-        if _is_missing(path):
+        if _is_missing(path) and _is_missing(path.rpartition("@")[0] or path):  # PATH@NAME is a part of a data set
             raise UserError(f"{Path(path).expanduser().absolute()} does not exist.")
     for model in _values(arguments, _MODEL_ARGUMENTS, _MODEL_KEYS):
         path = model.removesuffix(":teacher")
@@ -39,22 +39,25 @@ def check_inputs(arguments: argparse.Namespace) -> None:
 
 def columns_of(arguments: argparse.Namespace) -> "Columns":
     """Returns the label file's columns, from the flags or else from the `data.` keys."""
-    from coaching_jax.data.label_formats import Columns
+    from coaching_jax.data.settings import Columns
 
     flags = {name: getattr(arguments, f"{name}_column", "") for name in Columns._fields}
     return Columns(*(flag or arguments.overrides.get(f"data.{name}_column", "") for name, flag in flags.items()))
 
 
 def _check_layouts(arguments: argparse.Namespace) -> None:
-    evaluation = list(_values(arguments, ("test",), ("data.validation", "data.test")))
-    training = list(_values(arguments, (), ("data.path",)))
-    if evaluation or training:
-        from coaching_jax.data import locate
+    given = {
+        "train": _values(arguments, (), ("data.path",)),
+        "validation": _values(arguments, (), ("data.validation",)),
+        "test": _values(arguments, ("test",), ("data.test",)),
+        "unlabeled": _values(arguments, (), ("data.unlabeled",)),
+    }
+    for part, locations in given.items():
+        for location in locations:
+            from coaching_jax.data.formats import check_quickly
+            from coaching_jax.data.parts import ReadOptions
 
-        for location in training:
-            locate.check_training_files(location, columns_of(arguments))
-        for location in evaluation:
-            locate.check_scored_files(location, columns_of(arguments))
+            check_quickly(location, ReadOptions(columns_of(arguments), given_as=part, expects_parts=part == "train"))
 
 
 def _values(arguments: argparse.Namespace, names: tuple[str, ...], keys: tuple[str, ...]) -> Iterator[str]:

@@ -16,6 +16,7 @@ PRESETS = (
     "cifar10_gpu",
     "cifar100",
     "svhn",
+    "stl10",
     "imagenet10",
     "imagenet_openimages",
 )

@@ -1,12 +1,13 @@
-"""A collection is one part of a data set (its training images, say), listed with its labels but not yet decoded."""
+"""A collection is one part of a data set, such as its training images. It is listed with its labels, not decoded."""
 
 import abc
 import collections
+import contextlib
 import dataclasses
 import itertools
 import logging
 import os
-import re
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar, Self, TypeVar
@@ -25,7 +26,10 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 NO_LABEL = -1
-_AT_A_TIME = 512  # bounds the images that wait in memory
+CHECKSUM_TAIL = 256  # bytes
+_BLOCK = 512  # bounds the images that wait in memory
+_SAMPLED_FOR_DEPTH = 256
+_MAX_CLASSES_LISTED = 100
 # A few damaged images are part of any large collection. More than both of these means that something else is wrong.
 DAMAGED_SHARE = 0.05
 DAMAGED_COUNT = 10
@@ -33,14 +37,21 @@ DAMAGED_COUNT = 10
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Collection(abc.ABC):
-    origin: str  # names it in messages
+    """A subclass says how to `read` an image's bytes, and lists in `columns` its fields that have a row an image."""
+
+    columns: ClassVar[tuple[str, ...]] = ()
+    run_length: ClassVar[int] = 1  # how many neighbours are best read together
+
+    origin: str = ""  # names it in messages
     classes: tuple[str, ...]
     labels: np.ndarray  # indices into `classes`, or NO_LABEL
+    taken: np.ndarray | None = None  # each image's position in the whole part, if this is a selection of it
     skipped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # files, by reason
-    shard_ends: np.ndarray | None = None  # for images in the order of their shards: where each shard ends
-    levels: Levels | None = None  # of training images that are floats
-    depth: Depth = dataclasses.field(default_factory=Depth)  # of training images in files of more than 8 bits
-    how: str = ""  # the labels were told, in words
+    shard_ends: np.ndarray | None = None  # the index at which each shard ends, if the images are in the shards' order
+    levels: Levels | None = None  # black and white of training images that are floats
+    depth: Depth = dataclasses.field(default_factory=Depth)  # the same for files of more than 8 bits
+    labeled_by: str = ""  # where the labels were found, in words
+    has_checked_labels: bool = False  # whether its format rules out placeholders for labels
     warnings: tuple[str, ...] = ()  # of what may have been misread
 
     def __len__(self) -> int:
@@ -51,75 +62,92 @@ class Collection(abc.ABC):
         return 3
 
     def name(self, index: int) -> str:
-        """Where a user would find this image."""
-        return f"image {index} of {self.origin}"
+        """Returns where a user would find this image."""
+        return f"{self.origin}[{self.positions([index])[0]}]"
+
+    def positions(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Returns where these images stand in the whole part, as it was read."""
+        return np.asarray(indices) if self.taken is None else self.taken[np.asarray(indices)]
 
     @abc.abstractmethod
-    def decoded(
-        self, framing: Framing, indices: np.ndarray | None = None, damage: "DamageCount | None" = None
-    ) -> "Decoded":
-        """All images, or those at `indices`, in memory. Damaged ones are named, counted and left out."""
+    def read(self, indices: Sequence[int]) -> list[bytes]:
+        """Returns the bytes of these images, as image files would hold them."""
 
-    def framed(self, framing: Framing, indices: np.ndarray, damage: "DamageCount") -> Iterator[tuple[int, np.ndarray]]:
-        """The index and the pixels of each whole image, a few at a time."""
-        for start in range(0, len(indices), _AT_A_TIME):
-            some = self.decoded(framing, indices[start : start + _AT_A_TIME], damage)
-            yield from zip(some.kept.tolist(), some.pixels, strict=True)
+    def is_upright(self, content: bytes) -> bool:
+        """Returns whether this image is known to need no rotation, so that a faster decoder may read it."""
+        return False
+
+    def checksums(self) -> np.ndarray:
+        """Returns the `checksum` of each image."""
+        blocks = (self.read(range(start, min(start + _BLOCK, len(self)))) for start in range(0, len(self), _BLOCK))
+        contents = itertools.chain.from_iterable(blocks)
+        return np.fromiter((checksum(len(content), content) for content in contents), np.uint64)
+
+    def take(self, indices: np.ndarray) -> Self:
+        """Returns a collection of these images alone, without what the reader reported."""
+        columns = {name: getattr(self, name)[indices] for name in ("labels", *self.columns)}
+        columns["taken"] = self.positions(indices)
+        return dataclasses.replace(self, **columns, shard_ends=None, skipped=collections.Counter(), warnings=())
+
+    def without(self, is_dropped: np.ndarray, reason: str = "") -> Self:
+        """Returns the other images. With a `reason`, the dropped ones are counted as skipped."""
+        if not is_dropped.any():
+            return self
+        kept = np.flatnonzero(~is_dropped)
+        skipped = self.skipped + collections.Counter({reason: len(self) - len(kept)} if reason else {})
+        shard_ends = None if self.shard_ends is None else np.searchsorted(kept, self.shard_ends)
+        return dataclasses.replace(self.take(kept), shard_ends=shard_ends, skipped=skipped, warnings=self.warnings)
+
+    def without_labels(self) -> Self:
+        labels = np.broadcast_to(np.int32(NO_LABEL), len(self))
+        return dataclasses.replace(self, classes=(), labels=labels, labeled_by="")
+
+    def with_warnings(self, *warnings: str) -> Self:
+        return dataclasses.replace(self, warnings=(*self.warnings, *warnings))
+
+    def class_counts(self) -> np.ndarray:
+        return np.bincount(self.labels[self.labels != NO_LABEL], minlength=len(self.classes))
+
+    def classes_present(self) -> tuple[str, ...]:
+        """Returns the classes that some image has. A format may declare more."""
+        return tuple(itertools.compress(self.classes, self.class_counts()))
 
     def with_classes(self, classes: tuple[str, ...]) -> Self:
-        """The same examples, with labels that index `classes`."""
-        index = {spelling: label for label, name in enumerate(classes) for spelling in (name.strip(), name)}
-        strangers = [name for name in self.classes if name not in index]
-        if strangers:
-            raise UserError(f"{self.origin} has classes that training did not: {', '.join(map(repr, strangers[:5]))}.")
-        relabel = np.array([*(index[name] for name in self.classes), NO_LABEL], np.int32)
+        """Returns the same images, with labels that index `classes`."""
+        if classes == self.classes:
+            return self
+        label_of = {spelling: label for label, name in enumerate(classes) for spelling in (name.strip(), name)}
+        unknown = [name for name in self.classes_present() if name not in label_of]
+        if unknown:
+            raise UserError(f"{self.origin} has classes that training did not: {', '.join(map(repr, unknown[:5]))}.")
+        relabel = np.array([*(label_of.get(name, NO_LABEL) for name in self.classes), NO_LABEL], np.int32)
         return dataclasses.replace(self, classes=classes, labels=relabel[self.labels])
 
+    def log(self, use: str) -> None:
+        """Logs what was read. `use` says what the images are for, such as "To score"."""
+        counts = self.class_counts()
+        found = []
+        if counts.any():
+            listed = [f"{name}: {count:,}" for name, count in zip(self.classes, counts, strict=True)]
+            rest = counts[_MAX_CLASSES_LISTED:]
+            if len(rest):
+                listed[_MAX_CLASSES_LISTED:] = [f"and {len(rest):,} more classes of {rest.min():,} to {rest.max():,}"]
+            found.append(f"{counts.sum():,} labeled ({', '.join(listed)})")
+        if counts.sum() < len(self):
+            found.append(f"{len(self) - counts.sum():,} unlabeled")
+        found += [f"{count:,} passed over ({reason})" for reason, count in self.skipped.items() if count]
+        labeled_by = f", by {self.labeled_by}" if self.labeled_by else ""
+        logger.info("%s: %s%s: %s.", use, self.origin, labeled_by, "; ".join(found) or "no images")
+        for warning in self.warnings:
+            logger.warning("Warning: %s", warning)
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Arrays(Collection):
-    pixels: np.ndarray  # uint8 or float32, of shape (count, height, width, channels)
-
-    @property
-    def channels(self) -> int:
-        return self.pixels.shape[-1]
-
-    def decoded(
-        self, framing: Framing, indices: np.ndarray | None = None, damage: "DamageCount | None" = None
-    ) -> "Decoded":
-        chosen = slice(None) if indices is None else indices
-        return Decoded(
-            origin=self.origin,
-            classes=self.classes,
-            labels=self.labels[chosen],
-            levels=self.levels,
-            pixels=images.frame_arrays(self._on_pixel_scale(self.pixels[chosen], framing), framing),
-            kept=np.arange(len(self))[chosen],
-        )
-
-    def _on_pixel_scale(self, values: np.ndarray, framing: Framing) -> np.ndarray:
-        return images.on_pixel_scale(values, framing)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Decoded(Arrays):
-    """Its white is 255, in floats too."""
-
-    kept: np.ndarray  # where each image stood in the collection that it came from
-
-    def _on_pixel_scale(self, values: np.ndarray, framing: Framing) -> np.ndarray:
-        return values
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Encoded(Collection):
-    """Images that are stored as JPEG, PNG and the like."""
-
-    run_length: ClassVar[int] = 1  # how many neighbours are best read together
-    upright: ClassVar[bool] = False  # whether a rotation in the images' EXIF data can be ignored
-
-    @abc.abstractmethod
-    def read(self, indices: Sequence[int]) -> list[bytes]: ...
+    def deep_sample(self, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
+        """Yields the stored values of some of these images, where they have more than 8 bits."""
+        for index in indices[:: 1 + len(indices) // _SAMPLED_FOR_DEPTH]:
+            with contextlib.suppress(images.DamagedImage):  # it is named when all are read
+                values = images.deep_values(self.read([int(index)])[0])
+                if values is not None and values.dtype != np.uint8:
+                    yield values
 
     def each(
         self,
@@ -129,7 +157,7 @@ class Encoded(Collection):
         doing: str = "Reading images",
         depth: Depth | None = None,
     ) -> Iterator[tuple[int, T]]:
-        """The index of each whole image, and what `use` makes of it and its bytes. Decodes on every core."""
+        """Yields the index of each whole image, and what `use` makes of it and its bytes. Decodes on every core."""
         blank: list[int] = []
 
         def use_all(chunk: list[int]) -> list[T | images.DamagedImage]:
@@ -146,8 +174,8 @@ class Encoded(Collection):
 
         def results() -> Iterator[T | images.DamagedImage]:
             with ThreadPoolExecutor(os.cpu_count()) as threads:
-                for start in range(0, len(indices), _AT_A_TIME):
-                    block = indices[start : start + _AT_A_TIME].tolist()
+                for start in range(0, len(indices), _BLOCK):
+                    block = indices[start : start + _BLOCK].tolist()
                     chunks = (block[first : first + 16] for first in range(0, len(block), 16))
                     yield from itertools.chain.from_iterable(threads.map(use_all, chunks))
 
@@ -160,30 +188,78 @@ class Encoded(Collection):
             damage.note_blank(self.name(min(blank)), len(blank))
 
     def framed(self, framing: Framing, indices: np.ndarray, damage: "DamageCount") -> Iterator[tuple[int, np.ndarray]]:
+        """Yields the index and the pixels of each whole image."""
         return self.each(lambda image, _: images.frame(image, framing), indices, damage, depth=framing.depth)
 
     def decoded(
         self, framing: Framing, indices: np.ndarray | None = None, damage: "DamageCount | None" = None
-    ) -> Decoded:
+    ) -> "Decoded":
+        """Returns all images, or those at `indices`, in memory. Damaged ones are named, counted and left out."""
         wanted = np.arange(len(self)) if indices is None else indices
-        pixels = np.empty((len(wanted), framing.size, framing.size, framing.channels), np.uint8)
-        kept: list[int] = []
-        damage = damage or DamageCount(self.origin, len(self))
-        for index, image in self.framed(framing, wanted, damage):
-            pixels[len(kept)] = image
-            kept.append(index)
+        pixels, kept = self._pixels(framing, wanted, damage or DamageCount(self.origin, len(self)))
+        keeps_shards = self.shard_ends is not None and indices is None
         return Decoded(
             origin=self.origin,
             classes=self.classes,
             labels=self.labels[kept],
-            depth=framing.depth,
             skipped=self.skipped + collections.Counter(damaged=len(wanted) - len(kept)),
-            shard_ends=None
-            if self.shard_ends is None or indices is not None
-            else np.searchsorted(kept, self.shard_ends),
-            pixels=pixels[: len(kept)],
-            kept=np.array(kept, np.int64),
+            shard_ends=np.searchsorted(kept, np.asarray(self.shard_ends)) if keeps_shards else None,
+            levels=self.levels,
+            depth=framing.depth,
+            pixels=pixels,
+            kept=kept,
         )
+
+    def _pixels(self, framing: Framing, indices: np.ndarray, damage: "DamageCount") -> tuple[np.ndarray, np.ndarray]:
+        """Returns the framed pixels of the whole images among `indices`, and their indices."""
+        pixels = np.empty((len(indices), framing.size, framing.size, framing.channels), np.uint8)
+        kept: list[int] = []
+        for index, image in self.framed(framing, indices, damage):
+            pixels[len(kept)] = image
+            kept.append(index)
+        return pixels[: len(kept)], np.array(kept, np.int64)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arrays(Collection):
+    """Images that are in memory."""
+
+    columns: ClassVar[tuple[str, ...]] = ("pixels",)
+
+    pixels: np.ndarray  # uint8 or float32, of shape (count, height, width, channels)
+
+    @property
+    def channels(self) -> int:
+        return self.pixels.shape[-1]
+
+    def read(self, indices: Sequence[int]) -> list[bytes]:
+        """Images that no file could hold give their raw values, which serve only to compare them."""
+        encode = images.as_file if images.is_picture(self.pixels) else np.ndarray.tobytes
+        return [encode(self.pixels[index]) for index in indices]
+
+    def deep_sample(self, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
+        return iter(())
+
+    def framed(self, framing: Framing, indices: np.ndarray, damage: "DamageCount") -> Iterator[tuple[int, np.ndarray]]:
+        for start in range(0, len(indices), _BLOCK):
+            pixels, kept = self._pixels(framing, indices[start : start + _BLOCK], damage)
+            yield from zip(kept.tolist(), pixels, strict=True)
+
+    def _pixels(self, framing: Framing, indices: np.ndarray, damage: "DamageCount") -> tuple[np.ndarray, np.ndarray]:
+        is_everything = len(indices) == len(self) and np.array_equal(indices, np.arange(len(self)))
+        values = self.pixels if is_everything else self.pixels[indices]  # indexing would copy gigabytes
+        if not isinstance(self, Decoded):
+            values = images.on_pixel_scale(values, framing)
+        return images.frame_arrays(values, framing), indices
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Decoded(Arrays):
+    """Framed images, in which white is 255 even in floats."""
+
+    columns: ClassVar[tuple[str, ...]] = ("pixels", "kept")
+
+    kept: np.ndarray  # the index of each image in the collection that it came from
 
 
 @dataclasses.dataclass
@@ -210,28 +286,25 @@ class DamageCount:
         if name not in self.reasons:
             self.reasons[name] = str(reason)
             logger.warning("Damaged image, passed over: %s (%s)", name, reason)
-        if self.stops and len(self.reasons) > min(max(DAMAGED_COUNT, DAMAGED_SHARE * self.total), self.total - 1):
+        allowed = min(max(DAMAGED_COUNT, DAMAGED_SHARE * self.total), self.total - 1)
+        if self.stops and len(self.reasons) > allowed:
             raise UserError(
                 f"Too many images of {self.origin} are damaged ({len(self.reasons):,} of {self.total:,}; the limit is "
                 f"{DAMAGED_SHARE:.0%}). The last was {name}: {reason}."
             )
 
 
+def checksum(size: int, ending: bytes) -> int:
+    """Returns a number that copies of a file share, from its size and its last bytes. It is 0 for an empty file."""
+    return size % 2**32 << 32 | zlib.crc32(ending[-CHECKSUM_TAIL:])
+
+
+def measured_depth(parts: Sequence[Collection]) -> Depth:
+    """Returns the levels of a sample of these images. Shards hold 8 bits, and record the depth of their source."""
+    measured = Depth.of_images(values for part in parts for values in part.deep_sample(range(len(part))))
+    return measured or parts[0].depth
+
+
 def numbered(count: int) -> tuple[str, ...]:
-    """The names of classes that have none."""
+    """Returns names for classes that have none."""
     return tuple(map(str, range(count)))
-
-
-def class_names(names: Sequence[str]) -> tuple[str, ...]:
-    """ImageNet's classes are named by their index, wherever they come from."""
-    is_imagenet = len(names) == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in names)
-    return numbered(1000) if is_imagenet else tuple(names)
-
-
-def number_classes(names: Sequence[str | None]) -> tuple[tuple[str, ...], np.ndarray]:
-    """The classes, and each name's place among them. They are sorted, and numbers among them by their value."""
-    named = {name for name in names if name is not None}
-    classes = sorted(named, key=lambda name: (int(name) if name.isdecimal() else float("inf"), name))
-    label_of = {name: label for label, name in enumerate(classes)}
-    labels = [NO_LABEL if name is None else label_of[name] for name in names]
-    return class_names(classes), np.array(labels, np.int32)

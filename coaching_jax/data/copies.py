@@ -1,22 +1,53 @@
-"""Tells a table's images apart by their bytes, so that none counts twice and no test image is learned from."""
+"""Tells images apart by their bytes."""
 
 import dataclasses
+import functools
 import hashlib
-import logging
 from collections.abc import Container
 
 import numpy as np
 
 from coaching_jax.data import images
+from coaching_jax.data.collection import Collection
+from coaching_jax.data.shards.collection import Shards
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.progress import with_progress
 
-logger = logging.getLogger(__name__)
-
 
 def content_digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:16]
+
+
+class CopyFinder:
+    """Finds the images that two collections share. It reads in full only those whose cheap checksums agree."""
+
+    def __init__(self, collection: Collection) -> None:
+        self.collection = collection
+
+    def also_in(self, other: "CopyFinder") -> np.ndarray:
+        """Returns a mask of the images that `other` has too. Shards are too large to read, and go by their parts."""
+        ours, theirs = self.collection, other.collection
+        if isinstance(ours, Shards) or isinstance(theirs, Shards):
+            return np.full(len(ours), ours.origin == theirs.origin)
+        if not len(ours) or not len(theirs):
+            return np.zeros(len(ours), bool)
+        # np.isin would sort both, in ten times their memory. An empty file is damaged, and no copy.
+        known = np.sort(other._checksums)
+        nearest = known.take(np.searchsorted(known, self._checksums), mode="clip")
+        is_shared = (nearest == self._checksums) & (nearest != 0)
+        their_candidates = np.flatnonzero(np.isin(other._checksums, self._checksums[is_shared]))
+        their_digests = {other._digest(index) for index in their_candidates.tolist()}
+        for index in np.flatnonzero(is_shared).tolist():
+            is_shared[index] = self._digest(index) in their_digests
+        return is_shared
+
+    @functools.cached_property
+    def _checksums(self) -> np.ndarray:
+        return self.collection.checksums()
+
+    def _digest(self, index: int) -> bytes:
+        return content_digest(self.collection.read([index])[0])
 
 
 def with_digests(table: ImageTable, known_whole: Container[bytes] = ()) -> ImageTable:
@@ -36,30 +67,18 @@ def with_digests(table: ImageTable, known_whole: Container[bytes] = ()) -> Image
 
 
 def without_copies(table: ImageTable) -> ImageTable:
-    """Copies among the unlabeled images stay, since each file gets a prediction."""
+    """Passes over repeated labeled and test images. Unlabeled copies stay, since each file gets a prediction."""
     for role in (Role.LABELED, Role.TEST):
         rows = table.rows(role)
         _refuse_two_labels(table, rows)
         table = table.with_role(np.setdiff1d(rows, distinct(table, rows)), Role.COPY)
-
-    seen = _also_among(table, Role.TEST, Role.LABELED)
-    if len(seen):
-        example = table.name(seen[0])
-        logger.warning("%d test images are labeled images too, and are not scored: %s, ...", len(seen), example)
-    table = table.with_role(seen, Role.TEST_AND_LABELED)
-    # Without a prediction, these stay out of the next fit too.
-    return table.with_role(_also_among(table, Role.UNLABELED, Role.TEST), Role.TEST_AND_UNLABELED)
+    return table
 
 
 def distinct(table: ImageTable, rows: np.ndarray) -> np.ndarray:
-    """Of each image among `rows`, the first."""
+    """Returns the first of `rows` for each different image."""
     _, firsts = np.unique(table.originals[rows], return_index=True)
     return rows[np.sort(firsts)]
-
-
-def _also_among(table: ImageTable, role: Role, other: Role) -> np.ndarray:
-    rows = table.rows(role)
-    return rows[np.isin(table.originals[rows], table.originals[table.rows(other)])]
 
 
 def _has_header(content: bytes, name: str) -> bool:

@@ -1,11 +1,13 @@
 """Images to score a network on, served in batches of one shape."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from coaching_jax.data.collection import NO_LABEL, Collection, DamageCount
+from coaching_jax.data.roles import Roles
 from coaching_jax.data.settings import Framing
 from coaching_jax.data.splits import Split
 
@@ -25,11 +27,11 @@ class EvaluationSet:
         return cls(collection, indices, framing, DamageCount(collection.origin, len(indices)))
 
     def in_memory(self) -> "EvaluationSet":
-        """Decoded once and for all."""
+        """Returns the same set with its images decoded once and for all."""
         return EvaluationSet.of(self.collection.decoded(self.framing, self.indices, self.damage), self.framing)
 
     def batches(self, batch_size: int, share: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The rows `share` of each batch of images and labels. Every example comes once; padding has NO_LABEL."""
+        """Yields the rows `share` of each batch of images and labels. Each example comes once; padding has NO_LABEL."""
         for start in range(0, len(self.indices), batch_size):
             examples = self.collection.decoded(
                 self.framing, self.indices[start : start + batch_size][share], self.damage
@@ -41,13 +43,15 @@ class EvaluationSet:
             )
 
 
-def evaluation_sets(
-    train: Collection, split: Split, others: Mapping[str, Collection], framing: Framing
-) -> dict[str, EvaluationSet]:
-    some_labeled = split.labeled[:: -(-len(split.labeled) // LABELED_TO_EVALUATE)]
+def evaluation_sets(roles: Roles, split: Split, framing: Framing) -> dict[str, EvaluationSet]:
+    """Returns those of the sets "labeled", "validation" and "test" that have any images."""
+    (train,) = roles.labeled
+    stride = math.ceil(len(split.labeled) / LABELED_TO_EVALUATE)
     sets = {
-        "labeled": EvaluationSet.of(train, framing, some_labeled),
+        "labeled": EvaluationSet.of(train, framing, split.labeled[::stride]),
         "validation": EvaluationSet.of(train, framing, split.validation),
-        **{name: EvaluationSet.of(others[name], framing) for name in ("validation", "test") if name in others},
     }
+    for name, parts in (("validation", roles.validation), ("test", roles.test)):
+        if parts:
+            sets[name] = EvaluationSet.of(parts[0], framing)
     return {name: examples for name, examples in sets.items() if len(examples.indices)}

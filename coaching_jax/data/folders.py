@@ -3,7 +3,7 @@
 import collections
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from coaching_jax.data import images, labels
@@ -13,6 +13,7 @@ from coaching_jax.support.errors import UserError
 logger = logging.getLogger(__name__)
 
 MAX_DEPTH = 64
+CLASS_FOLDERS = "class folders"
 # What archivers, network drives and Windows keep beside a user's files.
 _HIDDEN = frozenset(
     {"__MACOSX", "@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"}
@@ -25,7 +26,7 @@ _MAX_NAMED = 5
 
 
 def list_images(root: Path) -> ImageTable:
-    """Every image below `root`, without labels."""
+    """Returns every image below `root`, without labels."""
     skipped = collections.Counter[str]()
     paths = list(walk_images(root, skipped))
     if not paths:
@@ -34,7 +35,7 @@ def list_images(root: Path) -> ImageTable:
 
 
 def walk_images(root: Path, skipped: collections.Counter[str], names_faults: bool = True) -> Iterator[str]:
-    """The path of each image, relative to `root`. Other files are counted in `skipped`."""
+    """Yields the path of each image, relative to `root`. Other files are counted in `skipped`."""
     for parts, fault in _walk(str(root), (), frozenset()):
         reason = _reason_to_skip(parts, fault)
         if not reason:
@@ -50,14 +51,14 @@ def has_images(root: Path) -> bool:
 
 
 def subfolders(root: Path) -> list[Path]:
-    """Without the hidden ones, and links that lead back up."""
+    """Returns the folders in `root`, without hidden ones and links that lead back up."""
     above = {root.resolve(), *root.resolve().parents}
     visible = sorted(Path(entry) for entry in os.scandir(root) if not is_hidden(entry.name) and _is_folder(entry))
     return [folder for folder in visible if folder.resolve() not in above]
 
 
-def list_class_folders(root: Path) -> ImageTable:
-    """The images of `root`/CLASS, at any depth."""
+def list_class_folders(root: Path, known_classes: Container[str] = ()) -> ImageTable:
+    """Returns the images of `root`/CLASS, at any depth."""
     found = list_images(root)
     paths = [path for path in found.paths if "/" in path]
     if not paths:
@@ -65,19 +66,23 @@ def list_class_folders(root: Path) -> ImageTable:
             f"{root} has no class folders: labeled images belong in {root / 'CLASS'}, or in a file of paths and labels."
         )
     filled = {path.partition("/")[0] for path in paths}
-    name_of = {folder.name: _class_name(folder) for folder in subfolders(root)}
+    name_of = {folder.name: _class_name(folder, known_classes) for folder in subfolders(root)}
     for folder, name in name_of.items():
         if name and folder not in filled:
             raise UserError(f"The class folder {root / folder} has no images. Fill it or remove it.")
     names = [name_of.get(path.partition("/")[0]) for path in paths]
+    warnings = [*labels.doubts(names, typed=False), *_doubt_of_depth(root, paths)]
+    if name_of.get("None", "") is None:
+        warnings.append(f"{root / 'None'} is taken for images with no label. If it is a class, call it `none`.")
     return ImageTable.of_paths(
         str(root),
         paths,
         names,
         root=root,
-        how="class folders",
+        labeled_by=CLASS_FOLDERS,
+        has_checked_labels=True,
         skipped=found.skipped + collections.Counter({"outside the class folders": len(found) - len(paths)}),
-        warnings=(*labels.doubts(names, typed=False), *_doubt_of_depth(root, paths)),
+        warnings=tuple(warnings),
     )
 
 
@@ -86,7 +91,7 @@ def is_hidden(name: str) -> bool:
 
 
 def _doubt_of_depth(root: Path, paths: list[str]) -> Iterator[str]:
-    """Folders that all hold the same folders may be parts, or years, with the classes inside."""
+    """Warns of class folders that all hold the same folders. They may be years or sites, with the classes inside."""
     inner = collections.defaultdict[str, set[str]](set)
     for path in paths:
         outer, second, *deeper = path.split("/", 2)
@@ -102,7 +107,7 @@ def _doubt_of_depth(root: Path, paths: list[str]) -> Iterator[str]:
 
 
 def _walk(folder: str, parts: tuple[str, ...], ancestors: frozenset[str]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each file in an order that is the same on every machine, with its fault if it has one. Follows links."""
+    """Yields each file with its fault, if any, in an order that is the same on every machine. Follows links."""
     real = os.path.realpath(folder)
     if real in ancestors or len(parts) > MAX_DEPTH:
         yield parts, _CIRCLE if real in ancestors else _TOO_DEEP
@@ -116,7 +121,7 @@ def _walk(folder: str, parts: tuple[str, ...], ancestors: frozenset[str]) -> Ite
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
-    """The entry's own method raises for a link to itself."""
+    """Unlike the entry's own method, this does not raise for a link to itself."""
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
 
 
@@ -131,5 +136,6 @@ def _reason_to_skip(parts: tuple[str, ...], fault: str) -> str | None:
     return None if suffix in images.SUFFIXES else "not an image"
 
 
-def _class_name(folder: Path) -> str | None:
-    return labels.class_name(os.fsencode(folder.name).decode(errors="backslashreplace"), f"In {folder.parent}")
+def _class_name(folder: Path, known_classes: Container[str]) -> str | None:
+    text = os.fsencode(folder.name).decode(errors="backslashreplace")
+    return labels.class_name(text, f"In {folder.parent}", known_classes)

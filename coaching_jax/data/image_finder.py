@@ -1,4 +1,4 @@
-"""From what a label file calls its images to the files themselves."""
+"""Finds the image files that a label file names."""
 
 import collections
 import itertools
@@ -14,32 +14,33 @@ from coaching_jax.data import folders
 from coaching_jax.support.errors import UserError
 
 _ELSEWHERE = re.compile(r"/|[A-Za-z]:/|\w+://")  # on another machine, or behind a tool's server
-_LABEL_STUDIO = re.compile(r".*/data/(?P<kind>upload/|local-files/\?d=)(?P<rest>.+)")
+_LABEL_STUDIO = re.compile(r"(.*/)?((?P<upload>data/upload/|upload/\d+/)|data/local-files/\?d=)(?P<rest>.+)")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio gives one to each file that it is sent
 
 
-class Likely(NamedTuple):
-    """The folder to seek bare names in first."""
+class SearchHint(NamedTuple):
+    """The folder in which to seek bare names first."""
 
     folder: Path
-    is_the_only: bool  # if any name is found in it
+    is_exclusive: bool  # whether to seek no further once any name is found in it
 
 
-def find_images(file: Path, written: Sequence[str], likely: Likely | None = None) -> tuple[Path, list[str | None]]:
-    """A folder, and relative to it the file for each of the paths that are `written` in `file`. None if there is none.
+def find_images(file: Path, written: Sequence[str], hint: SearchHint | None = None) -> tuple[Path, list[str | None]]:
+    """Returns a folder, and relative to it the image or None for each path that is `written` in `file`.
 
-    Paths are relative to `file`. Only if that finds not one of them are they sought below its folder, first in
-    `likely`: in a file that is otherwise right, a missing image must not be replaced by another of its name.
+    Paths are relative to `file`. Only if none of them is found so are they sought by name below its folder: in a
+    file that is otherwise right, a missing image must not be replaced by another of its name.
     """
     for root in dict.fromkeys([file.parent, file.resolve().parent]):  # beside a link first, then beside its target
         found = [_as_on_disk(root, path) for path in written]
         if any(found) or not written:
             return root, found
-    prefix = f"{likely.folder.relative_to(file.parent).as_posix()}/" if likely else ""
-    index = _Index(file, prefix)
+    is_below = hint is not None and file.parent in hint.folder.parents
+    prefix = f"{hint.folder.relative_to(file.parent).as_posix()}/" if hint and is_below else ""
+    index = _NameIndex(file, prefix)
     found = [index.find(path) for path in written]
     inside = [image if image and image.startswith(prefix) else None for image in found]
-    if likely and likely.is_the_only and any(inside):
+    if hint and hint.is_exclusive and any(inside):
         found = inside
     first_written: dict[str | None, str] = {}
     for path, image in zip(written, found, strict=True):
@@ -49,7 +50,7 @@ def find_images(file: Path, written: Sequence[str], likely: Likely | None = None
 
 
 def _as_on_disk(root: Path, written: str) -> str | None:
-    """Windows writes other slashes, and macOS other accents. We write a byte that is no text as \\udcXX."""
+    """Tries Windows's slashes, macOS's accents, and our own \\udcXX for a byte that is no text."""
     slashed = written.replace("\\", "/")
     as_bytes = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda escape: chr(int(escape[1], 16)), written)
     spellings = (written, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
@@ -59,28 +60,31 @@ def _as_on_disk(root: Path, written: str) -> str | None:
     return None
 
 
-class _Index:
+class _NameIndex:
     """The images below a label file's folder, by their names with and without the extension."""
 
-    def __init__(self, file: Path, likely: str) -> None:
+    def __init__(self, file: Path, preferred_prefix: str) -> None:
         self._file = file
-        self._likely = likely
+        self._preferred_prefix = preferred_prefix
         self._by_name = collections.defaultdict[str, list[str]](list)
+        self._by_upload_name = collections.defaultdict[str, list[str]](list)
         for path in folders.walk_images(file.parent, collections.Counter(), names_faults=False):
             name = _parts(path)[-1]
             self._by_name[name].append(path)
             self._by_name[name.rpartition(".")[0]].append(path)
+            self._by_upload_name[_as_uploaded(name)].append(path)
 
     def find(self, written: str) -> str | None:
         slashed = written.replace("\\", "/")
         served = _LABEL_STUDIO.fullmatch(slashed)
         *wanted_folders, name = _parts(urllib.parse.unquote(served["rest"]) if served else slashed)
-        if served and served["kind"] == "upload/" and name not in self._by_name:
-            name = _UPLOAD_PREFIX.sub("", name)
-        shared = {path: _shared_end(_parts(path)[:-1], wanted_folders) for path in self._by_name.get(name, ())}
-        needed = max(shared.values(), default=0) if _ELSEWHERE.match(slashed) else len(wanted_folders)
+        candidates = self._by_name.get(name, [])
+        if served and served["upload"] and not (candidates and _UPLOAD_PREFIX.match(name)):
+            candidates = self._by_upload_name.get(_as_uploaded(_UPLOAD_PREFIX.sub("", name)), [])
+        shared = {path: _shared_ending(_parts(path)[:-1], wanted_folders) for path in candidates}
+        needed = max(shared.values(), default=0) if served or _ELSEWHERE.match(slashed) else len(wanted_folders)
         matches = [path for path, count in shared.items() if count == needed]
-        matches = [path for path in matches if path.startswith(self._likely)] or matches
+        matches = [path for path in matches if path.startswith(self._preferred_prefix)] or matches
         if len(matches) > 1:
             raise UserError(
                 f"{self._file}: {written} could be {matches[0]} or {matches[1]}. "
@@ -89,10 +93,16 @@ class _Index:
         return matches[0] if matches else None
 
 
+def _as_uploaded(name: str) -> str:
+    """Returns the name under which Label Studio stores a file, such as `leaf_4.jpg` for `leaf (4).jpg`."""
+    return re.sub(r"[^\w.-]", "", name.strip().replace(" ", "_"))
+
+
 def _parts(path: str) -> list[str]:
     return [part for part in unicodedata.normalize("NFC", path).split("/") if part != "."] or [""]
 
 
-def _shared_end(first: list[str], second: list[str]) -> int:
+def _shared_ending(first: list[str], second: list[str]) -> int:
+    """Returns how many folders at the ends of two paths are the same."""
     pairs = zip(reversed(first), reversed(second), strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from coaching_jax.data import deep_files
-from coaching_jax.data.depth import Depth
+from coaching_jax.data.depth import DeepImage, Depth, read_gray, read_png, read_tiff, tiff_pixels
 from coaching_jax.data.settings import Framing
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import PathLike
@@ -42,7 +41,7 @@ def check_header(content: bytes) -> None:
 
 
 def decode(content: bytes, depth: Depth = _FULL_RANGE) -> Image.Image:
-    """The image as a viewer shows it: upright, in 8-bit RGB, on white where it is transparent."""
+    """Returns the image as a viewer shows it: upright, in 8-bit RGB, on white where it is transparent."""
     image = _open(content)
     with _as_damage():
         deep = _deep_image(image, content)
@@ -57,21 +56,30 @@ def decode(content: bytes, depth: Depth = _FULL_RANGE) -> Image.Image:
 
 
 def deep_values(content: bytes) -> np.ndarray | None:
-    """The values of an image of more than 8 bits, as they are stored. None for any other."""
+    """Returns the stored values of an image of more than 8 bits, or None for any other."""
     image = _open(content)
     with _as_damage():
         deep = _deep_image(image, content)
     return deep.values if deep else None
 
 
+def is_upright(content: bytes) -> bool:
+    """Returns whether an image's EXIF data asks for no rotation."""
+    if b"Exif\0\0" not in content[: 2**18]:
+        return True
+    with contextlib.suppress(DamagedImage), _as_damage():
+        return Image.open(io.BytesIO(content)).getexif().get(ExifTags.Base.Orientation, 1) == 1
+    return False
+
+
 def is_blank(image: Image.Image) -> bool:
-    """Of a decoded image. One of more than 8 bits counts as blank if little is left of its levels."""
+    """Returns whether a decoded image has one colour. One of more than 8 bits is blank if few levels are left."""
     extrema: Any = image.getextrema()
     return max(high - low for low, high in extrema) < (16 if image.info.get("was_deep") else 1)
 
 
 def _open(content: bytes) -> Image.Image | None:
-    """An image whose pixels are not decoded yet. None for a TIFF that only tifffile can read."""
+    """Returns the image without decoding its pixels, or None for a TIFF that only tifffile can read."""
     if content[4:8] == b"ftyp":  # HEIC, as phones save it, needs a plugin
         import pi_heif
 
@@ -86,22 +94,22 @@ def _open(content: bytes) -> Image.Image | None:
             if not content.startswith(_TIFF):
                 raise DamagedImage("not an image" if content else "empty") from None
             image = None
-            pixels = deep_files.tiff_pixels(content)
+            pixels = tiff_pixels(content)
     if pixels > MAX_PIXELS:
         raise TooLarge
     return image
 
 
-def _deep_image(image: Image.Image | None, content: bytes) -> deep_files.DeepImage | None:
-    """Pillow keeps the levels of gray images alone. Of colours, it reads the upper 8 bits or nothing."""
+def _deep_image(image: Image.Image | None, content: bytes) -> DeepImage | None:
+    """Pillow keeps more than 8 bits only in gray images, so other libraries read those in colour."""
     if image is None:
-        return deep_files.of_tiff(content)
+        return read_tiff(content)
     if image.mode.startswith(("I", "F")):
-        return deep_files.of_gray(image)
+        return read_gray(image)
     if image.format == "TIFF" and np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 1)) > 8:
-        return deep_files.of_tiff(content) if image.mode.startswith("RGB") else None
+        return read_tiff(content) if image.mode.startswith("RGB") else None
     if image.format == "PNG" and content[24] == 16:  # the bits of a sample, in its header
-        return deep_files.of_png(image, content)
+        return read_png(image, content)
     return None
 
 
@@ -116,24 +124,24 @@ def _as_damage() -> Iterator[None]:
 
 
 def frame(image: Image.Image, framing: Framing) -> np.ndarray:
-    """uint8 pixels of shape (size, size, channels)."""
+    """Returns uint8 pixels of shape (size, size, channels)."""
     if framing.channels not in (1, 3):
         raise UserError(f"This network takes {framing.channels} channels, which no image file has. Give it arrays.")
     return np.atleast_3d(_framed_part(image.convert("L" if framing.channels == 1 else "RGB"), framing))
 
 
 def frame_arrays(images: np.ndarray, framing: Framing) -> np.ndarray:
-    """`frame` for a stack of shape (count, height, width, channels), of uint8 or of floats whose white is 255."""
+    """Frames a stack of shape (count, height, width, channels), of uint8 or of floats whose white is 255."""
     shape = (framing.size, framing.size, framing.channels)
     if images.shape[1:] == shape and framing.crop == 1:
         return images
     channels = images.shape[-1]
-    is_picture = images.dtype == np.uint8 and {channels, framing.channels} <= {1, 3}
-    if not is_picture and channels != framing.channels:
+    can_convert = is_picture(images) and framing.channels in (1, 3)
+    if not can_convert and channels != framing.channels:
         raise UserError(f"The network takes images with {framing.channels} channels, and these have {channels}.")
     framed = np.empty((len(images), *shape), images.dtype)
     for index, image in enumerate(images):
-        if is_picture:
+        if can_convert:
             framed[index] = frame(Image.fromarray(image[..., 0] if channels == 1 else image), framing)
         else:
             for channel in range(channels):
@@ -142,7 +150,7 @@ def frame_arrays(images: np.ndarray, framing: Framing) -> np.ndarray:
 
 
 def on_pixel_scale(images: np.ndarray, framing: Framing) -> np.ndarray:
-    """uint8 always runs from black to white. Other numbers have a meaning only for a network that learned from such."""
+    """Returns values in which white is 255. Only a network that learned from floats knows what is white in floats."""
     if images.dtype == np.uint8:
         return images
     if framing.levels is None:
@@ -151,7 +159,7 @@ def on_pixel_scale(images: np.ndarray, framing: Framing) -> np.ndarray:
 
 
 def as_input(image: PathLike | np.ndarray, framing: Framing) -> np.ndarray:
-    """A file or an array from the user, framed."""
+    """Returns the framed pixels of a user's file or array."""
     if isinstance(image, str | os.PathLike):
         try:
             return frame(decode(Path(image).read_bytes(), framing.depth), framing)
@@ -165,8 +173,19 @@ def as_input(image: PathLike | np.ndarray, framing: Framing) -> np.ndarray:
     return frame_arrays(on_pixel_scale(np.atleast_3d(array)[None], framing), framing)[0]
 
 
+def is_picture(pixels: np.ndarray) -> bool:
+    """Returns whether an image file could hold these pixels, whose last axis is the channels."""
+    return pixels.dtype == np.uint8 and pixels.shape[-1] in (1, 3)
+
+
+def as_file(picture: np.ndarray) -> bytes:
+    """Returns a picture as a PPM file. Stored fingerprints and cached features depend on these very bytes."""
+    height, width, channels = picture.shape
+    return b"P%d\n%d %d\n255\n" % (5 if channels == 1 else 6, width, height) + picture.tobytes()
+
+
 def checked_array(image: Any) -> np.ndarray:
-    """A picture such as a file could hold, with an axis for the channels."""
+    """Returns a user's picture with an axis for the channels, or refuses it."""
     array = np.asarray(image)
     if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,)) or not array.size:
         raise UserError(f"An image must be uint8, of shape (height, width[, 1 or 3]), not {array.dtype}{array.shape}.")

@@ -1,14 +1,15 @@
 """A data set small enough to live on the device. The host sends only indices."""
 
 import dataclasses
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
 
 from coaching_jax.core.batch import RawBatch
-from coaching_jax.data.collection import Collection
+from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.evaluation_set import EvaluationSet, evaluation_sets
+from coaching_jax.data.roles import Roles
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.data.source import Summary
@@ -27,30 +28,34 @@ class ResidentSource:
     pool_shares: np.ndarray | None = None
 
     @classmethod
-    def of(cls, train: Collection, others: Mapping[str, Collection], settings: DataSettings) -> "ResidentSource":
-        framing = settings.training_framing(train.channels, train.levels, train.depth)
-        evaluation = settings.evaluation_framing(train.channels, train.levels, train.depth)
-        decoded = train.decoded(framing)
-        extra = {name: part.decoded(framing if name == "unlabeled" else evaluation) for name, part in others.items()}
-        parts = split(decoded, settings)  # after decoding, so that no damaged image takes a label's place
+    def of(cls, roles: Roles, settings: DataSettings) -> "ResidentSource":
+        (original,) = roles.labeled
+        framing = settings.training_framing(original.channels, original.levels, original.depth)
+        evaluation = settings.evaluation_framing(original.channels, original.levels, original.depth)
+        train = original.decoded(framing)
+        pool_damage = DamageCount(roles.pool_origin, sum(map(len, roles.unlabeled)))
+        pool = [part.decoded(framing, damage=pool_damage) for part in roles.unlabeled]
+        validation = [part.decoded(evaluation) for part in roles.validation]
+        test = [part.decoded(evaluation) for part in roles.test]
+        decoded = Roles([train], pool, validation, test)
+        parts = split(train, settings, bool(validation))  # after decoding, so that no damaged image is given a label
 
-        resident = decoded.pixels[parts.pool]
-        if "unlabeled" in extra:
-            resident = np.concatenate([resident, extra["unlabeled"].pixels])
-        sets = evaluation_sets(decoded, parts, extra, evaluation)
-        originals = evaluation_sets(train, parts.within(decoded.kept), {}, evaluation)  # at their own size
+        # Training images are scored from their originals, since evaluation may have another size.
+        originals = evaluation_sets(Roles([original]), parts.within(train.kept), evaluation)
+        sets = evaluation_sets(decoded, parts, evaluation)
         sets |= {name: examples.in_memory() for name, examples in originals.items()}
-        labeled = np.searchsorted(parts.pool, parts.labeled)
-        labels = decoded.labels[parts.labeled]
+        resident = train.pixels[parts.pool]
+        if pool:
+            resident = np.concatenate([resident, *(part.pixels for part in pool)])
         return cls(
-            summary=Summary.of(decoded, parts, extra),
+            summary=Summary.of(decoded, parts),
             resident=resident,
-            labeled=labeled,
-            labels=labels,
+            labeled=np.searchsorted(parts.pool, parts.labeled),
+            labels=train.labels[parts.labeled],
             pool=np.arange(len(resident)),
             evaluation_sets=sets,
-            withheld_labels=parts.withheld_labels(decoded),
-            pool_shares=parts.pool_shares(decoded, extra),
+            withheld_labels=parts.withheld_labels(train),
+            pool_shares=parts.pool_shares(train, any(map(len, pool))),
         )
 
     def sample(self) -> np.ndarray:

@@ -1,53 +1,105 @@
-"""What counts as a class's name, what as no label, and which names look like two spellings of one class."""
+"""What counts as no label, how classes are named and ordered, and which names look like two spellings of one class."""
 
 import collections
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from coaching_jax.data.collection import NO_LABEL, numbered
 from coaching_jax.support.errors import UserError
 
 OPENS_A_LIST = ('{"', '["', "['")  # as tools write several labels into one cell
-_NO_LABEL = ("", "no_label", "_unlabeled", "unlabeled", "unlabelled")  # as CVAT, FiftyOne and Roboflow name it
-_PERHAPS_NO_LABEL = ("nan", "na", "n/a", "#n/a", "<na>", "null", "?", "-")  # but "NA" is North America too
-_SHORTEST_FOR_A_SLIP = 4
+_MISSING_VALUE = re.compile(r"|-1([.,]0+)?|None|nan|NaN|<NA>|NaT|null|NULL|#?N/A")  # as programs print one
+_NO_LABEL_NAMES = ("no_label", "_unlabeled", "unlabeled", "unlabelled")  # CVAT's, FiftyOne's and Roboflow's
+_PERHAPS_NO_LABEL = ("none", "nan", "na", "n/a", "null", "?", "-", "-100")  # but "NA" is North America too
+_SHORTEST_FOR_A_TYPO = 4
 _MAX_DOUBTS = 10
 
 
-def class_name(text: str, where: object) -> str | None:
-    """None for no label. `where` names the text's place in a message."""
+def is_no_label(value: Any) -> bool:
+    """Returns whether a value stands for "no label". This is the one rule for files, arrays and lists."""
+    text = _as_text(value).strip()
+    return bool(_MISSING_VALUE.fullmatch(text)) or text.casefold() in _NO_LABEL_NAMES
+
+
+def class_name(text: str, where: object, known: Container[str] = ()) -> str | None:
+    """Returns the class that `text` names, or None. `known` are names that are classes whatever they look like."""
     name = unicodedata.normalize("NFC", text.strip())  # macOS stores accents apart from their letters
     if any(unicodedata.category(character) == "Cc" for character in name):
         raise UserError(f"{where}: the label {name!r} holds a line break or another control character.")
-    return None if name.casefold() in _NO_LABEL else name
+    return None if is_no_label(name) and name not in known else name
 
 
-def class_names_of(values: Iterable[Any], where: str) -> list[str | None]:
-    """Of labels that were given in Python. None, NaN and pandas' NA are no label."""
-    names = [None if _is_missing(value) else class_name(_as_text(value), where) for value in values]
+def class_names(values: Any, where: str, known: Container[str] = ()) -> list[str | None]:
+    """Returns the class or None for each label of an array or a list."""
+    refuse_cast_minus_one(values, where, known)
+    texts = [_as_text(value) for value in values]
+    name_of = {text: class_name(text, where, known) for text in dict.fromkeys(texts)}
     first_spelling: dict[str, str] = {}
-    for name in dict.fromkeys(filter(None, names)):
-        first = first_spelling.setdefault(_without_point_zero(name), name)
-        if first != name:
+    for name in filter(None, name_of.values()):
+        first = first_spelling.setdefault(_plain_number(name), name)
+        if first != name and name not in known:
             raise UserError(f"{where}: is {name!r} the class {first!r}? Spell it one way.")
-    return names
+    return [name_of[text] for text in texts]
+
+
+def names_of_indices(indices: Iterable[str | None], classes: Sequence[Any], where: str) -> list[str | None]:
+    """Returns the names of labels that index a declared list of `classes`, in which "None" is a class."""
+    name_of: dict[str | None, str | None] = {None: None}
+    name_of |= {str(index): class_name(_as_text(name), where, ["None"]) for index, name in enumerate(classes)}
+    try:
+        return [name_of[index] for index in indices]
+    except KeyError as stray:
+        raise UserError(f"{where} holds {stray.args[0]}, which is no index into its {len(classes)} classes.") from None
+
+
+def refuse_cast_minus_one(values: Any, where: str, known: Container[str] = ()) -> None:
+    """Refuses unsigned labels whose largest possible value, such as 255, stands far above a run of small ones."""
+    array = np.asarray(values)
+    if array.dtype.kind != "u":
+        return
+    largest = np.iinfo(array.dtype).max
+    others = np.unique(array[array != largest])
+    are_small = len(others) > 1 and others.max() < min(largest - 1, 10 * len(others))
+    if are_small and largest in array and str(largest) not in known:
+        raise UserError(
+            f"{where} holds {largest} beside labels up to {others.max()}, as if -1 had been cast to {array.dtype}. "
+            f"Give the labels as int64, with -1 for no label. In that type, {largest} can be a class."
+        )
+
+
+def number_classes(names: Sequence[str | None]) -> tuple[tuple[str, ...], np.ndarray]:
+    """Returns the sorted classes, with numbers in the order of their values, and each name's index among them."""
+    named = {name for name in names if name is not None}
+    classes = sorted(named, key=lambda name: (int(name) if name.isdecimal() else float("inf"), name))
+    label_of = {name: label for label, name in enumerate(classes)}
+    labels = [NO_LABEL if name is None else label_of[name] for name in names]
+    return without_wordnet_ids(classes), np.array(labels, np.int32)
+
+
+def without_wordnet_ids(classes: Sequence[str]) -> tuple[str, ...]:
+    """Names ImageNet's classes by their index, wherever they come from."""
+    is_imagenet = len(classes) == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in classes)
+    return numbered(1000) if is_imagenet else tuple(classes)
 
 
 def plain(name: str) -> str:
-    """The same for two spellings that a label file may not mix."""
-    return _without_point_zero(unicodedata.normalize("NFKC", name).casefold().rstrip("."))
+    """Returns a key that is the same for two spellings that a label file may not mix."""
+    return _plain_number(unicodedata.normalize("NFKC", name).casefold().rstrip("."))
 
 
 def doubts(names: Iterable[str | None], typed: bool) -> tuple[str, ...]:
-    """Warnings of classes that may be none, or may be one. A name that was `typed` for each image may have a slip."""
+    """Returns warnings of classes that may be none, or may be one. Names that were `typed` by hand may have typos."""
     counts = collections.Counter(filter(None, names))
     found = [
         f"{name!r} is taken for a class. For an image with no label, leave it blank."
         for name in counts
         if name.casefold() in _PERHAPS_NO_LABEL
     ]
-    pairs = dict.fromkeys([*_respellings(counts), *(_slips(counts) if typed else ())])
+    pairs = dict.fromkeys([*_respellings(counts), *(_typos(counts) if typed else ())])
     found += [
         f"{rare!r} ({counts[rare]:,}) and {usual!r} ({counts[usual]:,}) are taken for two classes. "
         "If they are one, spell it one way."
@@ -57,7 +109,7 @@ def doubts(names: Iterable[str | None], typed: bool) -> tuple[str, ...]:
 
 
 def _respellings(counts: collections.Counter[str]) -> Iterator[tuple[str, str]]:
-    """Names that differ only in case, accents, separators or leading zeros."""
+    """Yields pairs of names that differ only in case, accents, separators or leading zeros."""
     commonest: dict[str, str] = {}
     for name, _ in counts.most_common():
         letters = "".join(c for c in unicodedata.normalize("NFD", plain(name)) if not unicodedata.combining(c))
@@ -66,25 +118,21 @@ def _respellings(counts: collections.Counter[str]) -> Iterator[tuple[str, str]]:
             yield name, commonest[key]
 
 
-def _slips(counts: Mapping[str, int]) -> Iterator[tuple[str, str]]:
-    """Names one letter away from a commoner one. Two such names are the same once each has lost a letter, or none."""
+def _typos(counts: Mapping[str, int]) -> Iterator[tuple[str, str]]:
+    """Yields names one letter away from a commoner one. Two such names are equal once each loses a letter or none."""
     commonest: dict[str, str] = {}
     for name in sorted(counts, key=counts.__getitem__, reverse=True):
         word = name.casefold()
-        keys = {word, *(word[:place] + word[place + 1 :] for place, letter in enumerate(word) if letter.isalpha())}
-        for key in sorted(keys) if len(word) >= _SHORTEST_FOR_A_SLIP else [word]:
+        keys = {word, *(word[:index] + word[index + 1 :] for index, letter in enumerate(word) if letter.isalpha())}
+        for key in sorted(keys) if len(word) >= _SHORTEST_FOR_A_TYPO else [word]:
             usual = commonest.setdefault(key, name)
             if 2 * counts[name] <= counts[usual]:
                 yield name, usual
 
 
-def _without_point_zero(name: str) -> str:
-    """A column of numbers with a blank in it becomes one of floats."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
-
-
-def _is_missing(value: Any) -> bool:
-    return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
+def _plain_number(name: str) -> str:
+    """A spreadsheet turns 01 into 1, and pandas turns 1 into 1.0 in a column that has a blank."""
+    return re.sub(r"^(-?)0*(\d+)([.,]0+)?$", r"\1\2", name)
 
 
 def _as_text(value: Any) -> str:

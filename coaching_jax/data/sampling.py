@@ -20,13 +20,13 @@ class Sampler:
     unlabeled_batch_size: int  # 0 for a method that reads no unlabeled images
     process: int = 0
     processes: int = 1
-    chosen: np.ndarray | None = None  # the places of the pool to draw from, if not all
+    chosen: np.ndarray | None = None  # the indices of the pool to draw from, if not all
     in_order: bool = False  # go through the pool as it is, with no shuffle and no random crop
 
     def draws(
         self, first_step: int, labeled: int, pool: int, labeled_run: int = 1, pool_run: int = 1
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each step, indices below `labeled` and indices below `pool`, in runs of neighbours of these lengths."""
+        """Yields each step's indices below `labeled` and below `pool`, in runs of neighbours of the given lengths."""
         for start in itertools.count(first_step, _STEPS_PER_DRAW):
             steps = np.arange(start, start + _STEPS_PER_DRAW, dtype=np.int64)[:, None]
             positions = [steps * size + self._rows(size) for size in (self.batch_size, self.unlabeled_batch_size)]
@@ -39,12 +39,12 @@ class Sampler:
             yield from zip(shuffled(positions[0], labeled, 2 * self.seed, labeled_run), unlabeled, strict=True)
 
     def all_labeled(self) -> "Sampler":
-        """As many images a step, and all of them labeled."""
+        """Returns a sampler that draws as many images a step, all of them labeled."""
         images = self.batch_size + self.unlabeled_batch_size
         return dataclasses.replace(self, batch_size=images, unlabeled_batch_size=0, chosen=None)
 
     def seeds(self, step: int) -> np.ndarray:
-        """Two numbers for each image of the step, labeled ones first, that do not depend on who reads it."""
+        """Returns a seed for each image of the step, labeled ones first. It is the same for any number of hosts."""
         rows = np.concatenate([self._rows(self.batch_size), self.batch_size + self._rows(self.unlabeled_batch_size)])
         return np.stack([np.full_like(rows, self.seed << 31 | step), rows], axis=1)
 
@@ -54,21 +54,21 @@ class Sampler:
 
 
 def shuffled(positions: np.ndarray, size: int, seed: int, run: int = 1) -> np.ndarray:
-    """The entries at `positions` of an endless list that holds range(size) again and again, shuffled anew each time.
+    """Returns the entries at `positions` of an endless list of epochs, each a new shuffle of range(size).
 
-    Runs of `run` neighbours stay together, and start at other places in each pass.
+    Runs of `run` neighbours stay together, and start at other indices in each epoch.
     """
-    epochs, places = np.divmod(positions.ravel().astype(np.uint64), np.uint64(size))
+    epochs, offsets = np.divmod(positions.ravel().astype(np.uint64), np.uint64(size))
     keys = _mix(_mix(np.array([seed], np.uint64)) + epochs)
     run = min(run, max(1, size // _MIN_RUNS))
-    whole = places < size // run * run  # what is left over comes last
-    runs, within = np.divmod(places[whole], np.uint64(run))
-    places[whole] = _permute(runs, size // run, keys[whole]) * np.uint64(run) + within
-    return ((places + keys % np.uint64(size)) % np.uint64(size)).astype(np.int64).reshape(positions.shape)
+    whole = offsets < size // run * run  # what is left over comes last
+    runs, within = np.divmod(offsets[whole], np.uint64(run))
+    offsets[whole] = _permute(runs, size // run, keys[whole]) * np.uint64(run) + within
+    return ((offsets + keys % np.uint64(size)) % np.uint64(size)).astype(np.int64).reshape(positions.shape)
 
 
 def _permute(values: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
-    """A Feistel network: a permutation of range(size) that can be evaluated anywhere, in constant time and memory.
+    """Permutes range(size) by a Feistel network, which can be evaluated anywhere in constant time and memory.
 
     It permutes up to a power of four, so it is applied again to the values that land past `size` (cycle walking).
     """
@@ -88,7 +88,7 @@ def _permute(values: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
 
 
 def _mix(x: np.ndarray) -> np.ndarray:
-    """SplitMix64's hash."""
+    """Returns SplitMix64's hash."""
     x = x + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

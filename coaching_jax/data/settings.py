@@ -2,10 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from coaching_jax.data.depth import Depth, Levels
 from coaching_jax.support.schema import Count, ImageSize, OptionalImageSize, Percentage, PositiveCount, PositiveFraction
+
+# Values of `data.name` for runs that cannot find their images from the `data.` keys.
+GIVEN_TO_FIT = "fit"
+GIVEN_IN_PYTHON = "arrays"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,7 +20,7 @@ class Framing:
     crop: float = 1.0
     channels: int = 3
     levels: Levels | None = None  # for a network that learned from arrays of floats
-    whole: bool = False  # in place of the square, `crop` of both sides, squashed
+    whole: bool = False  # whether to take `crop` of both sides and squash that, in place of the square
     depth: Depth = dataclasses.field(default_factory=Depth)
 
     @classmethod
@@ -38,7 +42,7 @@ class Framing:
         return stored | {name: value for name, value in optional.items() if value}
 
     def to_pixels(self, values: Any) -> Any:
-        """From the user's floats to the scale of pixels, on which white is 255. Nothing is rounded or clipped."""
+        """Scales the user's floats so that white is 255. Nothing is rounded or clipped."""
         if self.levels is None:
             return values
         black, white = self.levels
@@ -60,6 +64,17 @@ class Framing:
         )
 
 
+class Columns(NamedTuple):
+    """The columns of paths and of labels, as the user names them. A blank one is told from the header."""
+
+    path: str = ""
+    label: str = ""
+
+    @classmethod
+    def of_overrides(cls, overrides: Mapping[str, Any]) -> Self:
+        return cls(str(overrides.get("data.path_column", "")), str(overrides.get("data.label_column", "")))
+
+
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
     name: str = "cifar10"
@@ -74,9 +89,12 @@ class DataSettings:
     eval_size: OptionalImageSize = 0
     eval_crop: PositiveFraction = 1.0
     num_labeled: PositiveCount | Percentage | Literal["all"] = "all"
+    num_unlabeled: PositiveCount | Literal["all"] = "all"
+    labeled_imbalance: float = 0.0
+    unlabeled_imbalance: float = 0.0
     num_classes: PositiveCount = 1000
     num_validation: Count | Percentage = 0
-    split: Literal["ordered", "stratified"] = "stratified"
+    split: Literal["ordered", "stratified", "proportional"] = "stratified"
     split_seed: Count = 0
 
     def training_framing(self, channels: int, levels: Levels | None = None, depth: Depth | None = None) -> Framing:

@@ -3,15 +3,15 @@
 import collections
 import dataclasses
 import hashlib
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from typing import Any, Protocol
 
 import numpy as np
 
 from coaching_jax.core.batch import RawBatch
-from coaching_jax.data.collection import Collection
 from coaching_jax.data.depth import Levels
 from coaching_jax.data.evaluation_set import EvaluationSet
+from coaching_jax.data.roles import Roles
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.splits import Split
 
@@ -33,19 +33,22 @@ class Summary:
     depth: dict[str, Levels] | None = None  # the same for files of more than 8 bits, unless they have the full range
 
     @classmethod
-    def of(cls, train: Collection, split: Split, others: Mapping[str, Collection]) -> "Summary":
-        """`others` holds those of the "unlabeled", "validation" and "test" collections that exist."""
+    def of(cls, roles: Roles, split: Split) -> "Summary":
+        (train,) = roles.labeled
         fingerprint = hashlib.sha256()
         for chosen in (split.labeled, split.validation):
             fingerprint.update(np.stack([chosen, train.labels[chosen]]).astype("<i8").tobytes())
+        skipped = collections.Counter({"left out of the pool": split.num_unused(train)})
+        for parts in roles.by_role().values():
+            skipped = sum((part.skipped for part in parts), skipped)
         return cls(
             classes=list(train.classes),
             channels=train.channels,
             labeled=len(split.labeled),
-            unlabeled=len(split.pool) - len(split.labeled) + len(others.get("unlabeled", ())),
-            validation=len(others.get("validation", split.validation)),
-            test=len(others.get("test", ())),
-            skipped=dict(sum((part.skipped for part in (train, *others.values())), collections.Counter[str]())),
+            unlabeled=len(split.pool) - len(split.labeled) + sum(map(len, roles.unlabeled)),
+            validation=len(split.validation) + sum(map(len, roles.validation)),
+            test=sum(map(len, roles.test)),
+            skipped=dict(skipped),
             labeled_per_class=np.bincount(train.labels[split.labeled], minlength=len(train.classes)).tolist(),
             fingerprint=fingerprint.hexdigest()[:16],
             levels=None if train.levels is None else list(train.levels),
@@ -61,14 +64,14 @@ class Source(Protocol):
     pool_shares: np.ndarray | None  # as `Split.pool_shares` estimates them
 
     def sample(self) -> np.ndarray:
-        """Some training images, to measure the pixels' mean and spread."""
+        """Returns some training images, to measure the pixels' mean and spread."""
 
     def feed(self, sampler: Sampler, first_step: int) -> Generator[Any]:
-        """For each step, the arrays that this process sends to its devices, with one row for each example."""
+        """Yields for each step the arrays that this process sends to its devices, with one row for each example."""
 
     def counts(self) -> dict[str, int]:
-        """For the log."""
+        """Returns counts for the log, such as that of damaged images."""
 
     @staticmethod
     def assemble(resident: Any, fed: Any) -> RawBatch:
-        """Runs inside the compiled step."""
+        """Makes a batch of what `feed` gave. It runs inside the compiled step."""

@@ -4,23 +4,25 @@ import re
 
 # A formula, but not a plain negative number. Apostrophes before it are matched too, so that escaping can be undone.
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)['\s]*[=+\-@]")
-# And what would be taken for a truth value, or for a number or a date other than a short whole number.
+# A formula, a truth value, a date, or a number other than a short whole one.
 _REWRITTEN = re.compile(rf"{_FORMULA.pattern}|'*((?!(0|[1-9]\d{{0,10}})\Z)\d[\d.,:/%e -]*|true|false)\Z", re.IGNORECASE)
 
 
 def as_text(name: str) -> str:
+    """Returns a cell that a spreadsheet will not run."""
     return f"'{name}" if _FORMULA.match(name) else name
 
 
 def as_kept_text(name: str) -> str:
-    """For a file that will be saved again, in which 007 must not become 7."""
+    """Returns a cell that a spreadsheet will save unchanged, so that 007 does not become 7."""
     return f"'{name}" if _REWRITTEN.match(name) else name
 
 
 def from_text(cell: str) -> str:
+    """Undoes `as_text` and `as_kept_text`."""
     return cell[1:] if cell.startswith("'") and _REWRITTEN.match(cell) else cell
 
 
 def as_path(path: str) -> str:
-    """Still the path of the same file."""
+    """Returns a path of the same file that a spreadsheet will not run."""
     return f"./{path}" if _FORMULA.match(path) or path[:1].isspace() else path

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -10,12 +10,13 @@ import numpy as np
 
 from coaching_jax.core.batch import RawBatch
 from coaching_jax.data import images
-from coaching_jax.data.collection import Collection, DamageCount, Encoded
+from coaching_jax.data.collection import Collection, DamageCount
 from coaching_jax.data.evaluation_set import evaluation_sets
+from coaching_jax.data.roles import Roles
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.data.source import Summary
-from coaching_jax.data.splits import Split
+from coaching_jax.data.splits import split
 
 _SAMPLED_IMAGES = 200
 # A bucket takes tens of milliseconds to answer, and a TPU host reads 22 records in one.
@@ -31,16 +32,16 @@ class _Drawn(NamedTuple):
     seeds: np.ndarray  # for the crops
 
 
-class _Place(NamedTuple):
-    """Those rows of a batch that lie in one collection."""
+class _Slice(NamedTuple):
+    """The rows of a batch that lie in one collection."""
 
-    collection: Encoded
+    collection: Collection
     rows: np.ndarray
     indices: np.ndarray  # into the collection
 
 
 class Fetched(NamedTuple):
-    """For each image of a step."""
+    """What was read for each image of a step."""
 
     contents: np.ndarray  # its bytes
     upright: np.ndarray  # whether it is known to be stored upright
@@ -50,24 +51,22 @@ class Fetched(NamedTuple):
 class StreamedSource:
     resident = None
 
-    def __init__(
-        self, train: Encoded, split: Split, others: Mapping[str, Collection], settings: DataSettings, inception: bool
-    ) -> None:
-        self.summary = Summary.of(train, split, others)
+    def __init__(self, roles: Roles, settings: DataSettings, inception: bool) -> None:
+        (train,) = roles.labeled
+        parts = split(train, settings, bool(roles.validation))
+        self.summary = Summary.of(roles, parts)
         evaluation = settings.evaluation_framing(train.channels, depth=train.depth)
-        self.evaluation_sets = evaluation_sets(train, split, others, evaluation)
-        self.withheld_labels = split.withheld_labels(train)
-        self.pool_shares = split.pool_shares(train, others)
-        extra = others.get("unlabeled", train)
-        assert isinstance(extra, Encoded)
+        self.evaluation_sets = evaluation_sets(roles, parts, evaluation)
+        self.withheld_labels = parts.withheld_labels(train)
+        self.pool_shares = parts.pool_shares(train, any(map(len, roles.unlabeled)))
         self._train = train
-        self._extra = extra
-        self._split = split
+        self._other_pools = roles.unlabeled
+        self._split = parts
         self._framing = settings.training_framing(train.channels, depth=train.depth)
         self._inception = inception
         self._pool_size = self.summary.labeled + self.summary.unlabeled
-        pool_origin = train.origin if extra.origin == train.origin else f"{train.origin} and {extra.origin}"
-        self._labeled_damage = DamageCount(train.origin, len(split.labeled))
+        pool_origin = f"{train.origin} and {roles.pool_origin}" if roles.unlabeled else train.origin
+        self._labeled_damage = DamageCount(train.origin, len(parts.labeled))
         self._pool_damage = DamageCount(pool_origin, self._pool_size)
 
     def sample(self) -> np.ndarray:
@@ -87,7 +86,7 @@ class StreamedSource:
             yield self._as_fed(drawn, pixels)
 
     def fetch(self, sampler: Sampler, first_step: int) -> Iterator[Fetched]:
-        """The bytes of each step in order. Those of several steps are on their way at once."""
+        """Yields the bytes of each step in order. Those of several steps are on their way at once."""
         per_step = (sampler.batch_size + sampler.unlabeled_batch_size) // sampler.processes
         depth = int(np.clip(_RECORDS_UNDER_WAY // per_step, 2, _MAX_STEPS_UNDER_WAY))
         under_way = collections.deque[Future[Fetched]]()
@@ -106,7 +105,7 @@ class StreamedSource:
 
     def _draws(self, sampler: Sampler, first_step: int) -> Iterator[_Drawn]:
         labeled_run = self._train.run_length
-        pool_run = max(self._train.run_length, self._extra.run_length)
+        pool_run = max(collection.run_length for collection in (self._train, *self._other_pools))
         draws = sampler.draws(first_step, len(self._split.labeled), self._pool_size, labeled_run, pool_run)
         for step, (labeled, unlabeled) in enumerate(draws, first_step):
             yield _Drawn(np.concatenate([labeled, unlabeled]), len(labeled), sampler.seeds(step))
@@ -119,36 +118,37 @@ class StreamedSource:
             fed["unlabeled_index"] = unlabeled.astype(np.int32)
         return fed
 
-    def _locate(self, indices: np.ndarray, num_labeled: int) -> list[_Place]:
-        """The pool is the training images, and then those of `data.unlabeled`."""
+    def _locate(self, indices: np.ndarray, num_labeled: int) -> list[_Slice]:
+        """Finds the collection of each row. The pool is the training images, and then each unlabeled collection."""
         labeled, unlabeled = np.split(indices, [num_labeled])
-        unlabeled_rows = num_labeled + np.arange(len(unlabeled))
-        pool = self._split.pool
-        in_train = unlabeled < len(pool)
-        places = (
-            _Place(self._train, np.arange(num_labeled), self._split.labeled[labeled]),
-            _Place(self._train, unlabeled_rows[in_train], pool[unlabeled[in_train]]),
-            _Place(self._extra, unlabeled_rows[~in_train], unlabeled[~in_train] - len(pool)),
-        )
-        return [place for place in places if len(place.rows)]
+        slices = [_Slice(self._train, np.arange(num_labeled), self._split.labeled[labeled])]
+        start = len(self._split.pool)
+        rows = np.flatnonzero(unlabeled < start)
+        slices.append(_Slice(self._train, num_labeled + rows, self._split.pool[unlabeled[rows]]))
+        for collection in self._other_pools:
+            rows = np.flatnonzero((start <= unlabeled) & (unlabeled < start + len(collection)))
+            slices.append(_Slice(collection, num_labeled + rows, unlabeled[rows] - start))
+            start += len(collection)
+        return [part for part in slices if len(part.rows)]
 
     def _read(self, drawn: _Drawn) -> Fetched:
         contents = np.empty(len(drawn.indices), object)
         upright = np.empty(len(drawn.indices), bool)
-        for place in self._locate(drawn.indices, drawn.num_labeled):
-            contents[place.rows] = np.array(place.collection.read(place.indices.tolist()), object)
-            upright[place.rows] = place.collection.upright
+        for collection, rows, indices in self._locate(drawn.indices, drawn.num_labeled):
+            read = collection.read(indices.tolist())
+            contents[rows] = np.array(read, object)
+            upright[rows] = [collection.is_upright(content) for content in read]
         return Fetched(contents, upright, drawn.seeds)
 
     def _whole_image_from(self, index: int, labeled: bool) -> tuple[int, np.ndarray]:
-        """This image or the next whole one. Dropping it instead would shift the position of every later image."""
+        """Returns this image or the next whole one. Dropping it would shift the position of every later image."""
         damage = self._labeled_damage if labeled else self._pool_damage
         for later in itertools.count(index):
             candidate = later % damage.total
-            (place,) = self._locate(np.array([candidate]), num_labeled=int(labeled))
-            (content,) = place.collection.read(place.indices.tolist())
+            (found,) = self._locate(np.array([candidate]), num_labeled=int(labeled))
+            (content,) = found.collection.read(found.indices.tolist())
             try:
                 return candidate, np.asarray(images.decode(content, self._framing.depth))
             except images.DamagedImage as reason:
-                damage.add(place.collection.name(place.indices[0]), reason)
+                damage.add(found.collection.name(found.indices[0]), reason)
         raise AssertionError("DamageCount stops the search")

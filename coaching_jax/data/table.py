@@ -1,21 +1,20 @@
-"""The table of a user's images. Every reader of files or of lists gives one, and a subset is an array of its rows."""
+"""A table of images with a path, a label and a role for each. Readers of files give one, and `fit` works on one."""
 
 import collections
-import contextlib
 import dataclasses
 import enum
-import io
+import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from PIL import Image
 
 from coaching_jax.data import images
-from coaching_jax.data.collection import NO_LABEL, Collection, Encoded, number_classes
-from coaching_jax.data.depth import Depth
+from coaching_jax.data.collection import CHECKSUM_TAIL, NO_LABEL, Arrays, Collection, checksum
+from coaching_jax.data.labels import number_classes
+from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import past_links
 
 
@@ -23,10 +22,8 @@ class Role(enum.StrEnum):
     LABELED = "labeled"
     UNLABELED = "unlabeled"
     TEST = "test"
-    # Passed over, and why. These words are keys of `split.skipped` in config.json.
+    # Images that are passed over. These words are keys of `split.skipped` in config.json.
     COPY = "copy"
-    TEST_AND_LABELED = "test and labeled"
-    TEST_AND_UNLABELED = "test and unlabeled"
     DAMAGED = "damaged"
 
 
@@ -40,18 +37,19 @@ class Mark(enum.StrEnum):
 
 
 USED = (Role.LABELED, Role.UNLABELED, Role.TEST)
-_SAMPLED_FOR_DEPTH = 256
 _ROLE_TYPE = f"U{max(map(len, Role))}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ImageTable(Encoded):
-    """A row for each image, with its path, label and role. Files that are no images are only counted, in `skipped`."""
+class ImageTable(Collection):
+    """It has a row for each image. Files that are no images are only counted, in `skipped`."""
+
+    columns: ClassVar[tuple[str, ...]] = ("roles",)
 
     root: Path = Path()
-    paths: Sequence[str]  # relative to `root`. An array has its place in the user's list, such as "labeled[3]"
+    paths: Sequence[str]  # relative to `root`. An image that is no file has a name such as "labeled[3]"
     roles: np.ndarray
-    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # by their paths
+    embedded: Mapping[str, Callable[[], bytes]] = dataclasses.field(default_factory=dict)  # readers of those, by name
     marks: Mapping[str, Mark] = dataclasses.field(default_factory=dict)  # by `past_links`, of images without a row too
     # These two columns are empty until the files have been read.
     digests: Sequence[bytes] = ()
@@ -63,32 +61,46 @@ class ImageTable(Encoded):
     ) -> Self:
         """`names` holds the class of each image, or None for an unlabeled one."""
         classes, labels = number_classes([None] * len(paths) if names is None else names)
-        roles = np.where(labels == NO_LABEL, Role.UNLABELED, Role.LABELED).astype(_ROLE_TYPE)
-        return cls(origin=origin, classes=classes, labels=labels, paths=paths, roles=roles, **others)
+        return cls(origin=origin, classes=classes, labels=labels, paths=paths, roles=_roles_of(labels), **others)
 
     @classmethod
     def of_list(cls, origin: str, items: Sequence[Any], names: Sequence[str | None] | None = None) -> Self:
         """Each item is a path or a uint8 array."""
         paths = []
-        arrays = {}
-        for place, item in enumerate(items):
+        embedded = {}
+        for index, item in enumerate(items):
             if isinstance(item, str | os.PathLike):
                 paths.append(os.path.abspath(item))  # noqa: PTH100, which would follow links
             else:
-                paths.append(f"{origin}[{place}]")
-                arrays[paths[-1]] = images.checked_array(item)
-        return cls.of_paths(origin, paths, names, arrays=arrays)
+                paths.append(f"{origin}[{index}]")
+                embedded[paths[-1]] = functools.partial(images.as_file, images.checked_array(item))
+        return cls.of_paths(origin, paths, names, embedded=embedded)
+
+    @classmethod
+    def of_collection(cls, collection: Collection) -> "ImageTable":
+        """Returns a table that reads its images from a collection of any format."""
+        if isinstance(collection, ImageTable):
+            return collection
+        if isinstance(collection, Arrays) and not images.is_picture(collection.pixels):
+            raise UserError(
+                f"{collection.origin} holds {collection.pixels.dtype} with {collection.channels} channels. Only "
+                "`train` takes such arrays: this command needs uint8, with 1 or 3 channels."
+            )
+        paths = [f"{collection.origin}[{position}]" for position in collection.positions(np.arange(len(collection)))]
+        embedded = {path: functools.partial(_read_one, collection, index) for index, path in enumerate(paths)}
+        shared = {field.name: getattr(collection, field.name) for field in dataclasses.fields(Collection)}
+        return cls(**shared, paths=paths, roles=_roles_of(collection.labels), embedded=embedded)
 
     @classmethod
     def joined(cls, origin: str, tables: Sequence["ImageTable"]) -> Self:
-        """With whole paths. All labels must index the classes of the first table."""
+        """Returns all their rows, with whole paths. All labels must index the classes of the first table."""
         return cls(
             origin=origin,
             classes=tables[0].classes,
             labels=np.concatenate([table.labels for table in tables]),
             paths=[path for table in tables for path in table.whole_paths()],
             roles=np.concatenate([table.roles for table in tables]),
-            arrays={path: array for table in tables for path, array in table.arrays.items()},
+            embedded={path: read for table in tables for path, read in table.embedded.items()},
             marks={path: mark for table in tables for path, mark in table.marks.items()},
             skipped=sum((table.skipped for table in tables), collections.Counter()),
         )
@@ -101,58 +113,30 @@ class ImageTable(Encoded):
         roles[rows] = role
         return dataclasses.replace(self, roles=roles)
 
-    def take(self, rows: np.ndarray) -> "ImageTable":
-        """A table of these rows alone, which has not been read."""
-        return ImageTable(
-            origin=self.origin,
-            classes=self.classes,
-            labels=self.labels[rows],
-            root=self.root,
-            paths=[self.paths[row] for row in rows],
-            roles=self.roles[rows],
-            arrays=self.arrays,
-            marks=self.marks,
-        )
+    def take(self, indices: np.ndarray) -> Self:
+        """The new table has no digests, since `originals` would name rows that are gone."""
+        paths = [self.paths[row] for row in indices]
+        return dataclasses.replace(super().take(indices), paths=paths, digests=(), originals=self.originals[:0])
 
-    def subset(self, rows: np.ndarray, also_skipped: Mapping[str, int] | None = None) -> "ImageTable":
-        """As `take`, with only the classes of these rows, and with all that the reader had to say."""
-        return ImageTable.of_paths(
-            self.origin,
-            [self.paths[row] for row in rows],
-            [None if label == NO_LABEL else self.classes[label] for label in self.labels[rows]],
-            root=self.root,
-            arrays=self.arrays,
-            marks=self.marks,
-            how=self.how,
-            skipped=self.skipped + collections.Counter(also_skipped),
-            warnings=self.warnings,
-        )
-
-    def labeled_part(self, others_are: str = "") -> "ImageTable":
-        """If the other rows are passed over, `others_are` says why."""
-        labeled = self.rows(Role.LABELED)
-        return self.subset(labeled, {others_are: len(self) - len(labeled)} if others_are else None)
+    def without_labels(self) -> Self:
+        return super().without_labels().with_role(np.arange(len(self)), Role.UNLABELED)
 
     def marked(self, mark: Mark) -> np.ndarray:
-        """A mask over the rows."""
+        """Returns a mask of the rows that have this mark."""
         if not self.marks:
             return np.zeros(len(self), bool)
         return np.array([self.marks.get(past_links(path)) == mark for path in self.whole_paths()], bool)
 
-    def with_warnings(self, *warnings: str) -> Self:
-        return dataclasses.replace(self, warnings=(*self.warnings, *warnings))
+    def deep_sample(self, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
+        def may_be_deep(path: str) -> bool:
+            return path in self.embedded or path.lower().endswith(images.DEEP_SUFFIXES)
 
-    def deep_sample(self, rows: Iterable[int]) -> Iterator[np.ndarray]:
-        """The values of some of these rows' files that have more than 8 bits."""
-        possible = [row for row in rows if self.paths[row].lower().endswith(images.DEEP_SUFFIXES)]
-        for row in possible[:: 1 + len(possible) // _SAMPLED_FOR_DEPTH]:
-            with contextlib.suppress(images.DamagedImage):  # it is named when all are read
-                values = images.deep_values(self._content(row))
-                if values is not None and values.dtype != np.uint8:
-                    yield values
+        return super().deep_sample([int(row) for row in indices if may_be_deep(self.paths[row])])
 
     def whole_paths(self) -> list[str]:
-        return [os.path.normpath(self.name(row)) for row in range(len(self))]
+        return [
+            path if path in self.embedded else os.path.normpath(self.name(row)) for row, path in enumerate(self.paths)
+        ]
 
     def name(self, index: int) -> str:
         return os.path.join(self.root, self.paths[index]) if self.root.parts else self.paths[index]  # noqa: PTH118
@@ -160,21 +144,29 @@ class ImageTable(Encoded):
     def read(self, indices: Sequence[int]) -> list[bytes]:
         return [self._content(index) for index in indices]
 
+    def checksums(self) -> np.ndarray:
+        """Reads only the end of each file."""
+        if self.embedded:
+            return super().checksums()
+        return np.fromiter((_checksum_of_file(self.name(row)) for row in range(len(self))), np.uint64)
+
     def _content(self, index: int) -> bytes:
-        if self.paths[index] in self.arrays:
-            return _as_file(self.arrays[self.paths[index]])
+        if self.paths[index] in self.embedded:
+            return self.embedded[self.paths[index]]()
         with open(self.name(index), "rb") as file:  # noqa: PTH123, whose objects cost as much as a small file does
             return file.read()
 
 
-def measured_depth(parts: Sequence[Collection]) -> Depth:
-    """Shards hold 8 bits, and keep the depth of the files that they were made from."""
-    tables = [part for part in parts if isinstance(part, ImageTable)]
-    measured = Depth.of_images(values for table in tables for values in table.deep_sample(range(len(table))))
-    return measured or parts[0].depth
+def _roles_of(labels: np.ndarray) -> np.ndarray:
+    return np.where(labels == NO_LABEL, Role.UNLABELED, Role.LABELED).astype(_ROLE_TYPE)
 
 
-def _as_file(array: np.ndarray) -> bytes:
-    content = io.BytesIO()
-    Image.fromarray(array[..., 0] if array.shape[-1] == 1 else array).save(content, "PPM")  # a header, and the pixels
-    return content.getvalue()
+def _read_one(collection: Collection, index: int) -> bytes:
+    return collection.read([index])[0]
+
+
+def _checksum_of_file(path: str) -> int:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - CHECKSUM_TAIL))
+        return checksum(size, file.read())

@@ -1,12 +1,14 @@
-"""One score for a stored model."""
+"""`coaching evaluate`: one score for a stored model."""
 
 import dataclasses
 
-from coaching_jax.data import locate, sources
-from coaching_jax.data.account import say_what_was_read
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.evaluation_set import EvaluationSet
-from coaching_jax.data.label_formats import Columns
+from coaching_jax.data.formats.arrays import check_scale
+from coaching_jax.data.opening import open_test
+from coaching_jax.data.parts import ReadOptions
+from coaching_jax.data.roles import open_to_score
+from coaching_jax.data.settings import GIVEN_IN_PYTHON, GIVEN_TO_FIT, Columns
 from coaching_jax.experiment.configuration import settings_of_record
 from coaching_jax.experiment.preparing import check_same_data, open_data, prepare_process
 from coaching_jax.inference.scores import Score
@@ -21,7 +23,7 @@ from coaching_jax.training.run_directory import RunDirectory
 
 
 def evaluate_model(name: str, split: str, test: str | None, image_size: int | str | None, columns: Columns) -> Score:
-    """On a split of the run's own data, or on the labeled images at `test`."""
+    """Scores a model on a split of the run's own data, or on the labeled images at `test`."""
     size = None if image_size is None else schema.convert("--image-size", image_size, schema.ImageSize)
     prepare_process()
     model = load_model(name)
@@ -29,14 +31,14 @@ def evaluate_model(name: str, split: str, test: str | None, image_size: int | st
     if size:
         model = dataclasses.replace(model, framing=dataclasses.replace(model.framing, size=size))
     if test:
-        images = locate.open_labeled(test, len(model.classes), columns)
+        images = open_to_score(test, ReadOptions(columns, len(model.classes), known_classes=frozenset(model.classes)))
         return _score(model, _examples(images, model))
     if model.directory is None:
         raise UserError(f"{name} comes with no data. Give it some with --test.")
 
     run = RunDirectory(model.directory)
     data = run.read_record()["data"]
-    if data["name"] == locate.GIVEN_TO_FIT or (data["name"] == sources.GIVEN_IN_PYTHON and not data["path"]):
+    if data["name"] == GIVEN_TO_FIT or (data["name"] == GIVEN_IN_PYTHON and not data["path"]):
         # Such a directory cannot find its images again, but it has their scores.
         results = read_json(run.results) if run.results.exists() else {}
         if size or name.endswith(TEACHER) or split not in results:
@@ -46,12 +48,14 @@ def evaluate_model(name: str, split: str, test: str | None, image_size: int | st
 
 
 def _examples(images: Collection, model: StoredModel) -> EvaluationSet:
-    say_what_was_read("To score", images)
+    images.log("To score")
+    if model.framing.levels:
+        check_scale(images, model.framing.levels, "the training images")
     return EvaluationSet.of(images.with_classes(model.classes), model.framing)
 
 
 def _score(model: StoredModel, examples: EvaluationSet) -> Score:
-    """By the evaluation of training, which shares the images among all devices and hosts."""
+    """Scores as training does, with the images shared among all devices and hosts."""
     mesh = make_mesh()
     network, weights = model.network(compute_dtype(model.dtype, mesh))
     return evaluate(network, to_devices(weights, replicated(mesh)), examples, mesh)
@@ -61,11 +65,11 @@ def _own_split(model: StoredModel, run: RunDirectory, split: str) -> EvaluationS
     record = run.read_record()
     settings = settings_of_record(record, run.config)
     if split == "test":
-        test = sources.open_test(settings.data)
+        test = open_test(settings.data, model.classes)
         if test is not None:
             return _examples(test, model)
     elif record["split"]["validation"]:
-        data = dataclasses.replace(settings.data, eval_size=model.framing.size, test="none")
+        data = dataclasses.replace(settings.data, eval_size=model.framing.size)
         source = open_data(dataclasses.replace(settings, data=data), record=record)
         check_same_data(record["split"], source.summary, run)
         return source.evaluation_sets["validation"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from coaching_jax.data.locate import GIVEN_TO_FIT
+from coaching_jax.data.settings import GIVEN_TO_FIT
 from coaching_jax.experiment.configuration import override, settings_of_record
 from coaching_jax.experiment.train import train
 from coaching_jax.support.errors import UserError

@@ -6,11 +6,10 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from coaching_jax.data.arrays import Data
-from coaching_jax.data.depth import Depth
-from coaching_jax.data.locate import absolute_location
+from coaching_jax.data.formats import Data
+from coaching_jax.data.location import absolute_location
+from coaching_jax.data.opening import open_source
 from coaching_jax.data.source import Source, Summary
-from coaching_jax.data.sources import open_source
 from coaching_jax.support import compiler, process
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import PathLike
@@ -45,8 +44,7 @@ def with_absolute_paths(settings: Settings) -> Settings:
 
 def open_data(settings: Settings, given: Data | None = None, record: dict[str, Any] | None = None) -> Source:
     """`record` is the config.json of a run that has started."""
-    depth = Depth.of_stored(record["split"].get("depth")) if record else None
-    return open_source(settings.data, settings.augment.crop == "inception", given, depth)
+    return open_source(settings.data, settings.augment.crop == "inception", given, record)
 
 
 def check_same_data(stored: dict[str, Any], summary: Summary, run: RunDirectory) -> None:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from coaching_jax.data.arrays import Data
+from coaching_jax.data.formats import Data
 from coaching_jax.data.source import Source
 from coaching_jax.experiment.configuration import settings_of_record
 from coaching_jax.experiment.preparing import (

@@ -1,5 +1,6 @@
 """Accuracy and loss, with their confidence intervals and significance."""
 
+import statistics
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,14 @@ def score(logits: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> S
 def as_score(totals: np.ndarray, classes: tuple[str, ...]) -> Score:
     """`totals` has a column for each class, and four rows: its examples, top-1 hits, top-5 hits and summed loss."""
     examples, top1, top5, loss = totals
+    recall = {name: float(top1[label] / examples[label]) for label, name in enumerate(classes) if examples[label]}
     return {
         "top1": float(top1.sum() / examples.sum()),
+        "balanced_top1": statistics.fmean(recall.values()),
         "top5": float(top5.sum() / examples.sum()),
         "loss": float(loss.sum() / examples.sum()),
         "examples": int(examples.sum()),
-        "recall": {name: float(top1[label] / examples[label]) for label, name in enumerate(classes) if examples[label]},
+        "recall": recall,
     }
 
 

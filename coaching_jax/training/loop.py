@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import statistics
 from typing import NamedTuple
 
 import numpy as np
@@ -129,7 +128,7 @@ def _evaluate(trainer: Trainer, state: State, splits: tuple[str, ...]) -> Row:
             score = evaluate(learner.network, learner.weights(), examples, trainer.mesh)
             row[metric_name(role, split, "top1")] = score["top1"]
             row[metric_name(role, split, "loss")] = score["loss"]
-            row[metric_name(role, split, "balanced_top1")] = statistics.fmean(score["recall"].values())
+            row[metric_name(role, split, "balanced_top1")] = score["balanced_top1"]
     return row
 
 

@@ -113,10 +113,10 @@ def test_every_file_is_counted_and_no_test_image_is_learned_from(short_fit, tmp_
     result = short_fit(
         tmp_path / "labeled", tmp_path / "fit", f"--unlabeled={tmp_path / 'pool'}", f"--test={tmp_path / 'test'}"
     )
-    for name in ("red/empty.jpg", "blue/empty.jpg", "empty.png", "cut.jpg", "seen.jpg"):
+    for name in ("red/empty.jpg", "blue/empty.jpg", "empty.png", "cut.jpg", "labeled/red/001.jpg"):
         assert name in result.stderr
     split = stored(tmp_path / "fit", "config.json")["split"]
-    assert (split["labeled"], split["unlabeled"], split["test"], len(pools[0])) == (9, 24, 12, 9 + 24)
+    assert (split["labeled"], split["unlabeled"], split["test"], len(pools[0])) == (8, 24, 13, 8 + 24)
     assert split["skipped"] == {
         "not an image": 1,
         "hidden": 1,

@@ -15,11 +15,11 @@ from coaching_jax.apps.label import label_store
 from coaching_jax.apps.label.label_sheet import BLANK, Entry
 from coaching_jax.apps.label.label_store import LabelStore
 from coaching_jax.apps.label.query_strategy import QueryStrategy
-from coaching_jax.data.label_file import read_label_file
-from coaching_jax.data.label_formats import Columns
+from coaching_jax.data.settings import Columns
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import cache_directory
 from tests.apps.fit_files import cached_images, predictions, read_csv, stored, write_csv
+from tests.data.reading import read_part
 from tests.labeling import kill_while_labeling, labeling, saved
 from tests.making import COLOURS, write_classes
 from tests.running import run_here
@@ -111,7 +111,7 @@ def test_a_spreadsheets_file_keeps_all_else_that_it_holds(images, tmp_path):
         ";in/=c.jpg;'=1+1;random;",
         ";in/b.jpg;;;skipped",
     ]
-    assert LabelStore(file, Columns()).entries == store.entries and read_label_file(file).classes == ("=1+1", "cat")
+    assert LabelStore(file, Columns()).entries == store.entries and read_part(file).classes == ("=1+1", "cat")
 
 
 def test_what_an_older_copy_drops_is_put_back_and_its_edits_count(images, tmp_path):

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import coaching_jax
 from coaching_jax.cli.main import main
-from coaching_jax.data.digits import read_digits
+from coaching_jax.data.formats.digits import read_digits
 from coaching_jax.training.loading import load_model
 from tests.making import COLOURS, flat, tinted, write_data_set
 from tests.running import QUICK, assert_same_bits, overrides, rows, run_here, saved_steps, snapshot, stored

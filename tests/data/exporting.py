@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from xml.etree import ElementTree
 
 LAYOUTS = {}
@@ -115,7 +116,8 @@ def label_studio_json(root, parts):
         tasks = []
         for number, (name, (_, label)) in enumerate(images.items()):
             result = [{"from_name": "choice", "type": "choices", "value": {"choices": [label]}}]
-            data = {"image": f"/data/upload/1/{number:08x}-{name}"}
+            uploaded = re.sub(r"[^\w.-]", "", name.replace(" ", "_"))
+            data = {"image": f"/data/upload/1/{number:08x}-{uploaded}"}
             tasks.append({"id": number, "data": data, "annotations": [{"result": result}] if label else []})
         put(root / part / "labels.json", json.dumps(tasks))
 

@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coaching_jax
-from coaching_jax.data import arrays
+from coaching_jax.data.opening import open_roles, open_source
 from coaching_jax.data.settings import DataSettings, Framing
-from coaching_jax.data.sources import open_source
 from tests.making import write_classes
 from tests.running import assert_same_bits, overrides, run_here
 
@@ -95,7 +94,7 @@ def test_every_image_keeps_its_label_and_its_values(labels, kind, dtype, channel
 
 def test_floats_are_framed_as_files_are_and_lose_no_precision():
     pixels = np.random.default_rng(0).integers(100, 156, (2, 9, 12, 3), np.uint8)
-    as_bytes, as_floats = (arrays.as_parts((images, [0, 1]), "")["train"] for images in (pixels, pixels / 255))
+    as_bytes, as_floats = (open_roles(DataSettings(), (images, [0, 1])).labeled[0] for images in (pixels, pixels / 255))
     framed = as_floats.decoded(Framing(6, levels=as_floats.levels)).pixels
     np.testing.assert_allclose(framed, as_bytes.decoded(Framing(6)).pixels, atol=1.2)
     assert (framed % 1).any()
@@ -103,9 +102,9 @@ def test_floats_are_framed_as_files_are_and_lose_no_precision():
 
 def test_kerass_names_and_paths_are_read(tmp_path):
     files = sorted(write_classes(tmp_path, 2).glob("*/*"))
-    given = {"x_train": files, "y_train": [[0], [-1], [1], [1], [2], [-1]], "x_test": files[:1], "y_test": [0]}
+    given = {"x_train": files, "y_train": [[0], [-1], [1], [1], [2], [-1]], "x_test": files[3:4], "y_test": [1]}
     summary = open_source(DataSettings(image_size=4), inception=True, given=given).summary
-    assert (summary.labeled_per_class, summary.unlabeled, summary.test) == ([1, 2, 1], 2, 1)
+    assert (summary.labeled_per_class, summary.unlabeled, summary.test) == ([1, 1, 1], 2, 1)
 
 
 IMAGES = np.zeros((2, 8, 8), np.uint8)
@@ -122,7 +121,7 @@ def test_a_file_of_unlabeled_images_gives_those_with_a_label_too(tmp_path):
     [
         (IMAGES, "pair of images and labels"),
         ({"images": IMAGES, "lables": [0, 1]}, "Did you mean 'labels'"),
-        ((IMAGES, [-1, -1]), "no labeled image"),
+        ((IMAGES, [-1, -1]), "No image of data has a label"),
         ((IMAGES, [0, 1, 1]), "each of the 2 images"),
         ((IMAGES, np.eye(2)), "one class for each"),
         ((IMAGES, [0.5, 1]), "whole number or a name"),
@@ -131,7 +130,6 @@ def test_a_file_of_unlabeled_images_gives_those_with_a_label_too(tmp_path):
         (([IMAGES[0], IMAGES[0, :4]], [0, 1]), "one size"),
         ((IMAGES * np.nan, [0, 1]), "NaN"),
         ({"images": IMAGES, "labels": [0, 2], "classes": ["a", "b"]}, "no index"),
-        ({"images": IMAGES, "labels": [0, 1], "test_images": IMAGES}, "needs its label"),
         ({"images": IMAGES, "labels": [0, 1], "unlabeled": IMAGES + 0.5}, "learned from uint8"),
     ],
 )

@@ -7,9 +7,10 @@ import pytest
 from PIL import Image
 
 from coaching_jax.data import images
-from coaching_jax.data.label_file import read_label_file
+from coaching_jax.data.listing import Images, list_table
 from coaching_jax.data.settings import Framing
 from coaching_jax.support.errors import UserError
+from tests.data.reading import read_part
 from tests.making import encoded, photo, write_classes
 
 PHOTO = photo(size=(64, 40))
@@ -68,7 +69,7 @@ def test_framing_takes_the_centre():
 )
 def test_a_label_file_is_read_however_it_was_saved(text, tmp_path):
     (write_classes(tmp_path, 1) / "labels.csv").write_text(text, encoding="utf-8", newline="")
-    files = read_label_file(tmp_path / "labels.csv")
+    files = read_part(tmp_path / "labels.csv")
     assert (files.paths, files.classes, files.labels.tolist()) == (
         ["blue/000.jpg", "red/000.jpg"],
         ("10", "a b"),
@@ -80,7 +81,7 @@ def test_a_label_file_is_read_however_it_was_saved(text, tmp_path):
 def test_a_label_file_finds_an_accent_in_either_form(stored, written, tmp_path):
     (tmp_path / f"{stored}.jpg").write_bytes(b"the image")
     (tmp_path / "labels.csv").write_text(f"path,label\n{written}.jpg,a", encoding="utf-8")
-    assert (tmp_path / read_label_file(tmp_path / "labels.csv").paths[0]).read_bytes() == b"the image"
+    assert (tmp_path / read_part(tmp_path / "labels.csv").paths[0]).read_bytes() == b"the image"
 
 
 @pytest.mark.parametrize(
@@ -91,7 +92,7 @@ def test_a_label_file_finds_an_accent_in_either_form(stored, written, tmp_path):
         (b"path,label\nred/001.jpg,a\n", "line 2: .*001.jpg does not exist"),
         (b"path,label\nred/000.jpg,a\nred/000.jpg,b\n", "line 3: .* both 'a' and 'b'"),
         (b"path,label\nred/000.jpg,cat\nblue/000.jpg,Cat\n", "line 3: is 'Cat' the class 'cat'"),
-        (b"path,label\nred/000.jpg\n", "a header and no label"),
+        (b"path,label\nred/000.jpg\n", "No image of .* has a label"),
         (b"path,label,reviewed\nred/000.jpg,a,maybe\n", "line 2: 'reviewed' must be yes or no"),
         (b"path,label,reviewed\nred/000.jpg,a,no\n", "no reviewed rows"),
         (b"path,label,confidence\nred/000.jpg,a,0.9\n", "holds predictions"),
@@ -101,4 +102,4 @@ def test_a_label_file_finds_an_accent_in_either_form(stored, written, tmp_path):
 def test_a_bad_label_file_is_refused_with_the_cause(content, message, tmp_path):
     (write_classes(tmp_path, 1) / "labels.csv").write_bytes(content)
     with pytest.raises(UserError, match=message):
-        read_label_file(tmp_path / "labels.csv")
+        list_table(Images(tmp_path / "labels.csv"), needs_two_classes=True)

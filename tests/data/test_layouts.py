@@ -13,11 +13,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coaching_jax.apps.fit.listing import Images, list_table
-from coaching_jax.data.label_file import read_label_file
+from coaching_jax.data.listing import Images, list_table
 from coaching_jax.data.table import Role
 from coaching_jax.support.errors import UserError
 from tests.data.exporting import LAYOUTS, put, put_all
+from tests.data.reading import read_part
 from tests.making import COLOURS, encoded, tinted
 from tests.running import run_here
 
@@ -36,6 +36,7 @@ def tables(draw):
         stems = st.text("ab1 _-.,'é写&", min_size=1, max_size=4).map(lambda middle: f"x{middle}x")
         names = draw(st.lists(stems, min_size=len(labels[part]), max_size=len(labels[part]), unique=True))
         suffixes = draw(st.lists(st.sampled_from([".jpg", ".PNG"]), min_size=len(names), max_size=len(names)))
+        names = [f"{name}{number}" for number, name in enumerate(names)]  # Label Studio drops their punctuation
         pairs = zip(names, suffixes, labels[part], strict=True)
         parts[part] = {name + suffix: (f"{part} {name}".encode(), label) for name, suffix, label in pairs}
     return parts
@@ -102,9 +103,9 @@ def test_a_label_file_is_read_the_same_however_it_was_saved(folder, encoding, en
     put(folder / "labels.csv", text.getvalue().encode(encoding))
     if not encoding.startswith("utf-8"):
         with pytest.raises(UserError, match="UTF-8"):
-            read_label_file(folder / "labels.csv")
+            read_part(folder / "labels.csv")
         return
-    table = read_label_file(folder / "labels.csv")
+    table = read_part(folder / "labels.csv")
     assert table.classes == ("forêt", 'the "sea", calm')
     assert dict(zip(table.paths, table.labels.tolist(), strict=True)) == {"é 0.jpg": 0, "1;,.jpg": 1, "2.jpg": -1}
 
@@ -149,7 +150,7 @@ def test_a_mistake_in_the_names_or_the_label_file_is_refused_without_jax(tmp_pat
 def listed(root, files, named=()):
     for name, text in files.items():
         put(root / name, text)
-    return list_table(Images(root), named=named, needs_two_classes=True)
+    return list_table(Images(root), named_classes=named, needs_two_classes=True)
 
 
 def in_folders(*folders):

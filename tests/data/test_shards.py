@@ -14,15 +14,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from coaching_jax.data import images, locate, sources
+from coaching_jax.data import images, opening
 from coaching_jax.data.images import frame
+from coaching_jax.data.opening import open_source
+from coaching_jax.data.roles import open_pool
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import DataSettings, Framing
 from coaching_jax.data.shards import index
-from coaching_jax.data.sources import open_source
 from coaching_jax.data.splits import split
 from coaching_jax.support.errors import UserError
-from tests.making import encoded, photo, write_data_set
+from tests.data.reading import read_part
+from tests.making import encoded, photo, write_classes, write_data_set
 from tests.running import overrides, rows, run_here, snapshot, stored
 
 
@@ -83,7 +85,7 @@ def classic(tmp_path):
 
 
 def test_percentages_take_the_papers_shards(tmp_path):
-    train = locate.open_train(settings_of(write_classic(tmp_path, shards=1024, each=1, image=lambda number: b"unread")))
+    train = read_part(write_classic(tmp_path, shards=1024, each=1, image=lambda number: b"unread"), num_classes=2)
     for percentage, shards in (("10%", 102), ("20%", 204), ("0.5%", 5)):
         parts = split(train, settings_of(tmp_path, num_labeled=percentage, num_validation="2%"))
         assert parts.labeled.tolist() == list(range(shards))
@@ -162,7 +164,7 @@ def test_a_bad_shard_is_refused_by_name_before_training(writer, damage, message,
         run_here("data", "shard", write_data_set(tmp_path / "data"), f"--output={folder}", "--shards=10").json()
     else:
         write_classic(folder)
-    locate.open_train(settings_of(folder))  # a cached index must not hide the damage
+    read_part(folder, num_classes=2)  # a cached index must not hide the damage
     damage(folder / "train-00003-of-00010")
     changes = overrides(data__path=folder, data__num_classes=2)
     run_here("train", "--config=imagenet10", *changes, f"--workdir={tmp_path / 'run'}").assert_refused(
@@ -174,7 +176,7 @@ def test_a_bad_shard_is_refused_by_name_before_training(writer, damage, message,
 def test_a_label_outside_the_classes_is_refused_by_name(stray, tmp_path):
     write_classic(tmp_path, label=lambda number: stray if number == 21 else 1)
     with pytest.raises(UserError, match=f"train-00005-of-00010 at byte .* has the label {stray}"):
-        locate.open_train(settings_of(tmp_path))
+        read_part(tmp_path, num_classes=2)
 
 
 def test_cut_and_missing_img2dataset_shards_are_refused(tmp_path):
@@ -185,14 +187,14 @@ def test_cut_and_missing_img2dataset_shards_are_refused(tmp_path):
     for length in (second_image.offset, second_image.offset_data + 9):
         (tmp_path / "00000.tar").write_bytes(whole[:length])
         with pytest.raises(UserError, match=r"00000\.tar is cut"):
-            locate.open_unlabeled(str(tmp_path))
+            open_pool(tmp_path)
     (tmp_path / "00000.tar").write_bytes(whole)
     (tmp_path / "00000_stats.json").write_text('{"count": 9, "successes": 4}')
     with pytest.raises(UserError, match="3 of its 4 records"):
-        locate.open_unlabeled(str(tmp_path))
+        open_pool(tmp_path)
     write_tar(tmp_path / "00002.tar", range(3))
     with pytest.raises(UserError, match=r"00001\.tar is missing"):
-        locate.open_unlabeled(str(tmp_path))
+        open_pool(tmp_path)
 
 
 def test_a_bucket_is_indexed_once_and_read_in_runs(classic, tmp_path, monkeypatch):
@@ -200,10 +202,10 @@ def test_a_bucket_is_indexed_once_and_read_in_runs(classic, tmp_path, monkeypatc
     bucket = fsspec.filesystem("memory")
     for file in classic.iterdir():
         bucket.pipe_file(f"/bucket/{file.name}", file.read_bytes())
-    locate.open_train(settings_of("memory://bucket"))
+    read_part("memory://bucket", num_classes=2)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
     monkeypatch.delattr(index, "_scan")
-    train, requests, fetch = locate.open_train(settings_of("memory://bucket")), [], bucket.cat_file
+    train, requests, fetch = read_part("memory://bucket", num_classes=2), [], bucket.cat_file
     monkeypatch.setattr(
         type(bucket), "cat_file", lambda _, *range, **options: requests.append(range) or fetch(*range, **options)
     )
@@ -233,7 +235,7 @@ def test_folders_too_large_for_the_device_are_streamed_upright(tmp_path, monkeyp
         upright.transpose(Image.Transpose.ROTATE_90).save(
             tmp_path / "train" / name / "phone.jpg", exif=exif, quality=100, subsampling=0
         )
-    monkeypatch.setattr(sources, "MAX_BYTES_ON_DEVICE", 100)
+    monkeypatch.setattr(opening, "MAX_ARRAY_BYTES", 100)
     (batch,) = batches(open_source(DataSettings(path=str(tmp_path), image_size=16)), 0, 1)
     assert abs(batch["labeled"] - np.asarray(upright, float)).max() < 6
 
@@ -249,7 +251,7 @@ def test_data_shard_keeps_images_and_labels_and_carries_on(tmp_path):
         9,
         {"damaged": 1},
     )
-    train = locate.open_train(DataSettings(path=str(output)))
+    train = read_part(output)
     label_of = dict(zip(train.read(range(37)), train.labels, strict=True))
     assert all(train.classes[label_of[file.read_bytes()]] == file.parent.name for file in data.glob("train/*/0*.jpg"))
     assert set(train.labels[:4]) == set(train.labels[-4:]) == {0, 1, 2}
@@ -258,7 +260,7 @@ def test_data_shard_keeps_images_and_labels_and_carries_on(tmp_path):
     (output / "train-00004-of-00005").unlink()
     (output / "shards.json").write_text(json.dumps(json.loads(whole[output / "shards.json"]) | {"complete": False}))
     with pytest.raises(UserError, match="has not finished"):
-        locate.open_train(DataSettings(path=str(output)))
+        read_part(output)
     assert run_here(*command).json() == report
     run_here(*command, "--shards=6").assert_refused("other images")
     run_here(*command, f"--output={data}").assert_refused("not empty")
@@ -293,7 +295,8 @@ def test_data_check_reports_balance_damage_and_duplicates(tmp_path):
 def test_the_high_data_recipe_from_shards_to_another_image_size(tmp_path):
     data = write_data_set(tmp_path / "data")
     run_here("data", "shard", data, f"--output={tmp_path / 'labeled'}", "--shards=6").json()
-    run_here("data", "shard", data / "test", "--unlabeled", f"--output={tmp_path / 'unlabeled'}").json()
+    pool = write_classes(tmp_path / "pool", 3, seed=700)
+    run_here("data", "shard", pool, "--unlabeled", f"--output={tmp_path / 'unlabeled'}").json()
     small = overrides(data__path=tmp_path / "labeled", data__image_size=16, augment__ops="none", batch_size=8, steps=30)
     small += overrides(
         student__arch="wrn10_1", student__lr=0.05, teacher__arch="wrn10_1", teacher__lr=0.01, log_every=10

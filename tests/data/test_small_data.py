@@ -10,13 +10,13 @@ import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coaching_jax.data import locate
 from coaching_jax.data.collection import Arrays, numbered
+from coaching_jax.data.opening import open_roles, open_source
 from coaching_jax.data.sampling import Sampler, shuffled
-from coaching_jax.data.settings import DataSettings
-from coaching_jax.data.sources import open_source
+from coaching_jax.data.settings import DataSettings, Framing
 from coaching_jax.data.splits import split
 from coaching_jax.support.errors import UserError
+from tests.data.reading import read_part
 from tests.making import write_classes, write_data_set
 from tests.running import overrides, run_here
 
@@ -62,8 +62,7 @@ def test_published_formats_are_read_in_order_and_a_cut_or_missing_file_is_named(
     train, test = examples(20, channels), examples(10, channels, seed=1)
     (folder := tmp_path / "data [1]").mkdir()
     write(folder, train, test)
-    settings = DataSettings(path=str(folder))
-    for read, (pixels, labels) in ((locate.open_train(settings), train), (locate.open_test(settings), test)):
+    for read, (pixels, labels) in ((read_part(folder), train), (read_part(folder, "test"), test)):
         np.testing.assert_array_equal(read.pixels, pixels)
         np.testing.assert_array_equal(read.labels, labels)
 
@@ -71,17 +70,29 @@ def test_published_formats_are_read_in_order_and_a_cut_or_missing_file_is_named(
     for length in (0, 3, len(whole) // 2, len(whole) - 9):
         (folder / file).write_bytes(whole[:length])
         with pytest.raises(UserError, match=f"{file} is damaged or truncated"):
-            locate.open_train(settings)
+            read_part(folder)
     (folder / file).unlink()
-    with pytest.raises(UserError, match=file.removesuffix(".gz")):
-        locate.open_train(settings)
+    with pytest.raises(UserError, match="No training data" if name == "svhn" else file.removesuffix(".gz")):
+        open_roles(DataSettings(path=str(folder)))
+
+
+def test_stl10_stores_columns_first_and_cifar100_the_coarse_label_first(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 96, 96, 3), np.uint8)
+    (tmp_path / "train_X.bin").write_bytes(pixels.transpose(0, 3, 2, 1).tobytes())
+    (tmp_path / "train_y.bin").write_bytes(bytes([10, 1]))
+    read = read_part(tmp_path).decoded(Framing(96))
+    assert (read.pixels.tolist(), read.labels.tolist()) == (pixels.tolist(), [9, 0])
+
+    (folder := tmp_path / "cifar").mkdir()
+    (folder / "train.bin").write_bytes(bytes([19, 99]) + pixels[0, :32, :32].transpose(2, 0, 1).tobytes())
+    assert (read_part(folder).pixels.tolist(), read_part(folder).labels) == (pixels[:1, :32, :32].tolist(), 99)
 
 
 def test_a_label_outside_the_classes_is_refused(tmp_path):
     pixels, labels = examples(20)
     write_cifar(tmp_path, (pixels, labels + 3), examples(10))
     with pytest.raises(UserError, match="outside its 10 classes"):
-        locate.open_train(DataSettings(path=str(tmp_path)))
+        read_part(tmp_path)
 
 
 def test_tfds_gives_the_papers_split_although_it_shuffles(tmp_path, monkeypatch):
@@ -120,9 +131,9 @@ def test_tfds_gives_the_papers_split_although_it_shuffles(tmp_path, monkeypatch)
         np.testing.assert_array_equal(images, pixels[rows])
         np.testing.assert_array_equal(found, labels[rows])
     for path in (LikeCifar().data_path, LikeCifar().data_path.parents[1]):
-        assert len(locate.open_train(DataSettings(name="like_cifar", path=str(path)))) == 100
+        assert len(open_roles(DataSettings(name="like_cifar", path=str(path))).labeled[0]) == 100
     with pytest.raises(UserError, match="cifar1O"):
-        locate.open_train(DataSettings(name="cifar1O"))
+        open_roles(DataSettings(name="cifar1O"))
 
 
 def test_every_file_in_the_folders_is_counted(tmp_path):
@@ -136,14 +147,14 @@ def test_every_file_in_the_folders_is_counted(tmp_path):
     }.items():
         (data / "train" / name).write_bytes(content)
     (tmp_path / "more/as downloaded.tar").write_bytes(b"x")
-    (data / "val").mkdir()
+    write_classes(data / "masks", 1)
     (data / "train/red/gone.jpg").symlink_to("nowhere")
     changes = overrides(
         steps=1, data__path=data, data__unlabeled=tmp_path / "more", data__num_labeled=9, data__num_validation=6
     )
     command = ["train", "--config=digits:supervised", *changes, f"--workdir={tmp_path / 'run'}"]
     log = run_here(*command).stderr
-    assert "red/cut.jpg" in log and "val is not read" in log
+    assert "red/cut.jpg" in log and "masks is not read" in log
     counts = json.loads((tmp_path / "run/config.json").read_text())["split"]
     assert [counts[part] for part in ("labeled", "unlabeled", "validation", "test")] == [9, 21 + 6, 6, 9]
     reasons = ("hidden", "not an image", "damaged", "outside the class folders", "broken link")
@@ -173,8 +184,8 @@ def test_folders_that_cannot_train_are_refused(tmp_path):
 
 def test_a_class_may_be_called_train(tmp_path):
     (write_classes(tmp_path, 2) / "red").rename(tmp_path / "train")
-    assert locate.open_labeled(str(tmp_path), 3).classes == ("blue", "green", "train")
-    assert locate.open_parts(str(tmp_path), 3)["train"].classes == ("blue", "green", "train")
+    assert read_part(tmp_path, given_as="test").classes == ("blue", "green", "train")
+    assert read_part(tmp_path, expects_parts=True).classes == ("blue", "green", "train")
 
 
 @given(st.lists(st.integers(8, 40), min_size=2, max_size=6), st.integers(0, 2**31 - 1), st.integers(1, 3))

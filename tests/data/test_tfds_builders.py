@@ -6,8 +6,9 @@ import tarfile
 import numpy as np
 import pytest
 
-from coaching_jax.data import locate
-from coaching_jax.data.settings import DataSettings, Framing
+from coaching_jax.data.roles import open_pool
+from coaching_jax.data.settings import Framing
+from tests.data.reading import read_part
 from tests.data.test_shards import numbers, plain
 
 SYNSETS = {0: "n01440764", 999: "n15075141"}
@@ -47,11 +48,11 @@ def test_imagenet(name, tfds, tmp_path, monkeypatch):
     (manual / "ILSVRC2012_img_val.tar").write_bytes(tar({f"ILSVRC2012_val_{n:08d}.JPEG": plain(n) for n in (1, 2)}))
     (subset := tmp_path / "subset.txt").write_text("".join(f"{synset}_1.JPEG\n" for synset in SYNSETS.values()))
     monkeypatch.setattr(tfds.download.DownloadManager, "download", lambda manager, url: subset)
-    train = locate.open_train(DataSettings(name=name))
+    train = read_part(f"tfds:{name}")
     assert train.classes == tuple(map(str, range(1000)))
     assert labels_by_number(train) == ({1: 0, 11: 999} if "subset" in name else {1: 0, 2: 0, 11: 999, 12: 999})
     # ImageNet's first two validation images are a sea snake and an alp.
-    assert labels_by_number(locate.open_test(DataSettings(name=name))) == {1: 65, 2: 970}
+    assert labels_by_number(read_part(f"tfds:{name}", "test")) == {1: 65, 2: 970}
 
 
 def test_open_images(tfds, tmp_path, monkeypatch):
@@ -64,10 +65,10 @@ def test_open_images(tfds, tmp_path, monkeypatch):
         return dict.fromkeys(urls, header) | images
 
     monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", downloaded)
-    pool = locate.open_unlabeled("tfds:open_images_v4")
+    pool = open_pool("tfds:open_images_v4")
     assert sorted(labels_by_number(pool)) == [0, 1] and np.all(pool.labels == -1)
     with pytest.raises(ValueError, match="no class `label`"):
-        locate.open_train(DataSettings(name="open_images_v4"))
+        read_part("tfds:open_images_v4")
 
 
 def test_a_download_that_fails_is_worth_another_try(tfds, monkeypatch):
@@ -76,4 +77,4 @@ def test_a_download_that_fails_is_worth_another_try(tfds, monkeypatch):
 
     monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", unavailable)
     with pytest.raises(ConnectionError, match=r"set data\.path.*503"):
-        locate.open_train(DataSettings(name="kmnist"))
+        read_part("tfds:kmnist")

@@ -15,9 +15,9 @@ _RUN_ALL = "import json, sys; from coaching_jax.cli.main import main; sys.exit(a
 _LIST = "import gcsfs; print(*gcsfs.GCSFileSystem().find('bucket'), sep='\\n')"
 _SPOIL_AND_READ = """
 import sys, gcsfs, numpy as np
-from coaching_jax.data import locate
+from coaching_jax.data.roles import open_pool
 
-shards = locate.open_parts("gs://bucket/shards", 3)["train"]  # indexed while they are whole
+shards = open_pool("gs://bucket/shards")  # indexed while they are whole
 bucket, path = gcsfs.GCSFileSystem(), "bucket/shards/train-00001-of-00002"
 if sys.argv[1] == "missing":
     bucket.rm_file(path)

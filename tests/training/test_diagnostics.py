@@ -5,7 +5,7 @@ import pytest
 
 from coaching_jax import load
 from coaching_jax.core.optimizers import learning_rate
-from coaching_jax.data.digits import read_digits
+from coaching_jax.data.formats.digits import read_digits
 from coaching_jax.data.splits import split
 from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.methods import METHODS

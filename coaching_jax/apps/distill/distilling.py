@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from coaching_jax.apps.distill.delivering import deliver
-from coaching_jax.apps.distill.listing import Asked
+from coaching_jax.apps.distill.listing import DistillArguments
 from coaching_jax.apps.distill.recipe import distill_request
 from coaching_jax.apps.distill.source import DistillationSource, DistillationSplit, FramedImages
 from coaching_jax.apps.distill.student import DistillationBuilder, steps_until, without_probe
 from coaching_jax.apps.distill.teacher import encode_teacher
 from coaching_jax.apps.features.encoder import Encoder
 from coaching_jax.apps.fit import dataset, directory
-from coaching_jax.apps.fit.listing import Images
 from coaching_jax.data import copies
 from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.listing import Images
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.experiment.configuration import stored_settings
 from coaching_jax.experiment.preparing import describe_data, prepare_process, with_absolute_paths
@@ -35,17 +35,17 @@ from coaching_jax.training.settings import Settings
 _SECONDS_TO_DELIVER = 20
 
 
-def distill(asked: Asked, images: Images, table: ImageTable) -> dict[str, Any]:
-    """Starts or finishes the distillation in `asked.workdir`, and returns its results."""
+def distill(arguments: DistillArguments, images: Images, table: ImageTable) -> dict[str, Any]:
+    """Starts or finishes the distillation in `arguments.workdir`, and returns its results."""
     started = time.monotonic()
-    run = RunDirectory.at(asked.workdir)
-    prepare_process(asked.workdir)
-    request, pretrained = distill_request(asked.overrides, len(table))
+    run = RunDirectory.at(arguments.workdir)
+    prepare_process(arguments.workdir)
+    request, pretrained = distill_request(arguments.overrides, len(table))
     settings = request.resuming(stored_settings(run.path))
     settings = with_absolute_paths(dataset.with_image_paths(settings, images))
     mesh = make_mesh()
     check_divides(settings.batch_sizes, mesh.size)
-    model = load_model(asked.model)
+    model = load_model(arguments.model)
     table = _read(table, model, settings)
     inputs = {"images": dataset.fingerprint(table), "teacher": Encoder(model, "").identity}
 
@@ -72,11 +72,11 @@ def distill(asked: Asked, images: Images, table: ImageTable) -> dict[str, Any]:
             builder = DistillationBuilder(settings, summary, mesh, teacher.head)
             builder.state_shapes()  # so that a network that cannot be built leaves no directory behind
             if not run.exists():
-                if asked.minutes:
-                    deadline = started + 60 * asked.minutes - _SECONDS_TO_DELIVER
+                if arguments.minutes:
+                    deadline = started + 60 * arguments.minutes - _SECONDS_TO_DELIVER
                     settings = dataclasses.replace(settings, steps=steps_until(deadline, builder, source, pretrained))
                     builder = dataclasses.replace(builder, settings=settings)
-                about = directory.fit_record(images, inputs, teacher=absolute_model(asked.model))
+                about = directory.fit_record(images, inputs, teacher=absolute_model(arguments.model))
                 public = public_checksums([pretrained] if pretrained else [])
                 run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=about)
             start = checkpoints.read_newest(run.checkpoints) or builder.start(source, pretrained)

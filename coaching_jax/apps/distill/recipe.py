@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from coaching_jax.data.locate import GIVEN_TO_FIT
+from coaching_jax.data.settings import GIVEN_TO_FIT
 from coaching_jax.experiment.choices import with_names
 from coaching_jax.experiment.configuration import override
 from coaching_jax.experiment.request import RequestedSettings

@@ -9,10 +9,10 @@ import numpy as np
 
 from coaching_jax.apps.features import near_copies
 from coaching_jax.apps.features.cache import open_cache
-from coaching_jax.apps.fit.listing import Images, place_of
 from coaching_jax.data.collection import NO_LABEL, DamageCount
 from coaching_jax.data.copies import content_digest
 from coaching_jax.data.depth import Depth
+from coaching_jax.data.listing import Images
 from coaching_jax.data.source import Summary
 from coaching_jax.data.table import USED, ImageTable, Mark, Role
 from coaching_jax.support.errors import UserError
@@ -23,8 +23,8 @@ def with_image_paths(settings: Settings, images: Images) -> Settings:
     """Records the paths of the unlabeled and the test images, and the names of the label file's columns."""
     data = dataclasses.replace(
         settings.data,
-        unlabeled=place_of(images.unlabeled),
-        test=place_of(images.test) or "none",
+        unlabeled=images.location("unlabeled"),
+        test=images.location("test") or "none",
         path_column=images.columns.path,
         label_column=images.columns.label,
     )

@@ -103,7 +103,7 @@ def _paths(folder: epath.Path, table: ImageTable, rows: np.ndarray) -> Iterator[
     relative = functools.cache(lambda parent: os.path.relpath(parent, folder))
     for row in rows:
         path = table.paths[row]
-        if path not in table.arrays and not is_remote(folder):
+        if path not in table.embedded and not is_remote(folder):
             parent, name = os.path.split(path)
             path = os.path.normpath(relative(parent) + os.sep + name)
         yield as_path(path)

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from coaching_jax.apps.fit.listing import Images, place_of
+from coaching_jax.data.listing import Images
 from coaching_jax.experiment import findings
 from coaching_jax.experiment.configuration import settings_of_record
 from coaching_jax.support.errors import UserError
@@ -32,7 +32,7 @@ MOVABLE_KEYS = ("data.unlabeled", "data.test", "student.init", "teacher.init")  
 
 def fit_record(images: Images, fingerprints: dict[str, str], **more: Any) -> dict[str, Any]:
     """Returns the entry `fit` of config.json."""
-    return {"format_version": FORMAT_VERSION, "labeled": place_of(images.labeled), **more, "fingerprints": fingerprints}
+    return {"format_version": FORMAT_VERSION, **images.to_record(), **more, "fingerprints": fingerprints}
 
 
 def is_finished(run: RunDirectory, settings: Settings, fingerprints: dict[str, str]) -> bool:

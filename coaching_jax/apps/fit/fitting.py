@@ -13,7 +13,7 @@ from coaching_jax.apps.features.text import text_kernel
 from coaching_jax.apps.fit import dataset, directory
 from coaching_jax.apps.fit.delivering import deliver
 from coaching_jax.apps.fit.frozen import TableFeatures, fit_frozen
-from coaching_jax.apps.fit.listing import Given, Listed
+from coaching_jax.apps.fit.listing import FitArguments, Listed
 from coaching_jax.apps.fit.recipe import fit_request, on_backbone
 from coaching_jax.apps.fit.result import FitResult
 from coaching_jax.data import copies
@@ -30,15 +30,15 @@ from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
 
 
-def fit(given: Given, listed: Listed) -> dict[str, Any]:
-    """Starts or finishes the fit in `given.workdir`, and returns its results."""
-    run = RunDirectory.at(given.workdir)
-    settings = fit_request(given.overrides).resuming(stored_settings(run.path))
-    settings = with_absolute_paths(dataset.with_image_paths(settings, given.images))
-    prepare_process(given.workdir)
+def fit(arguments: FitArguments, listed: Listed) -> dict[str, Any]:
+    """Starts or finishes the fit in `arguments.workdir`, and returns its results."""
+    run = RunDirectory.at(arguments.workdir)
+    settings = fit_request(arguments.overrides).resuming(stored_settings(run.path))
+    settings = with_absolute_paths(dataset.with_image_paths(settings, arguments.images))
+    prepare_process(arguments.workdir)
     mesh = make_mesh()
-    siglip_name = given.siglip if listed.quality == "best" else None
-    settings, encoders = open_encoders(settings, given.overrides, siglip_name, mesh)
+    siglip_name = arguments.siglip if listed.quality == "best" else None
+    settings, encoders = open_encoders(settings, arguments.overrides, siglip_name, mesh)
     table = _read(listed.table, encoders, run)
     encoders = [encoder.with_depth(table.depth) for encoder in encoders]
     fingerprints = _fingerprints(table, encoders, listed.texts)
@@ -50,7 +50,7 @@ def fit(given: Given, listed: Listed) -> dict[str, Any]:
         summary = dataset.summary(inputs.table)
         describe_data(summary, mesh)
         if not run.exists():
-            record = directory.fit_record(given.images, fingerprints, quality=listed.quality, texts=listed.texts)
+            record = directory.fit_record(arguments.images, fingerprints, quality=listed.quality, texts=listed.texts)
             public = public_checksums(encoder.model for encoder in encoders)
             run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=record)
         return deliver(run, settings, inputs, _learn(settings, inputs, run))

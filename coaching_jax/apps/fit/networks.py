@@ -16,7 +16,8 @@ from coaching_jax.apps.fit.frozen import TableFeatures
 from coaching_jax.apps.fit.recipe import baseline_settings, with_networks
 from coaching_jax.apps.fit.result import FitResult, HeldOut
 from coaching_jax.data.collection import DamageCount
-from coaching_jax.data.sources import source_of
+from coaching_jax.data.opening import source_of
+from coaching_jax.data.roles import Roles
 from coaching_jax.data.table import USED, Role
 from coaching_jax.experiment.train import train
 from coaching_jax.inference.forward import Inference, Predictions
@@ -75,7 +76,7 @@ class _Runs:
         self.scored = table.rows(Role.TEST)
         train = dataclasses.replace(table.take(labeled), depth=table.depth)
         unlabeled = table.take(np.setdiff1d(training_rows(table), labeled))
-        self._source = source_of(train, {"unlabeled": unlabeled}, settings.data, settings.augment.crop == "inception")
+        self._source = source_of(Roles([train], [unlabeled]), settings.data, settings.augment.crop == "inception")
 
     def train(self, settings: Settings, name: str, starts: dict[str, StoredModel] | None = None) -> StoredModel:
         train(settings, self._fit.path / name, source=self._source, starts=starts, movable=MOVABLE_KEYS)

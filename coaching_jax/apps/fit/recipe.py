@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from coaching_jax.configs import cifar10_fast, preset_values
-from coaching_jax.data.locate import GIVEN_TO_FIT
+from coaching_jax.data.settings import GIVEN_TO_FIT
 from coaching_jax.experiment.choices import with_method, with_names
 from coaching_jax.experiment.configuration import override
 from coaching_jax.experiment.request import RequestedSettings

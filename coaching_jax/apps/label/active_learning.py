@@ -15,7 +15,8 @@ from coaching_jax.apps.features.projection import Projection
 from coaching_jax.apps.features.selection import select
 from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.apps.label.worker_process import ModelState, Snapshot
-from coaching_jax.data.collection import NO_LABEL, number_classes
+from coaching_jax.data.collection import NO_LABEL
+from coaching_jax.data.labels import number_classes
 from coaching_jax.inference import review
 from coaching_jax.training.settings import Settings
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from coaching_jax.data import label_formats
-from coaching_jax.data.image_finder import find_images
-from coaching_jax.data.label_file import mark_of, names_in
-from coaching_jax.data.label_formats import Columns, column_key
+from coaching_jax.data import label_rows
+from coaching_jax.data.formats.label_file import check_rows
+from coaching_jax.data.label_rows import column_key
+from coaching_jax.data.settings import Columns
 from coaching_jax.data.spreadsheet import as_kept_text, as_path
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import past_links
@@ -45,22 +45,15 @@ class LabelSheet:
     @classmethod
     def parse(cls, file: Path, text: str, columns: Columns) -> "LabelSheet":
         """Refuses the same files as `fit`."""
-        sheet = label_formats.read_sheet(file, text, columns)
-        rows, _, indices = label_formats.rows_of_sheet(file, sheet, columns, guesses=False)
-        names = names_in(file, rows)
-        root, found = find_images(file, [row.path for row in rows])
-        image_at = {row.place: path and past_links(root / path) for row, path in zip(rows, found, strict=True)}
+        sheet = label_rows.read_sheet(file, text, columns)
+        rows, _, indices = label_rows.rows_of_sheet(file, sheet, columns, guesses=False)
+        root, checked = check_rows(file, rows)
+        image_at: dict[str, str | None] = {}
         entries: dict[str, Entry] = {}
-        for row, name in zip(rows, names, strict=True):
-            image = image_at[row.place]
-            if image is None and name:
-                raise UserError(f"{file}, {row.place}: {root / row.path} does not exist.")
-            earlier = entries.get(image or "", BLANK).label
-            if name and earlier and earlier != name:
-                raise UserError(f"{file}, {row.place}: {row.path} is labeled both {earlier!r} and {name!r}.")
-            mark = str(mark_of(row, is_labeled=bool(name)) or "")
-            if image and (name or mark) and not earlier:
-                entries[image] = Entry(name, chosen=mark) if name else Entry(status=mark)
+        for row, (path, name, mark) in zip(rows, checked, strict=True):
+            image = image_at[row.place] = path and past_links(root / path)
+            if image and (name or mark) and not entries.get(image, BLANK).label:
+                entries[image] = Entry(name, chosen=str(mark or "")) if name else Entry(status=str(mark))
 
         header = list(sheet.header)
         keys = [column_key(name) for name in header]
@@ -72,8 +65,8 @@ class LabelSheet:
             _refuse_other_use(file, name, cells, is_label=indices[name] == indices["label"])
         lines = [cells + [""] * (len(header) - len(cells)) for _, cells in sheet.lines]
         images = [image_at.get(place) for place, _ in sheet.lines]
-        pairs = [(row.path, path) for row, path in zip(rows, found, strict=True) if path]
-        has_bare_names = any(not (root / written).is_file() for written, _ in pairs[:1])
+        written = [row.path for row, found in zip(rows, checked, strict=True) if found.path]
+        has_bare_names = bool(written) and not (root / written[0]).is_file()
         return cls(sheet.above, sheet.delimiter, header, lines, indices, root, images, entries, has_bare_names)
 
     def changed(self, changes: Mapping[str, Entry]) -> "LabelSheet":

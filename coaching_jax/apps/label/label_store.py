@@ -8,7 +8,8 @@ from pathlib import Path
 
 from coaching_jax.apps.label.label_sheet import BLANK, HEADER, Entry, LabelSheet
 from coaching_jax.data import labels
-from coaching_jax.data.label_formats import Columns, read_text
+from coaching_jax.data.label_rows import read_text
+from coaching_jax.data.settings import Columns
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import write_whole
 

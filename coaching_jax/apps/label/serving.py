@@ -15,15 +15,14 @@ import filelock
 import waitress
 
 from coaching_jax.apps.fit.classes import read_classes
-from coaching_jax.apps.fit.listing import columns_in
 from coaching_jax.apps.label.arguments import LabelArguments
 from coaching_jax.apps.label.label_store import LabelStore, check_label_path
 from coaching_jax.apps.label.routes import make_app
 from coaching_jax.apps.label.session import LabelingSession, fit_summary
 from coaching_jax.apps.label.worker_process import WorkerProcess
 from coaching_jax.data import folders
-from coaching_jax.data.account import say_what_was_read
-from coaching_jax.data.table import measured_depth
+from coaching_jax.data.collection import measured_depth
+from coaching_jax.data.settings import Columns
 from coaching_jax.support.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -44,10 +43,11 @@ def serve(arguments: LabelArguments, port: int, opens_browser: bool) -> None:
         raise UserError(f"{arguments.folder} is not a folder.")
     table = folders.list_images(Path(arguments.folder))
     table = dataclasses.replace(table, depth=measured_depth([table]))
-    say_what_was_read("To label", table)
+    table.log("To label")
 
     with _locked(file), _listening(port) as listener:
-        session = LabelingSession(arguments, table, LabelStore(file, columns_in(arguments.overrides)), classes)
+        store = LabelStore(file, Columns.of_overrides(arguments.overrides))
+        session = LabelingSession(arguments, table, store, classes)
         counts = ", ".join(f"{each['name']}: {each['count']:,}" for each in session.state()["classes"])
         logger.info("The labels are kept in %s%s.", file, f" ({counts})" * bool(counts))
         with contextlib.closing(WorkerProcess(arguments, table, session.strategy, session.receive)) as worker:

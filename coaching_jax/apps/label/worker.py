@@ -18,6 +18,8 @@ from coaching_jax.apps.label.query_strategy import QueryStrategy
 from coaching_jax.apps.label.worker_process import Failed, FitFinished, ModelState, Snapshot, StartFit
 from coaching_jax.data import copies
 from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.listing import Images
+from coaching_jax.data.settings import Columns
 from coaching_jax.data.table import ImageTable
 from coaching_jax.experiment.preparing import prepare_process
 from coaching_jax.support.errors import Diverged, UserError
@@ -120,8 +122,8 @@ class Worker:
 
     def _fit(self, workdir: str) -> FitFinished | Failed:
         arguments = self._arguments
-        images = listing.Images(arguments.labels, arguments.folder, None, listing.columns_in(arguments.overrides))
-        given = listing.Given(images=images, workdir=workdir, overrides=arguments.overrides)
+        images = Images(arguments.labels, arguments.folder, None, Columns.of_overrides(arguments.overrides))
+        given = listing.FitArguments(images=images, workdir=workdir, overrides=arguments.overrides)
         log = logging.getLogger("coaching_jax")
         log.setLevel(logging.INFO)
         try:

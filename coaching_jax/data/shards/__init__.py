@@ -1,1 +1,1 @@
-"""Images packed into large files: TFRecords and WebDataset tars, local or in a bucket."""
+"""Reads single images out of large files, local or in a bucket: TFRecords, WebDataset tars and Parquet."""

@@ -2,12 +2,13 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from coaching_jax.data.collection import NO_LABEL, Encoded
-from coaching_jax.data.shards.index import Folder, Shard, load_index
+from coaching_jax.data.collection import NO_LABEL, Collection
+from coaching_jax.data.location import Location
+from coaching_jax.data.shards.index import Shard, load_index
 from coaching_jax.data.shards.ranges import Range, fetch
 from coaching_jax.support.errors import UserError
 
@@ -15,12 +16,12 @@ _LONGEST_GAP = 2**16  # bytes between two images that are still fetched in one r
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Shards(Encoded):
+class Shards(Collection):
     # One request fetches this many neighbouring records. A request for each image would be too many for a bucket.
     run_length = 8
-    upright = True
+    columns = ("index",)
 
-    folder: Folder
+    folder: Location
     shards: Sequence[Shard]
     index: np.ndarray
 
@@ -39,9 +40,15 @@ class Shards(Encoded):
             images += [block[starts[row] - part.start : stops[row] - part.start] for row in run]
         return images
 
+    def is_upright(self, content: bytes) -> bool:
+        return True
+
+    def deep_sample(self, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
+        return iter(())
+
     def name(self, index: int) -> str:
         row = self.index[index]
-        return f"{self.folder.path(self.shards[row['shard']].name)} at byte {row['offset']}"
+        return f"{self.folder.join(self.shards[row['shard']].name)} at byte {row['offset']}"
 
 
 def _runs_of_neighbours(shards: list[int], starts: list[int], stops: list[int]) -> list[range]:
@@ -55,11 +62,13 @@ def _runs_of_neighbours(shards: list[int], starts: list[int], stops: list[int]) 
     return [range(first, stop) for first, stop in itertools.pairwise([*firsts, len(shards)])]
 
 
-def open_shards(folder: Folder, shards: Sequence[Shard], classes: tuple[str, ...] = (), first_label: int = 0) -> Shards:
-    """Without `classes`, the images are unlabeled whatever the records hold."""
+def open_shards(
+    folder: Location, shards: Sequence[Shard], classes: tuple[str, ...] = (), first_label: int = 0
+) -> Shards:
+    """Indexes the shards. Without `classes`, the images are unlabeled whatever the records hold."""
     for shard in shards:
         if not shard.size and shard.records != 0:
-            raise UserError(f"The shard {folder.path(shard.name)} is empty.")
+            raise UserError(f"The shard {folder.join(shard.name)} is empty.")
     index = load_index(folder, shards)
     no_labels = np.broadcast_to(np.int32(NO_LABEL), len(index))
     unlabeled = Shards(origin=folder.url, classes=(), labels=no_labels, folder=folder, shards=shards, index=index)
@@ -67,7 +76,7 @@ def open_shards(folder: Folder, shards: Sequence[Shard], classes: tuple[str, ...
         return unlabeled
 
     _refuse_stray_label(unlabeled, first_label, len(classes))
-    labels = (index["label"] - first_label).astype(np.int32)
+    labels = np.where(index["label"] == NO_LABEL, NO_LABEL, index["label"] - first_label).astype(np.int32)
     if (index["number"] >= 0).all():  # TFDS shuffles as it writes; the ids give the original order back
         order = np.argsort(index["number"], kind="stable")
         return dataclasses.replace(unlabeled, classes=classes, labels=labels[order], index=index[order])
@@ -78,12 +87,11 @@ def open_shards(folder: Folder, shards: Sequence[Shard], classes: tuple[str, ...
 def _refuse_stray_label(shards: Shards, first_label: int, num_classes: int) -> None:
     stored = shards.index["label"]
     last_label = first_label + num_classes - 1
-    strays = np.flatnonzero((stored < first_label) | (stored > last_label))
+    strays = np.flatnonzero((stored != NO_LABEL) & ((stored < first_label) | (stored > last_label)))
     if not len(strays):
         return
     stray = strays[0]
-    found = "no label" if stored[stray] == NO_LABEL else f"the label {stored[stray]}"
     raise UserError(
-        f"{shards.name(stray)} has {found}, and these {num_classes} classes run from {first_label} to {last_label}. "
-        "Shards that do not record their classes take data.num_classes."
+        f"{shards.name(stray)} has the label {stored[stray]}, and these {num_classes} classes run from {first_label} "
+        f"to {last_label}. Shards that do not record their classes take data.num_classes."
     )

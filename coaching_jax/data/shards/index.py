@@ -12,13 +12,13 @@ import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import fsspec
 import numpy as np
 from tqdm import tqdm
 
+from coaching_jax.data.location import Location
 from coaching_jax.data.shards.records import BrokenShard, example_type, scan_tar, scan_tfrecord
 from coaching_jax.support.errors import UserError
-from coaching_jax.support.paths import cache_directory, is_remote, write_whole
+from coaching_jax.support.paths import cache_directory, write_whole
 
 logger = logging.getLogger(__name__)
 
@@ -32,41 +32,24 @@ class Shard:
     name: str
     size: int
     modified: str
-    records: int | None = None  # where whatever wrote it has said so
+    records: int | None = None  # if its writer recorded how many
 
 
-@dataclasses.dataclass(frozen=True)
-class Folder:
-    """A local folder or a prefix in a bucket, listed once."""
-
-    url: str
-    files: dict[str, Shard]
-
-    @classmethod
-    def at(cls, url: str) -> "Folder":
-        files = {}
-        system, root = _locate(url)
-        for entry in system.ls(root, detail=True):
-            name = entry["name"].rstrip("/").rpartition("/")[2]
-            files[name] = Shard(name, entry["size"], str(entry.get("mtime", "")))
-        return cls(url, files)
-
-    @property
-    def system(self) -> fsspec.AbstractFileSystem:
-        return _locate(self.url)[0]
-
-    def path(self, name: str) -> str:
-        return f"{self.url}/{name}"
+def find_shard(folder: Location, name: str, records: int | None = None) -> Shard:
+    if name not in folder.details:
+        raise UserError(f"The shard {folder.join(name)} is missing.")
+    details = folder.details[name]
+    return Shard(name, details["size"], str(details.get("mtime", "")), records)
 
 
-def load_index(folder: Folder, shards: Sequence[Shard]) -> np.ndarray:
-    """One row for each image, in the order of the shards."""
+def load_index(folder: Location, shards: Sequence[Shard]) -> np.ndarray:
+    """Returns one row for each image, in the order of the shards."""
     key = hashlib.sha256(repr((_VERSION, folder.url, list(shards))).encode()).hexdigest()[:32]
     local = cache_directory("indexes") / f"{key}.npy"
     if local.exists() and _is_whole(local.read_bytes()):
         return np.load(local, mmap_mode="r")
     # A new TPU slice starts with an empty disk, so a bucket keeps a copy beside the shards.
-    shared = folder.path(f".coaching_index_{key}.npy") if is_remote(folder.url) else None
+    shared = folder.join(f".coaching_index_{key}.npy") if folder.is_remote else None
     content = folder.system.cat_file(shared) if shared and folder.system.exists(shared) else b""
     if not _is_whole(content):
         content = _scan(folder, shards)
@@ -80,23 +63,21 @@ def load_index(folder: Folder, shards: Sequence[Shard]) -> np.ndarray:
     return np.load(local, mmap_mode="r")
 
 
-def _scan(folder: Folder, shards: Sequence[Shard]) -> bytes:
+def _scan(folder: Location, shards: Sequence[Shard]) -> bytes:
     def scan_one(number: int) -> np.ndarray:
         shard = shards[number]
         scan = scan_tar if shard.name.endswith(".tar") else scan_tfrecord
         try:
-            with folder.system.open(folder.path(shard.name), "rb", block_size=2**24) as file:
+            with folder.system.open(folder.join(shard.name), "rb", block_size=2**24) as file:
                 rows = np.array([(number, *record) for record in scan(file)], _ROW)
             if shard.records is not None and len(rows) != shard.records:
                 raise BrokenShard(f"is cut: it has {len(rows):,} of its {shard.records:,} records")
-            if not len(rows) and shard.records is None:
-                raise BrokenShard("has no images")
         except BrokenShard as reason:
-            raise UserError(f"The shard {folder.path(shard.name)} {reason}.") from reason
+            raise UserError(f"The shard {folder.join(shard.name)} {reason}.") from reason
         return rows
 
     logger.info("Indexing %d shards in %s. This happens once.", len(shards), folder.url)
-    example_type()
+    example_type()  # imports TFDS before any thread starts
     with ThreadPoolExecutor(16) as threads:
         scans = threads.map(scan_one, range(len(shards)))
         rows = np.concatenate(list(tqdm(scans, total=len(shards), unit="shard", disable=None, leave=False, delay=1)))
@@ -112,7 +93,3 @@ def _checksum(content: memoryview) -> bytes:
 def _is_whole(content: bytes) -> bool:
     array = memoryview(content)[:-_CHECKSUM_BYTES]
     return len(array) > 0 and content[-_CHECKSUM_BYTES:] == _checksum(array)
-
-
-def _locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    return fsspec.core.url_to_fs(url) if is_remote(url) else (fsspec.filesystem("file"), url)

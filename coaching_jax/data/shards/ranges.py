@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from coaching_jax.data.shards.index import Folder
+from coaching_jax.data.location import Location
 from coaching_jax.support.tensorstore_buckets import CREDENTIALS_ADVICE, open_store, takes_credentials
 
 logger = logging.getLogger(__name__)
@@ -17,11 +17,11 @@ class Range(NamedTuple):
     stop: int
 
 
-def fetch(folder: Folder, ranges: Sequence[Range]) -> list[bytes]:
-    """A range that runs past the end of its file comes back short."""
+def fetch(folder: Location, ranges: Sequence[Range]) -> list[bytes]:
+    """Returns the bytes of each range. One that runs past the end of its file comes back short."""
     if folder.url.startswith("gs://") and _can_use_tensorstore(folder.url):
         return _from_bucket(folder, ranges)
-    paths = [folder.path(part.name) for part in ranges]
+    paths = [folder.join(part.name) for part in ranges]
     starts = [part.start for part in ranges]
     stops = [part.stop for part in ranges]
     blocks = folder.system.cat_ranges(paths, starts, stops)
@@ -31,11 +31,11 @@ def fetch(folder: Folder, ranges: Sequence[Range]) -> list[bytes]:
     return blocks
 
 
-def _from_bucket(folder: Folder, ranges: Sequence[Range]) -> list[bytes]:
-    """Through TensorStore, whose threads speak HTTP. gcsfs does so in Python, and one core could not feed a TPU."""
+def _from_bucket(folder: Location, ranges: Sequence[Range]) -> list[bytes]:
+    """Reads through TensorStore's own threads. gcsfs runs in Python, where one core could not feed a TPU."""
     store = open_store(folder.url)
     requests = [store.read(part.name, byte_range=slice(part.start, part.stop)) for part in ranges]
-    return [_content(request, folder.path(part.name)) for request, part in zip(requests, ranges, strict=True)]
+    return [_content(request, folder.join(part.name)) for request, part in zip(requests, ranges, strict=True)]
 
 
 def _content(request: Any, path: str) -> bytes:

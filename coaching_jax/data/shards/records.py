@@ -1,4 +1,4 @@
-"""The two containers. Scanning one tells where each image's bytes lie, so that they can be read without the rest."""
+"""Scans TFRecord files and tars for where each image's bytes lie, so that they can be read without the rest."""
 
 import re
 import struct
@@ -30,7 +30,7 @@ class BrokenShard(Exception):
 
 
 def example_type() -> Any:
-    """TensorFlow's Example, without TensorFlow.
+    """Returns the class tf.train.Example, without importing TensorFlow.
 
     Call this before starting threads. While TFDS is being imported, it breaks every other thread's imports.
     """
@@ -79,7 +79,7 @@ def scan_tar(file: IO[bytes]) -> Iterator[Record]:
 
 
 def classic_record(jpeg: bytes, label: int, name: str) -> bytes:
-    """One record in the form of ImageNet's classic shards, whose labels start at 1."""
+    """Returns one record in the form of ImageNet's classic shards, whose labels start at 1."""
     example = example_type()()
     example.features.feature["image/encoded"].bytes_list.value.append(jpeg)
     example.features.feature["image/filename"].bytes_list.value.append(name.encode(errors="replace"))
@@ -91,6 +91,6 @@ def classic_record(jpeg: bytes, label: int, name: str) -> bytes:
 
 
 def _checksum(content: bytes) -> bytes:
-    """TFRecord's masked CRC-32C."""
+    """Returns TFRecord's masked CRC-32C."""
     crc = google_crc32c.value(content)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -1,4 +1,4 @@
-"""Packs folders of images into shards of ImageNet's classic form, with a manifest of classes, sizes and counts."""
+"""Packs images into shards of ImageNet's classic form, with a manifest of classes, sizes and counts."""
 
 import collections
 import hashlib
@@ -14,7 +14,8 @@ from PIL import ExifTags, Image
 from tqdm import tqdm
 
 from coaching_jax.data.collection import DamageCount
-from coaching_jax.data.shards.layouts import MANIFEST, MANIFEST_VERSION, classic_name
+from coaching_jax.data.formats.tfrecords import MANIFEST, MANIFEST_VERSION, shard_name
+from coaching_jax.data.parts import TEST, TRAIN, UNLABELED, VALIDATION
 from coaching_jax.data.shards.records import classic_record, example_type, scan_tfrecord
 from coaching_jax.data.splits import proportional_order
 from coaching_jax.data.table import ImageTable
@@ -24,15 +25,17 @@ from coaching_jax.support.paths import write_whole
 
 IMAGES_PER_SHARD = 1252  # ImageNet's training images make 1,024 shards of this size
 MAX_SHORTER_SIDE = 1024  # larger photos are scaled down: training would spend its time decoding them
+# In the classic form, the files called "validation" are what papers test on. The manifest has the parts' true names.
+_PREFIXES = {TRAIN: "train", VALIDATION: "dev", TEST: "validation", UNLABELED: "unlabeled"}
 
 
 def write_shards(parts: Mapping[str, ImageTable], output: epath.Path, num_shards: int | None) -> dict[str, Any]:
-    """`parts` holds "train" and perhaps "test". Run again, it carries on from the shards that are there."""
-    train = parts["train"]
+    """Writes every part and returns the manifest. Run again, it carries on from the shards that are there."""
+    train = parts[TRAIN]
     if num_shards and num_shards > len(train):
         raise UserError(f"--shards={num_shards} is more than the {len(train):,} images in {train.origin}.")
     totals = {part: math.ceil(len(files) / IMAGES_PER_SHARD) for part, files in parts.items()}
-    totals["train"] = num_shards or totals["train"]
+    totals[TRAIN] = num_shards or totals[TRAIN]
     plan = [
         [part, totals[part], files.classes, list(files.paths), files.labels.tolist()] for part, files in parts.items()
     ]
@@ -43,7 +46,7 @@ def write_shards(parts: Mapping[str, ImageTable], output: epath.Path, num_shards
         "classes": list(train.classes),
         "depth": train.depth.to_stored(),
     }
-    example_type()
+    example_type()  # imports TFDS before any thread starts
     _claim(output, manifest)
     manifest["parts"] = {part: _write_part(files, output, part, totals[part]) for part, files in parts.items()}
     written = sum(shard["records"] for shards in manifest["parts"].values() for shard in shards)
@@ -54,6 +57,7 @@ def write_shards(parts: Mapping[str, ImageTable], output: epath.Path, num_shards
 
 
 def _claim(output: epath.Path, manifest: dict[str, Any]) -> None:
+    """Refuses a folder that holds anything but these shards, finished or not."""
     if (output / MANIFEST).exists():
         if read_json(output / MANIFEST).get("source") != manifest["source"]:
             raise UserError(
@@ -72,7 +76,7 @@ def _write_part(files: ImageTable, output: epath.Path, part: str, total: int) ->
     damage = DamageCount(files.origin, len(files))
     entries = []
     for number, indices in enumerate(tqdm(np.array_split(order, total), desc=part, unit="shard", disable=None)):
-        path = output / classic_name(part, number, total)
+        path = output / shard_name(_PREFIXES[part], number, total)
         if path.exists():
             content = path.read_bytes()
         else:
@@ -85,7 +89,7 @@ def _write_part(files: ImageTable, output: epath.Path, part: str, total: int) ->
 
 
 def _plain_jpeg(image: Image.Image, content: bytes) -> bytes:
-    """The file itself if any decoder reads it as we do, or else the decoded image as a new JPEG."""
+    """Returns the file itself if any decoder reads it as we do, or else the decoded image as a new JPEG."""
     scale = MAX_SHORTER_SIDE / min(image.size)
     if scale >= 1 and not image.info["was_deep"]:
         stored = Image.open(io.BytesIO(content))

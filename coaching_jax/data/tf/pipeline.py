@@ -21,7 +21,7 @@ class Cropper:
         self._inception = inception
 
     def stream(self, batches: Callable[[], Iterator[EncodedBatch]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each batch in order: its uint8 images, and the rows that failed to decode."""
+        """Yields each batch's uint8 images in order, and the rows that failed to decode."""
         raised: list[Exception] = []
 
         def guarded() -> Iterator[tuple[np.ndarray, ...]]:
@@ -43,7 +43,7 @@ class Cropper:
             raise raised[0]
 
     def crop(self, image: np.ndarray, seed: np.ndarray) -> np.ndarray:
-        """One decoded image, at once."""
+        """Crops and resizes one decoded image, outside the pipeline."""
         return self._resize(self._cut(tf.constant(image), tf.constant(seed))).numpy()
 
     def _crop_batch(self, contents: tf.Tensor, upright: tf.Tensor, seeds: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -78,7 +78,7 @@ class Cropper:
         return image[top : top + height, left : left + width]
 
     def _window(self, shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        """Top, left, height and width: all, the central square, or Inception's 8-100% of the area at 3:4 to 4:3."""
+        """Returns the crop's top, left, height and width. Inception's takes 8-100% of the area, at 3:4 to 4:3."""
         if not self._inception and self._framing.whole:
             return tf.concat([[0, 0], shape[:2]], axis=0)
         if not self._inception:

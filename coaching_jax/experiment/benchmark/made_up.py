@@ -23,6 +23,7 @@ _PRESETS_DATA = {
     "cifar10": _Shape(10, 3, 50_000, 10_000),
     "cifar100": _Shape(100, 3, 50_000, 10_000),
     "svhn_cropped": _Shape(10, 3, 73_257, 26_032),
+    "stl10": _Shape(10, 3, 105_000, 8_000),
     "fashion_mnist": _Shape(10, 1, 60_000, 10_000),
     "imagenet2012": _Shape(1000, 3, 1_281_167, 50_000),
 }

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from etils import epath
 
-from coaching_jax.data.label_formats import Columns
+from coaching_jax.data.opening import has_validation
+from coaching_jax.data.settings import Columns
 from coaching_jax.experiment import preparing
 from coaching_jax.experiment.compare import summary
 from coaching_jax.experiment.compare.arms import Arm
@@ -51,7 +52,7 @@ def _check(arms: list[Arm], root: RunDirectory) -> None:
     for arm in arms:
         check_divides(arm.settings.batch_sizes, jax.device_count())
         data = arm.settings.data
-        if data.test == "none" and not data.validation and not data.num_validation:
+        if data.test == "none" and not has_validation(data):
             raise UserError(f"{arm.name} has neither test nor validation images to be scored on.")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from etils import epath
 
-from coaching_jax.experiment.export.samples import ListFit, as_inputs, samples_for
+from coaching_jax.experiment.export.samples import as_inputs, samples_for
 from coaching_jax.experiment.export.verification import verify
 from coaching_jax.experiment.preparing import prepare_process
 from coaching_jax.support.errors import UserError
@@ -16,9 +16,7 @@ from coaching_jax.support.paths import absolute, is_remote, writing
 from coaching_jax.training.loading import load_model
 
 
-def export(
-    model_name: str, format: str, output: str, quantize: str | None, images: str | None, list_fit: ListFit
-) -> dict[str, Any]:
+def export(model_name: str, format: str, output: str, quantize: str | None, images: str | None) -> dict[str, Any]:
     if quantize and format != "onnx":
         raise UserError("--quantize needs --format=onnx.")
     target = epath.Path(absolute(output))
@@ -27,7 +25,7 @@ def export(
     prepare_process()
     model = load_model(model_name)
     model.check_classifies()
-    samples = samples_for(model, images, bool(quantize), list_fit)
+    samples = samples_for(model, images, bool(quantize))
     with writing(target), _atomic_output(target) as partial:
         if format == "safetensors":
             partial.write_bytes(model.encode())

@@ -1,15 +1,16 @@
 """Chooses the images that calibrate an export's quantization, and those that compare it with the model."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from coaching_jax.data import locate, sources
 from coaching_jax.data.collection import Collection, DamageCount
+from coaching_jax.data.listing import list_own_images
+from coaching_jax.data.opening import open_roles
+from coaching_jax.data.roles import open_pool
 from coaching_jax.data.settings import Framing
-from coaching_jax.data.table import ImageTable, Role
+from coaching_jax.data.table import Role
 from coaching_jax.experiment.configuration import settings_of_record
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support.errors import UserError
@@ -18,8 +19,6 @@ from coaching_jax.training.run_directory import RunDirectory
 _CALIBRATION_IMAGES = 128
 _COMPARISON_IMAGES = 16  # enough to see that a translation is right
 _QUANTIZED_COMPARISON_IMAGES = 400  # enough to see a loss of a point or two
-
-ListFit = Callable[[str], ImageTable]  # maps a fit's directory to the images that it was made from
 
 
 class Samples(NamedTuple):
@@ -31,12 +30,12 @@ class Samples(NamedTuple):
     description: str  # follows their count in the report, as in "16 test images"
 
 
-def samples_for(model: StoredModel, folder: str | None, quantize: bool, list_fit: ListFit) -> Samples:
+def samples_for(model: StoredModel, folder: str | None, quantize: bool) -> Samples:
     """Takes the images from `folder`, or else from the model's own data. Without quantization, made-up ones will do."""
     if folder:
-        return _sample(model.framing, locate.open_unlabeled(folder), None, quantize)
+        return _sample(model.framing, open_pool(folder), None, quantize)
     try:
-        pool, test = _own_images(model, quantize, list_fit)
+        pool, test = _own_images(model, quantize)
     except (UserError, OSError) as reason:
         if quantize:
             advice = "--quantize is calibrated on your images. Name a folder of them as --images."
@@ -75,7 +74,7 @@ def _sample(framing: Framing, pool: Collection, test: Collection | None, quantiz
     return Samples(calibration.pixels, comparison.pixels, comparison.labels, "test images")
 
 
-def _own_images(model: StoredModel, quantize: bool, list_fit: ListFit) -> tuple[Collection, Collection | None]:
+def _own_images(model: StoredModel, quantize: bool) -> tuple[Collection, Collection | None]:
     """Returns the model's training and test images. A run's data may be large, so it is opened only to quantize."""
     if model.directory is None:
         raise UserError(f"{model.origin} names none.")
@@ -84,8 +83,8 @@ def _own_images(model: StoredModel, quantize: bool, list_fit: ListFit) -> tuple[
     if "fit" not in record:
         if not quantize:
             raise UserError("A run's data is not needed.")
-        return sources.open_collections(settings_of_record(record, run.config).data)[0], None
-    table = list_fit(str(run.path)).with_classes(model.classes)
+        return open_roles(settings_of_record(record, run.config).data, record=record).labeled[0], None
+    table = list_own_images(str(run.path)).with_classes(model.classes)
     pool = table.rows(Role.LABELED, Role.UNLABELED)
     test = table.rows(Role.TEST)
     if not len(pool):

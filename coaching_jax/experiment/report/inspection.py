@@ -10,12 +10,13 @@ import numpy as np
 from PIL import Image
 
 from coaching_jax.augment.views import AugmentSettings, strong_view, weak_view
-from coaching_jax.data.collection import Collection, Encoded
+from coaching_jax.data.collection import Collection
 from coaching_jax.data.evaluation_set import EvaluationSet, evaluation_sets
 from coaching_jax.data.images import decode
+from coaching_jax.data.opening import open_roles
+from coaching_jax.data.roles import Roles
 from coaching_jax.data.settings import DataSettings, Framing
 from coaching_jax.data.source import Summary
-from coaching_jax.data.sources import open_collections
 from coaching_jax.data.splits import Split, split
 from coaching_jax.experiment.configuration import settings_of_record
 from coaching_jax.experiment.findings import SHOWN, PredictedImages, findings
@@ -37,9 +38,9 @@ def inspect(run: RunDirectory) -> dict[str, Any]:
     record = run.read_record()
     settings = settings_of_record(record, run.config)
     model = load_model(str(run.path))
-    # An unfinished run's test set stays unread.
-    data = settings.data if run.results.exists() else dataclasses.replace(settings.data, test="none")
-    sets = _sets_as_trained(data, record["split"], model.framing)
+    sets = _sets_as_trained(settings.data, record, model.framing)
+    if not run.results.exists():  # a look at its test images could still steer the run
+        sets.pop("test", None)
 
     def predicted(name: str, predictions: Predictions, rows: Any = slice(None)) -> PredictedImages:
         indices = predictions.indices[rows]
@@ -72,24 +73,25 @@ def _predict(model: StoredModel, images: EvaluationSet) -> Predictions:
     return Inference(model).predict(images.collection, images.indices[rows], images.damage)
 
 
-def _sets_as_trained(data: DataSettings, stored: dict[str, Any], framing: Framing) -> dict[str, EvaluationSet]:
-    train, others = open_collections(data)
-    parts = _split_as_trained(train, data, stored)
-    sets = evaluation_sets(train, parts, others, framing)
-    if "unlabeled" in others:
-        return sets | {"unlabeled": EvaluationSet.of(others["unlabeled"], framing)}
+def _sets_as_trained(data: DataSettings, record: dict[str, Any], framing: Framing) -> dict[str, EvaluationSet]:
+    roles = open_roles(data, record=record)
+    (train,) = roles.labeled
+    parts = _split_as_trained(train, data, bool(roles.validation), record["split"])
+    sets = evaluation_sets(roles, parts, framing)
+    if any(map(len, roles.unlabeled)):
+        return sets | {"unlabeled": EvaluationSet.of(max(roles.unlabeled, key=len), framing)}
     return sets | {"unlabeled": EvaluationSet.of(train, framing, np.setdiff1d(parts.pool, parts.labeled))}
 
 
-def _split_as_trained(train: Collection, data: DataSettings, stored: dict[str, Any]) -> Split:
+def _split_as_trained(train: Collection, data: DataSettings, has_validation: bool, stored: dict[str, Any]) -> Split:
     """Splits the data again, and checks the result against the run's stored fingerprint."""
-    parts = split(train, data)
-    if Summary.of(train, parts, {}).fingerprint == stored["fingerprint"]:
+    parts = split(train, data, has_validation)
+    if Summary.of(Roles([train]), parts).fingerprint == stored["fingerprint"]:
         return parts
     if "damaged" in stored["skipped"]:  # a run that decodes all its images at the start splits only the undamaged ones
         whole = train.decoded(Framing(1))
-        parts = split(whole, data)
-        if Summary.of(whole, parts, {}).fingerprint == stored["fingerprint"]:
+        parts = split(whole, data, has_validation)
+        if Summary.of(Roles([whole]), parts).fingerprint == stored["fingerprint"]:
             return parts.within(whole.kept)
     raise UserError(f"{train.origin} has changed since the run was trained.")
 
@@ -102,7 +104,6 @@ def _views(pool: EvaluationSet, framing: Framing, augment: AugmentSettings) -> d
         return {}
     pixels = originals.pixels
     if augment.crop == "inception":
-        assert isinstance(pool.collection, Encoded)
         pixels = _inception_crops(pool.collection, originals.kept, framing)
     weak_key, strong_key = jax.random.split(jax.random.key(0))
     rows = {
@@ -113,7 +114,7 @@ def _views(pool: EvaluationSet, framing: Framing, augment: AugmentSettings) -> d
     return {title: [_png(image) for image in np.asarray(row)] for title, row in rows.items()}
 
 
-def _inception_crops(collection: Encoded, indices: np.ndarray, framing: Framing) -> np.ndarray:
+def _inception_crops(collection: Collection, indices: np.ndarray, framing: Framing) -> np.ndarray:
     from coaching_jax.data.tf.pipeline import Cropper
 
     cropper = Cropper(framing, inception=True)

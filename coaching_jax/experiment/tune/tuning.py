@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from coaching_jax.data.opening import has_validation
 from coaching_jax.experiment import preparing
 from coaching_jax.experiment.configuration import override
 from coaching_jax.experiment.request import RequestedSettings
@@ -36,7 +37,7 @@ def tune(
     root = RunDirectory.at(workdir)
     study = Study(root.path)
     settings = request.resuming(study.stored_settings())
-    if not settings.data.validation and not settings.data.num_validation:
+    if not has_validation(settings.data):
         raise UserError("Trials are scored on validation images: set data.num_validation or data.validation.")
     settings = preparing.with_absolute_paths(settings)
     steps = trial_steps or min(settings.steps, _MAX_TRIAL_STEPS)

@@ -10,38 +10,36 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+from coaching_jax.data.parts import TRAIN, VALIDATION, standard_part
+from coaching_jax.data.settings import Columns
 from coaching_jax.data.spreadsheet import from_text
 from coaching_jax.support.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".xml")
 ONE_HOT_FILE = "_classes.csv"  # Roboflow's, whose classes may have any name
+HEADERLESS_FILE = "val_annotations.txt"  # Tiny ImageNet's: a name, a class and a box, between tabs
 _DELIMITERS = ",;\t"
 # Without case and separators. The first that a file has is its column of paths.
 _PATH_COLUMNS = (
     *("path", "filename", "filepath", "imagepath", "imgpath", "imagefile", "image", "file", "imagename", "img"),
     *("imageid", "idcode", "id"),
 )
-_OTHER_LABEL_COLUMNS = ("labels", "class", "classname", "choice", "category", "target", "groundtruth")
+OTHER_LABEL_COLUMNS = ("labels", "class", "classname", "choice", "category", "target", "groundtruth")
 _OUR_COLUMNS = ("reviewed", "suggested", "confidence", "chosen", "status")
-
-
-class Columns(NamedTuple):
-    """As the user names them. A blank one is told from the header."""
-
-    path: str = ""
-    label: str = ""
+_OTHER_SPLIT_COLUMNS = ("set", "subset", "dataset", "partition", "part", "phase", "stage", "usage")
 
 
 class Row(NamedTuple):
     place: str  # such as "line 3"
     path: str
     label: str
-    ours: dict[str, str]  # those cells that our own files have beside
+    ours: dict[str, str]  # its cells of _OUR_COLUMNS
+    part: str = TRAIN
 
 
 class Rows(NamedTuple):
     rows: list[Row]
-    how: str  # in words
+    labeled_by: str  # where the labels were found, in words
     columns: dict[str, int]  # of "path" and "label", if the file has one for each
 
 
@@ -57,10 +55,12 @@ class Sheet(NamedTuple):
 
 
 def read_rows(file: Path, columns: Columns, guesses: bool = True) -> Rows:
-    """If it `guesses`, the only other column beside the paths holds the labels, whatever its name."""
+    """Reads a label file of any kind. If it `guesses`, a lone column beside the paths may hold the labels."""
     if file.suffix.lower() == ".xml":
         return _from_cvat(file)
     text = read_text(file)
+    if file.name == HEADERLESS_FILE:
+        text = "path\tlabel\n" + re.sub(r"(?m)^([^\t]*\t[^\t\n]*).*", r"\1", text)
     is_json = file.suffix.lower() in (".json", ".jsonl")
     sheet = _sheet_of_json(file, text) if is_json else read_sheet(file, text, columns)
     return rows_of_sheet(file, sheet, columns, guesses)
@@ -74,7 +74,7 @@ def read_text(file: Path) -> str:
 
 
 def read_sheet(file: Path, text: str, columns: Columns) -> Sheet:
-    """A CSV file from its header on. A title may stand above that."""
+    """Reads a CSV file from its header on. A title may stand above that."""
     try:
         delimiter, header_line = _find_header(file, text, columns)
         lines = [(number, cells) for number, cells in _lines(text, delimiter) if number >= header_line and any(cells)]
@@ -93,6 +93,7 @@ def read_sheet(file: Path, text: str, columns: Columns) -> Sheet:
 
 
 def column_key(name: str) -> str:
+    """Returns a column's name without case and separators."""
     return re.sub(r"[\s_.-]", "", name).casefold()
 
 
@@ -103,8 +104,8 @@ def _lines(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _find_header(file: Path, text: str, columns: Columns) -> tuple[str, int]:
-    """The first line that names paths and labels, or else the first that names paths and something more."""
-    label_names = {column_key(columns.label)} if columns.label else {"label", *_OTHER_LABEL_COLUMNS}
+    """Returns the delimiter and the first line that names paths and labels, or else paths and something more."""
+    label_names = {column_key(columns.label)} if columns.label else {"label", *OTHER_LABEL_COLUMNS}
     partly = []
     for delimiter in _DELIMITERS:
         for number, cells in _lines(text, delimiter):
@@ -127,12 +128,14 @@ def _path_column(keys: Sequence[str], columns: Columns) -> int | None:
 
 
 def rows_of_sheet(file: Path, sheet: Sheet, columns: Columns, guesses: bool) -> Rows:
+    """Finds the columns of paths, labels and parts, and returns each row's cells of them."""
     keys = [column_key(name) for name in sheet.header]
     listed = ", ".join(repr(name) for name in sheet.header if name)
     path = _path_column(keys, columns)
     if path is None:
         raise NoLabels(f"{file} has the columns {listed}. Name that of the paths with --path-column.")
-    others = [column for column, key in enumerate(keys) if key and column != path]
+    split, parts = _parts_of_rows(sheet, [] if file.name == ONE_HOT_FILE else keys, columns)
+    others = [column for column, key in enumerate(keys) if key and column not in (path, split)]
     has_only_classes = file.name == ONE_HOT_FILE and not columns.label and _is_one_hot(sheet, others)
     if not has_only_classes and "confidence" in keys and "reviewed" not in keys:
         raise UserError(f"{file} holds predictions. Add a column 'reviewed', with yes for each label.")
@@ -140,10 +143,10 @@ def rows_of_sheet(file: Path, sheet: Sheet, columns: Columns, guesses: bool) -> 
     label = None if has_only_classes else _label_column(sheet, others, columns, guesses)
     if label is not None:
         labels = [from_text(cells[label]) for _, cells in sheet.lines]
-        how = f"the columns {sheet.header[path]!r} and {sheet.header[label]!r}"
+        labeled_by = f"the columns {sheet.header[path]!r} and {sheet.header[label]!r}"
     elif guesses and not columns.label and _is_one_hot(sheet, others):
         labels = [_hot_label(f"{file}, {place}", sheet.header, cells, others) for place, cells in sheet.lines]
-        how = f"the column {sheet.header[path]!r}, and one for each class"
+        labeled_by = f"the column {sheet.header[path]!r}, and one for each class"
     else:
         raise NoLabels(f"{file} has the columns {listed}. Name that of the labels with --label-column.")
     for column in (path, label):
@@ -152,12 +155,28 @@ def rows_of_sheet(file: Path, sheet: Sheet, columns: Columns, guesses: bool) -> 
 
     ours = {name: keys.index(name) for name in _OUR_COLUMNS if name in keys and label not in (None, keys.index(name))}
     rows = [
-        Row(place, cells[path], name, {key: cells[column] for key, column in ours.items()})
-        for (place, cells), name in zip(sheet.lines, labels, strict=True)
+        Row(place, cells[path], name, {key: cells[column] for key, column in ours.items()}, part)
+        for (place, cells), name, part in zip(sheet.lines, labels, parts, strict=True)
     ]
-    return Rows(
-        [row for row in rows if row.path or row.label], how, {} if label is None else {"path": path, "label": label}
-    )
+    found = {} if label is None else {"path": path, "label": label}
+    return Rows([row for row in rows if row.path or row.label], labeled_by, found)
+
+
+def _parts_of_rows(sheet: Sheet, keys: list[str], columns: Columns) -> tuple[int | None, list[str]]:
+    """Returns the column that gives the parts, if there is one, and each row's part. A blank cell means training."""
+    for column, key in enumerate(keys):
+        if key == column_key(columns.label) or key not in ("split", "isvalid", *_OTHER_SPLIT_COLUMNS):
+            continue
+        cells = [line[column] or TRAIN for _, line in sheet.lines]
+        if key == "isvalid":  # fastai's. Where most rows have it, it says rather that a row is sound
+            parts = [VALIDATION if cell.lower() in ("true", "1", "yes") else TRAIN for cell in cells]
+            if parts.count(VALIDATION) <= parts.count(TRAIN):
+                return column, parts
+            continue
+        part_of = {cell: standard_part(cell) for cell in set(cells)}
+        if key == "split" or all(part_of.values()):
+            return column, [part_of[cell] or cell for cell in cells]
+    return None, [TRAIN] * len(sheet.lines)
 
 
 def _label_column(sheet: Sheet, others: list[int], columns: Columns, guesses: bool) -> int | None:
@@ -168,8 +187,8 @@ def _label_column(sheet: Sheet, others: list[int], columns: Columns, guesses: bo
         return next(iter(named(column_key(columns.label))), None)
     if named("label"):
         return named("label")[0]
-    if len(named(*_OTHER_LABEL_COLUMNS)) == 1:
-        return named(*_OTHER_LABEL_COLUMNS)[0]
+    if len(named(*OTHER_LABEL_COLUMNS)) == 1:
+        return named(*OTHER_LABEL_COLUMNS)[0]
     if guesses and len(others) == 1:
         values = [cells[others[0]] for _, cells in sheet.lines]
         if 2 * len(set(values)) <= len(values):  # captions and measurements hardly repeat
@@ -194,7 +213,7 @@ def _only_label(where: str, labels: Sequence[str]) -> str:
 
 
 def _sheet_of_json(file: Path, text: str) -> Sheet:
-    """Hugging Face's lines, Label Studio's tasks in full or in short, or FiftyOne's labels.json."""
+    """Reads Hugging Face's lines, Label Studio's tasks in full or in short, or FiftyOne's labels.json."""
     try:
         if file.suffix.lower() == ".jsonl":
             content = [json.loads(line) for line in text.split("\n") if line.strip()]
@@ -215,13 +234,15 @@ def _of_fiftyone(content: dict[str, Any]) -> list[dict[str, Any]]:
     classes = dict(enumerate(content.get("classes") or ()))
     records = []
     for name, target in content["labels"].items():
-        label = target["label"] if isinstance(target, dict) else target
-        records.append({"id": name, "label": classes[label] if classes and isinstance(label, int) else label})
+        entries = target if isinstance(target, list) else [target]
+        labels = [entry["label"] if isinstance(entry, dict) else entry for entry in entries]
+        names = [classes[label] if classes and isinstance(label, int) and label != -1 else label for label in labels]
+        records.append({"id": name, "label": names})
     return records
 
 
 def _of_task(task: dict[str, Any]) -> dict[str, Any]:
-    """A full task of Label Studio becomes a short one. Any other record is itself."""
+    """Turns a full task of Label Studio into a short one, and leaves any other record as it is."""
     if "annotations" not in task:
         return task
     choices: dict[str, list[str]] = {}
@@ -255,5 +276,6 @@ def _from_cvat(file: Path) -> Rows:
         in_subset = f"images/{image.get('subset')}/{path}"  # where the export of a whole project puts it
         if (file.parent / in_subset).is_file():
             path = in_subset
-        rows.append(Row(place, path, _only_label(f"{file}, {place}", tags), {}))
+        part = standard_part(image.get("subset", "")) or TRAIN
+        rows.append(Row(place, path, _only_label(f"{file}, {place}", tags), {}, part))
     return Rows(rows, "CVAT's tags", {})

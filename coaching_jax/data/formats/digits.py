@@ -1,11 +1,18 @@
-"""The 1,797 handwritten digits that ship inside scikit-learn (Alpaydin and Kaynak, 1998)."""
+"""The 1,797 handwritten digits that ship inside scikit-learn (Alpaydin and Kaynak, 1998). `data.name` selects them."""
+
+import functools
 
 import numpy as np
 
 from coaching_jax.data.collection import Arrays, numbered
+from coaching_jax.data.parts import TEST, TRAIN, DataSet
 from coaching_jax.data.splits import proportional_order
 
 _TEST_IMAGES = 500
+
+
+def read() -> DataSet:
+    return DataSet.of("digits", {part: functools.partial(read_digits, part) for part in (TRAIN, TEST)})
 
 
 def read_digits(part: str) -> Arrays:
@@ -14,6 +21,6 @@ def read_digits(part: str) -> Arrays:
 
     digits = load_digits()
     order = proportional_order(digits.target, np.random.RandomState(0))
-    chosen = np.sort(order[:_TEST_IMAGES] if part == "test" else order[_TEST_IMAGES:])
+    chosen = np.sort(order[:_TEST_IMAGES] if part == TEST else order[_TEST_IMAGES:])
     pixels = np.round(digits.images[chosen, :, :, None] * (255 / 16)).astype(np.uint8)
     return Arrays(origin="digits", classes=numbered(10), labels=digits.target[chosen].astype(np.int32), pixels=pixels)

@@ -1,25 +1,51 @@
 """Data sets of TensorFlow Datasets. TFDS downloads and prepares them; its shards are then read like any others."""
 
 import contextlib
+import functools
 import logging
 import sys
 
 import filelock
 
-from coaching_jax.data.collection import class_names
+from coaching_jax.data.labels import without_wordnet_ids
+from coaching_jax.data.location import Location
+from coaching_jax.data.parts import UNLABELED, DataSet, ReadOptions
 from coaching_jax.data.shards.collection import Shards, open_shards
-from coaching_jax.data.shards.index import Folder
-from coaching_jax.data.shards.layouts import find
+from coaching_jax.data.shards.index import find_shard
 from coaching_jax.support.errors import UserError, is_mistake
 from coaching_jax.support.paths import cache_directory
 
 logger = logging.getLogger(__name__)
 
-INFO = "dataset_info.json"
+
+def matches(location: Location) -> bool:
+    return "dataset_info.json" in location.names and "state.json" not in location.names  # that is Hugging Face's
+
+
+def read(location: Location, options: ReadOptions) -> DataSet:
+    import tensorflow_datasets as tfds
+
+    info = tfds.builder_from_directory(location.url).info
+    if info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
+        stored_as = info.file_format.value
+        raise UserError(f"{location.url} is stored as {stored_as}. Prepare it with file_format='tfrecord'.")
+    classes: tuple[str, ...] = ()
+    if options.given_as != UNLABELED:
+        label = dict(info.features).get("label")
+        if not isinstance(label, tfds.features.ClassLabel):
+            raise UserError(f"The TFDS data set {info.name} has no class `label`, so it can only be data.unlabeled.")
+        classes = without_wordnet_ids(label.names)
+
+    def read_split(name: str) -> Shards:
+        files = zip(info.splits[name].filenames, info.splits[name].shard_lengths, strict=True)
+        return open_shards(location, [find_shard(location, file, count) for file, count in files], classes)
+
+    dataset = DataSet.of(location.url, {str(name): functools.partial(read_split, name) for name in info.splits})
+    return dataset.with_validation_as_test(options, is_imagenet=info.name.startswith("imagenet"))
 
 
 def prepare(name: str, data_dir: str | None = None) -> str:
-    """The folder of the prepared data set. Only TFDS's own directory, the default, is downloaded into."""
+    """Returns the folder of the prepared data set. It downloads only into TFDS's own directory, the default."""
     import tensorflow_datasets as tfds
 
     try:
@@ -43,21 +69,3 @@ def prepare(name: str, data_dir: str | None = None) -> str:
             message = f"TFDS could not prepare {name}. If you have its files, set data.path. {error}"
             raise (ConnectionError if is_outage else UserError)(message) from error
     return str(builder.data_dir)
-
-
-def open_prepared(folder: Folder, part: str, labeled: bool) -> Shards | None:
-    import tensorflow_datasets as tfds
-
-    info = tfds.builder_from_directory(folder.url).info
-    if info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
-        raise UserError(f"{folder.url} is stored as {info.file_format.value}. Prepare it with file_format='tfrecord'.")
-    # ImageNet's "test" split has no labels.
-    if part == "test" and (info.name.startswith("imagenet") or "test" not in info.splits):
-        part = "validation"
-    if part not in info.splits:
-        return None
-    if labeled and not isinstance(dict(info.features).get("label"), tfds.features.ClassLabel):
-        raise UserError(f"The TFDS data set {info.name} has no class `label`, so it can only be data.unlabeled.")
-    split = info.splits[part]
-    shards = [find(folder, name, count) for name, count in zip(split.filenames, split.shard_lengths, strict=True)]
-    return open_shards(folder, shards, class_names(info.features["label"].names) if labeled else ())

@@ -1,0 +1,182 @@
+"""Lists the images of `fit`, `distill` and `suggest` as one table: labeled rows, test rows, then unlabeled rows.
+
+This decodes no image and imports no JAX, so that most mistakes are refused at once.
+"""
+
+import dataclasses
+import difflib
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from coaching_jax.data import labels, migration
+from coaching_jax.data.collection import Collection
+from coaching_jax.data.formats import Data, arrays, hugging_face
+from coaching_jax.data.location import TFDS_PREFIX, absolute_location, split_part
+from coaching_jax.data.parts import ReadOptions
+from coaching_jax.data.roles import Inputs, Roles, assign_roles, keep_apart, refuse_inside_classes
+from coaching_jax.data.settings import Columns
+from coaching_jax.data.splits import refuse_one_class
+from coaching_jax.data.table import ImageTable, Role
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.json_files import read_json
+from coaching_jax.support.paths import PathLike, absolute, is_remote
+
+logger = logging.getLogger(__name__)
+
+_FLAGS = ("labeled", "unlabeled", "test")
+
+
+class Locations(tuple[str, ...]):
+    """The values of a flag that may be repeated. A plain list of paths would stand for single image files."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Images:
+    """What `--labeled`, `--unlabeled` and `--test` name, or the arguments of those names in Python."""
+
+    labeled: Data | None = None
+    unlabeled: Data | None = None
+    test: Data | None = None
+    columns: Columns = Columns()  # noqa: RUF009
+
+    def locations(self, flag: str) -> list[str]:
+        """Returns the absolute paths that were given for a flag. Data that was given in Python has none."""
+        return [absolute_location(os.fspath(data)) for data in _each(getattr(self, flag)) if _is_path(data)]
+
+    def location(self, flag: str) -> str:
+        """Returns the first of `locations`, or a blank."""
+        return next(iter(self.locations(flag)), "")
+
+    def to_record(self) -> dict[str, Any]:
+        """Returns what a fit's config.json keeps under `fit`, beside `data.unlabeled` and `data.test`."""
+        repeated = {flag: self.locations(flag) for flag in _FLAGS if len(self.locations(flag)) > 1}
+        return {"labeled": self.location("labeled")} | repeated
+
+
+def list_table(
+    images: Images,
+    workdir: PathLike | None = None,
+    named_classes: Sequence[str] = (),
+    needs_two_classes: bool = False,
+    quietly: bool = False,
+) -> ImageTable:
+    """Returns the table, and logs what it read. Its classes are those of the labels, and the `named_classes`."""
+    if workdir is not None and not str(workdir):
+        raise UserError("--workdir must be a path, not ''.")
+    inputs = Inputs(**{flag: _as_inputs(getattr(images, flag), flag) for flag in _FLAGS})  # type: ignore[arg-type]
+    options = ReadOptions(images.columns)
+
+    def by_todays_rules() -> Roles:
+        roles = assign_roles(inputs, options, chooses_steps=False)
+        return keep_apart(roles.map(ImageTable.of_collection))  # as tables, shards too are compared by their bytes
+
+    record = _fit_record(workdir) if workdir is not None else None
+    is_old = record is not None and migration.is_old(record)
+    roles = migration.roles_of_fit(inputs, options, record, by_todays_rules) if record and is_old else by_todays_rules()
+    for labeled in roles.labeled:
+        refuse_inside_classes(labeled, [workdir])
+        if needs_two_classes and not len(labeled):
+            raise UserError(" ".join([f"No image of {labeled.origin} has a label.", *labeled.warnings]))
+    if not quietly:
+        roles.log()
+
+    names = _in_one_spelling(roles.labeled, named_classes)
+    if not needs_two_classes:  # a teacher may know classes that only the test images have
+        names += [name for part in roles.test for name in part.classes]
+    classes, _ = labels.number_classes(names)
+    if needs_two_classes and len(classes) < 2 and roles.labeled:
+        refuse_one_class(roles.labeled[0])
+    table = _joined(roles, classes)
+    return migration.without_leaks(table) if is_old else table
+
+
+def list_own_images(fit: str) -> ImageTable:
+    """Returns the table that the fit in this directory was made from."""
+    return list_table(with_own_images(Images(), fit), fit, quietly=True)
+
+
+def with_own_images(images: Images, model: str) -> Images:
+    """Fills in each flag that `images` leaves out with the model's own, if that is a fit of files."""
+    record = None if model.startswith("hf:") else _fit_record(model)
+    if record is None:
+        return images
+    data = record["data"]
+    own: dict[str, Any] = {}
+    for flag in _FLAGS:
+        stored = record["fit"].get(flag) or data.get(flag)
+        if getattr(images, flag) is None and stored not in (None, "", "none"):
+            own[flag] = Locations([stored] if isinstance(stored, str) else stored)
+    for flag, locations in own.items():
+        for location in locations:
+            if not location.startswith(TFDS_PREFIX) and not Path(split_part(location)[0]).exists():
+                raise UserError(f"{model} was made with --{flag}={location}, which is gone. Say where it is now.")
+    if not any(images.columns) and own.keys() & {"labeled", "test"}:
+        own["columns"] = Columns(data.get("path_column", ""), data.get("label_column", ""))
+    return dataclasses.replace(images, **own)
+
+
+def _fit_record(directory: PathLike) -> dict[str, Any] | None:
+    """Returns the config.json of the fit in `directory`, if it holds one."""
+    file = epath.Path(absolute(directory)) / "config.json"
+    record = read_json(file) if file.parent.is_dir() and file.exists() else {}
+    return record if "fit" in record else None
+
+
+def _each(given: Data | None) -> Sequence[Data]:
+    if given is None:
+        return ()
+    return given if isinstance(given, Locations) else (given,)
+
+
+def _as_inputs(given: Data | None, flag: str) -> list[Data]:
+    """Checks a flag's paths, and reads a list of images or a pair of lists, whose images may have many sizes."""
+    inputs = []
+    for data in _each(given):
+        if _is_path(data) and (not str(data) or is_remote(data)):
+            raise UserError(f"--{flag} must be a local path, not {str(data)!r}.")
+        if _is_path(data) or isinstance(data, dict) or hugging_face.is_dataset(data):
+            inputs.append(data)
+        elif flag == "unlabeled":
+            inputs.append(arrays.read_list(data, None, flag))
+        elif len(data) != 2 or _is_path(data[0]) or not len(data[0]) or len(data[0]) != len(data[1]):
+            raise UserError(f"`{flag}` must be a path, or a pair of images and as many labels.")
+        else:
+            inputs.append(arrays.read_list(data[0], data[1], flag))
+    return inputs
+
+
+def _in_one_spelling(labeled: Sequence[Collection], named_classes: Sequence[str]) -> list[str]:
+    """Returns the classes of all the labels, and the named ones. Each collection has been checked on its own."""
+    sources = [(part.origin, part.classes) for part in labeled] + [("--classes", tuple(named_classes))]
+    names: list[str] = []
+    for origin, classes in sources:
+        known = {labels.plain(name): name for name in names}
+        new = [name for name in classes if name not in names]
+        for name in new if names else ():
+            if labels.plain(name) in known:
+                raise UserError(f"Is {name!r} of {origin} the class {known[labels.plain(name)]!r}? Spell it one way.")
+            (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
+            logger.warning(
+                "Warning: %r of %s is taken for a new class. If it is %r, spell it so.", name, origin, nearest
+            )
+        names += new
+    return names
+
+
+def _joined(roles: Roles, classes: tuple[str, ...]) -> ImageTable:
+    labeled = [ImageTable.of_collection(part).with_classes(classes) for part in roles.labeled]
+    test = [ImageTable.of_collection(part).with_classes(classes) for part in roles.test]
+    test = [table.with_role(np.arange(len(table)), Role.TEST) for table in test]
+    pool = [ImageTable.of_collection(part) for part in roles.unlabeled]
+    others = [dataclasses.replace(table, marks={}) for table in (*test, *pool)]  # only the labels' marks count
+    return dataclasses.replace(ImageTable.joined("this fit", [*labeled, *others]), classes=classes)
+
+
+def _is_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike)

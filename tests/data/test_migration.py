@@ -1,0 +1,55 @@
+"""Runs that commit bc9cc46 began on a wrong split resume on that split. Never regenerate the fixture.
+
+It holds each run's data and its checkpoint of step 2 of 4. `expected.json` is the results that the run ended with.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.running import run_here
+
+NOTICE = "keeps the split that it began with"
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("wrong_splits")
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/wrong_splits_v1.tar.xz", root, filter="data")
+    for file in root.glob("runs/*/config.json"):
+        file.write_text(file.read_text().replace("ROOT", str(root)))
+    return root
+
+
+@pytest.mark.parametrize(
+    "name", ["npz_validation", "test_as_validation", "leaks", "unread_parts", "parts_as_classes", "fiftyone", "right"]
+)
+def test_a_run_resumes_on_the_split_that_it_began_with_and_says_so(name, root):
+    run = root / "runs" / name
+    resumed = run_here("train", f"--config={run / 'config.json'}", f"--workdir={run}")
+    results, expected = resumed.json(), json.loads((run / "expected.json").read_text())
+    assert "Resuming from step 2" in resumed.stderr and (NOTICE in resumed.stderr) == (name != "right")
+    assert results.keys() == expected.keys()
+    for part in results.keys() - {"step"}:
+        assert results[part]["examples"] == expected[part]["examples"]
+        assert results[part]["loss"] == pytest.approx(expected[part]["loss"], rel=1e-4)
+    score = run_here("evaluate", run, "--split=validation").json()
+    assert score["loss"] == pytest.approx(expected["validation"]["loss"], rel=1e-4)
+
+
+def test_its_config_starts_a_new_run_on_the_right_split(root, tmp_path):
+    started = run_here("train", f"--config={root / 'runs/npz_validation/config.json'}", f"--workdir={tmp_path}")
+    assert started.json()["validation"]["examples"] == 2 and NOTICE not in started.stderr
+
+
+@pytest.mark.slow
+def test_a_fit_is_finished_on_the_split_that_it_began_with(root, monkeypatch):
+    monkeypatch.chdir(root)
+    finished = run_here("fit", *(root / "fit_flags").read_text().split(), "--workdir=runs/fit")
+    assert finished.status == 0 and NOTICE in finished.stderr
+    results, expected = (
+        json.loads((root / "runs/fit" / name).read_text()) for name in ("results.json", "expected.json")
+    )
+    assert results["test"]["examples"] == expected["test"]["examples"]
