@@ -75,4 +75,6 @@ class Window:
 
 
 def _on_this_host(array: jax.Array) -> np.ndarray:
+    if array.is_fully_addressable:  # much cheaper, which shows in a step of a few milliseconds
+        return np.asarray(array).ravel()
     return np.concatenate(jax.device_get([shard.data for shard in array.addressable_shards]), axis=None)

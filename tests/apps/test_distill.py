@@ -65,7 +65,7 @@ def test_it_resumes_exactly_and_overwrites_nothing(distilled, fitted, trained, t
     assert "finished already" in run_here("distill", fitted, f"--workdir={copy}", *SHORT).stderr
     run_here("distill", distilled, f"--workdir={copy}", *SHORT).assert_refused("teacher's weights have changed")
     run_here("distill", fitted, f"--workdir={fitted}", *SHORT).assert_refused("another config")
-    run_here("distill", fitted, f"--workdir={trained}", *SHORT).assert_refused("no fit")
+    run_here("distill", fitted, f"--workdir={trained}", *SHORT).assert_refused("not a fit")
     assert snapshot(copy) == before
 
     for name in ("results.json", "model.safetensors"):
