@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from coaching_jax.augment import geometry
 from coaching_jax.augment.operations import COLOUR, GEOMETRIC
-from coaching_jax.support.errors import unknown
+from coaching_jax.support.errors import UserError, unknown
+from coaching_jax.support.import_paths import is_import_path
+from coaching_jax.support.own_functions import blaming, own_function
 
 # The sets of Table 3. A seed's draws depend on their order.
 _SVHN: tuple[str, ...] = ("auto_contrast", "brightness", "color", "contrast", "equalize", "invert", "sharpness")
@@ -17,15 +20,37 @@ _SETS = {"all": (*_SVHN, "sample_pairing", "rotate", "translate_x"), "svhn": _SV
 _FIRST_ONLY = {"auto_contrast", "brightness", "invert"}  # applied twice in a row, they can erase the image
 
 
+def entries_of(ops: str) -> list[str]:
+    """Splits `augment.ops` at its commas, but not at those between an import path's arguments."""
+    entries: list[str] = []
+    for part in ops.split(","):
+        if entries and entries[-1].count("(") > entries[-1].count(")"):
+            entries[-1] += "," + part
+        else:
+            entries.append(part)
+    return [entry.strip() for entry in entries]
+
+
 def operation_names(ops: str) -> tuple[str, ...]:
-    """Expands `augment.ops`, a comma-separated list of sets and single operations."""
+    """Expands `augment.ops`, a comma-separated list of sets, single operations and import paths."""
     known = {**_SETS, **{name: (name,) for name in (*COLOUR, *GEOMETRIC)}}
     names: list[str] = []
-    for entry in map(str.strip, ops.split(",")):
-        if entry not in known:
+    for entry in entries_of(ops):
+        if is_import_path(entry):
+            own_function(entry, "image", "level", "key")
+        elif entry not in known:
             raise unknown("operation in augment.ops", entry, known)
-        names += known[entry]
+        names += known.get(entry, (entry,))
     return tuple(dict.fromkeys(names))
+
+
+def own_operation(name: str, image: jax.Array, level: jax.Array, key: jax.Array) -> jax.Array:
+    """Applies the user's operation, and rounds its result to the whole numbers that the next operation expects."""
+    with blaming(name):
+        result = jnp.asarray(own_function(name, "image", "level", "key")(image, jnp.minimum(level, 1), key))
+    if result.shape != image.shape:
+        raise UserError(f"{name} must keep an image's shape, and turns {image.shape} into {result.shape}.")
+    return jnp.clip(jnp.round(result.astype(image.dtype)), 0, 255)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +62,15 @@ class RandomAugment:
     magnitude: int
 
     def __call__(self, images: jax.Array, key: jax.Array, fill: jax.Array | float) -> jax.Array:
-        """Augments a batch of whole numbers from 0 to 255: colour operations in their order, then one warp."""
+        """Augments a batch of whole numbers from 0 to 255: colour and own operations in their order, then one warp."""
         if not self.names or not self.num_ops:
             return images
         choices, levels, draws = self.draw(key, len(images))
-        if any(name in COLOUR for name in self.names):
-            examples = (images, jnp.roll(images, 1, axis=0), choices, levels)
+        if any(name not in GEOMETRIC for name in self.names):
+            keys = None
+            if any(map(is_import_path, self.names)):
+                keys = jax.random.split(jax.random.fold_in(key, 4), choices.shape)  # `draw` has taken the keys 0 to 3
+            examples = (images, jnp.roll(images, 1, axis=0), choices, levels, keys)
             # Under vmap a switch computes every branch. That suits an accelerator; a CPU is faster image by image.
             images = jax.lax.platform_dependent(
                 examples,
@@ -66,17 +94,21 @@ class RandomAugment:
         draws = jax.random.uniform(draw_key, (*shape, 5), jnp.float32, -1, 1)
         return jnp.where(applied, choices, len(self.names)), levels, draws
 
-    def recolour(self, example: tuple[jax.Array, jax.Array, jax.Array, jax.Array], unroll: bool = False) -> jax.Array:
-        """Applies the colour operations to one image. `example` is the image, a partner, and its rows of `draw`."""
-        image, partner, choices, levels = example
-        used = [name for name in self.names if name in COLOUR]
-        branches = [*(COLOUR[name] for name in used), lambda image, level, partner: image]
+    def recolour(self, example: tuple[Any, ...], unroll: bool = False) -> jax.Array:
+        """Applies all but the warp to one image. `example` is the image, a partner, its rows of `draw`, and keys."""
+        image, partner, choices, levels, keys = example
+        used = [name for name in self.names if name not in GEOMETRIC]
 
-        def apply(image: jax.Array, slot: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            choice, level = slot
-            return jax.lax.switch(self._branch(choice, used), branches, image, level, partner), None
+        def operate(name: str, image: jax.Array, level: jax.Array, key: jax.Array) -> jax.Array:
+            return COLOUR[name](image, level, partner) if name in COLOUR else own_operation(name, image, level, key)
 
-        return jax.lax.scan(apply, image, (choices, levels), unroll=unroll)[0]
+        branches = [*(functools.partial(operate, name) for name in used), lambda image, level, key: image]
+
+        def apply(image: jax.Array, slot: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+            choice, level, key = slot
+            return jax.lax.switch(self._branch(choice, used), branches, image, level, key), None
+
+        return jax.lax.scan(apply, image, (choices, levels, keys), unroll=unroll)[0]
 
     def _matrix(self, choices: jax.Array, levels: jax.Array, draws: jax.Array, side: int) -> jax.Array:
         used = [name for name in self.names if name in GEOMETRIC]

@@ -14,6 +14,8 @@ import optax
 
 from coaching_jax.core.learner import Learner, Terms, Tree
 from coaching_jax.core.losses import cross_entropy
+from coaching_jax.core.own_optimizer import probe
+from coaching_jax.support.errors import UserError
 
 Estimator = Literal["cosine", "dot", "taylor", "discrete", "exact", "none"]
 
@@ -101,6 +103,29 @@ def estimate(estimator: Estimator, update: StudentUpdate, labeled: LabeledLoss, 
             return _exact(update, labeled)
         case "none":
             return no_feedback()
+
+
+def check_own_optimizer(estimator: Estimator, student: Learner) -> None:
+    """Refuses an estimator that would be wrong under the student's optimizer, which is the user's own."""
+    if estimator in ("cosine", "none"):  # these read nothing of the update
+        return
+    name = student.settings.optimizer
+    found = jax.device_get(probe(name, student.params))
+    differentiates = estimator in ("exact", "dot")
+    if not found.always_updates:
+        flaw = "does not act on every step's gradient. Set method.feedback=cosine"
+    elif differentiates and not found.has_finite_derivative:
+        flaw = (
+            "has a NaN derivative, as a square root or a norm has at zero. Give Adam eps_root=1e-16, clip with "
+            "student.clip_norm, or set method.feedback to cosine, taylor or discrete"
+        )
+    elif differentiates and not found.has_nonzero_derivative:
+        flaw = "has a derivative of zero, as a sign has. Set method.feedback to cosine, taylor or discrete"
+    elif estimator == "dot" and not found.is_linear:
+        flaw = "is not linear in the gradient. Set method.feedback to exact, cosine, taylor or discrete"
+    else:
+        return
+    raise UserError(f"method.feedback={estimator} cannot follow the update of {name}, which {flaw}.")
 
 
 def _reinforce(update: StudentUpdate, h: jax.Array, advantage: jax.Array) -> Feedback:

@@ -7,8 +7,20 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from coaching_jax.core.own_optimizer import own_optimizer
 from coaching_jax.core.traced import WithTracedFields
-from coaching_jax.support.schema import Count, Fraction, NonNegative, OptionalImageSize, ProperFraction, Traced
+from coaching_jax.support.errors import UserError
+from coaching_jax.support.import_paths import is_import_path
+from coaching_jax.support.own_functions import blaming, own_function
+from coaching_jax.support.schema import (
+    Count,
+    Fraction,
+    ImportPath,
+    NonNegative,
+    OptionalImageSize,
+    ProperFraction,
+    Traced,
+)
 
 _MUON_ITERATIONS = 3  # of Newton and Schulz
 _REST_MOMENTUM = 0.85  # of the weights that Muon leaves out
@@ -28,16 +40,28 @@ class NetworkSettings(WithTracedFields):
     bn_decay: Fraction = 0.99
     ema_decay: ProperFraction = 0.0
     label_smoothing: ProperFraction = 0.0
-    optimizer: Literal["nesterov", "sgd", "adamw", "muon"] = "nesterov"
+    optimizer: Literal["nesterov", "sgd", "adamw", "muon"] | ImportPath = "nesterov"
     lr: Traced[NonNegative] = 0.1
     head_lr_factor: NonNegative = 1.0
     momentum: ProperFraction = 0.9
     weight_decay: Traced[NonNegative] = 5e-4
     unit_filters: bool = False
     clip_norm: NonNegative = 0.0
-    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    schedule: Literal["cosine", "linear", "constant"] | ImportPath = "cosine"
     warmup_steps: Count = 0
     wait_steps: Count = 0
+
+    def check(self, role: str) -> None:
+        """Imports an optimizer or a schedule of the user's own, and refuses one that cannot be called."""
+        if is_import_path(self.schedule):
+            own_function(self.schedule, "step", "steps")
+        if is_import_path(self.optimizer):
+            own_function(self.optimizer, "learning_rate")
+            if self.momentum not in (0, NetworkSettings.momentum):  # the default gets a warning when the run starts
+                raise UserError(
+                    f"{role}.momentum={self.momentum} would not reach {self.optimizer}. Set {role}.momentum=0, and "
+                    "give your optimizer its own, as in optax:sgd(momentum=0.9)."
+                )
 
     @property
     def fixes_statistics(self) -> bool:
@@ -73,7 +97,9 @@ def learning_rate(settings: NetworkSettings, steps: int, first: FirstStage = NO_
     wait = capped(settings.wait_steps, steps)
     warmup = capped(settings.warmup_steps, steps)
     remaining = steps - wait - warmup
-    if settings.schedule == "linear":
+    if is_import_path(settings.schedule):
+        decay = own_schedule(settings.schedule, settings.lr, remaining)
+    elif settings.schedule == "linear":
         decay = optax.linear_schedule(settings.lr, 0.0, remaining)
     else:
         floor = 0.0 if settings.schedule == "cosine" else 1.0
@@ -82,13 +108,32 @@ def learning_rate(settings: NetworkSettings, steps: int, first: FirstStage = NO_
     return optax.join_schedules(phases, [wait, wait + warmup])
 
 
+def own_schedule(name: str, peak: float, steps: int) -> optax.Schedule:
+    """The user's function gives a factor of the peak rate, so that the rate itself can stay traced."""
+
+    def schedule(step: jax.typing.ArrayLike) -> jax.Array:
+        with blaming(name):
+            factor = jnp.asarray(own_function(name, "step", "steps")(jnp.maximum(step, 0), steps), float)
+        if factor.shape:
+            raise UserError(f"{name} must give one number, and gives the shape {factor.shape}.")
+        return peak * factor
+
+    return schedule
+
+
 def make_optimizer(settings: NetworkSettings, steps: int, first: FirstStage) -> optax.GradientTransformation:
     """The stages' names are keys in every checkpoint: do not rename them."""
     clip = ("clip", _clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity())
     decay = ("weight_decay", optax.add_decayed_weights(settings.weight_decay, mask=_kernels))
-    rate = ("learning_rate", optax.scale_by_learning_rate(learning_rate(settings, steps, first)))
+    schedule = learning_rate(settings, steps, first)
+    rate = ("learning_rate", optax.scale_by_learning_rate(schedule))
     rescale = ("unit_filters", _rescale_to_unit_filters() if settings.unit_filters else optax.identity())
-    if settings.optimizer == "adamw":
+    if is_import_path(settings.optimizer):
+        # It applies the rate itself. Only a decoupled decay means the same after any optimizer.
+        decoupled = optax.add_decayed_weights(lambda step: -schedule(step) * settings.weight_decay, mask=_kernels)
+        direction = [("own", own_optimizer(settings.optimizer, schedule)), ("weight_decay", decoupled)]
+        rate = ("learning_rate", optax.identity())
+    elif settings.optimizer == "adamw":
         # The feedback differentiates the update, and without eps_root its square root has no derivative at zero.
         direction = [("adam", optax.scale_by_adam(settings.momentum, eps_root=1e-16)), decay]
     elif settings.optimizer == "muon":

@@ -1,25 +1,43 @@
-"""The keys that choose code: `method.name`, the two `arch` and `data.name`. Configs here have dotted keys."""
+"""The keys that choose code, such as `method.name` and `student.arch`. Configs here have dotted keys."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from coaching_jax.augment.random_augment import entries_of
 from coaching_jax.methods import METHODS, method_named, name_of_method
 from coaching_jax.methods.interface import Method
+from coaching_jax.models import without_suffixes
 from coaching_jax.models.own import name_of_network
-from coaching_jax.support.import_paths import name_of
+from coaching_jax.support.import_paths import name_of, name_of_object
+from coaching_jax.training.tracker import is_writer
 
 _SECTION = "method."
+_NETWORK_KEYS = ("student.arch", "teacher.arch")
+_FUNCTION_KEYS = ("data.name", "student.optimizer", "teacher.optimizer", "student.schedule", "teacher.schedule")
+
+
+def code_names(config: Mapping[str, Any]) -> list[str]:
+    """Returns each name that building the settings or opening the data would import, if it is an import path."""
+    networks = [without_suffixes(str(config.get(key, ""))) for key in _NETWORK_KEYS]
+    others = [str(config.get(key, "")) for key in ("method.name", *_FUNCTION_KEYS)]
+    return [*networks, *others, *entries_of(str(config.get("augment.ops", "")))]
 
 
 def with_names(config: Mapping[str, Any]) -> dict[str, Any]:
     """Replaces each object that a Python caller put into the config by its import path."""
     named = dict(config)
-    for key in ("student.arch", "teacher.arch"):
+    for key in _NETWORK_KEYS:
         if callable(named.get(key)):
             named[key] = name_of_network(named[key])
-    if callable(named.get("data.name")):
-        named["data.name"] = name_of(named["data.name"])
+    writer = named.get("metric_writer")
+    if is_writer(writer):
+        named["metric_writer"] = name_of_object(writer)
+    for key in (*_FUNCTION_KEYS, "metric_writer", "augment.ops"):
+        if callable(named.get(key)):
+            named[key] = name_of(named[key])
+    if isinstance(named.get("augment.ops"), list | tuple):
+        named["augment.ops"] = ",".join(name_of(op) if callable(op) else str(op) for op in named["augment.ops"])
     for key in ("method", "method.name"):
         if isinstance(named.get(key), Method | type):
             chosen = _keys_of(named.pop(key))

@@ -1,5 +1,6 @@
 """Where a config comes from: a preset, a Python file, a JSON file or a stored run, with overrides on top."""
 
+import logging
 import runpy
 import sys
 from collections.abc import Mapping
@@ -12,15 +13,16 @@ from ml_collections import ConfigDict
 
 from coaching_jax.configs import PRESETS, config_file, preset_methods, preset_values
 from coaching_jax.configs.default import as_config
-from coaching_jax.experiment.choices import as_last_chosen, with_method, with_names
+from coaching_jax.experiment.choices import as_last_chosen, code_names, with_method, with_names
 from coaching_jax.experiment.request import RequestedSettings
-from coaching_jax.models import without_suffixes
 from coaching_jax.support.errors import UserError
-from coaching_jax.support.import_paths import check_trusted, is_import_path
+from coaching_jax.support.import_paths import check_trusted, is_import_path, is_trusted
 from coaching_jax.support.json_files import check_format, read_json
 from coaching_jax.support.paths import PathLike, local_copy
 from coaching_jax.training.run_directory import FORMAT_VERSION, RECORD_KEYS, RunDirectory
 from coaching_jax.training.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 
 def load_settings(source: str, overrides: Mapping[str, Any] | None = None) -> Settings:
@@ -38,7 +40,7 @@ def load_request(source: str, overrides: Mapping[str, Any] | None = None) -> Req
     if not epath.Path(file).exists():
         raise UserError(f"The config file {file} does not exist.")
     if file.endswith(".json"):
-        config = as_last_chosen(_from_json(file))
+        config = as_last_chosen(_from_json(file, overrides))
         return RequestedSettings(override(config, overrides), frozenset({*config, *overrides}))
     argument = source[len(file) + 1 :]
     return request_of_program(_from_python(file, argument), overrides)
@@ -63,9 +65,7 @@ def stored_settings(directory: PathLike) -> Settings | None:
 
 def settings_of_record(record: Mapping[str, Any], origin: object) -> Settings:
     """Returns the settings in a file that we stored. Code that they name is imported only if the caller trusts it."""
-    config = _config_in(record)
-    _check_trusted(config, origin)
-    return Settings.from_dict(config)
+    return Settings.from_dict(_trusted(_config_in(record), origin))
 
 
 def override(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
@@ -102,7 +102,7 @@ def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _config_in(record: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the config in a run's config.json, or in a file like it, with dotted keys."""
-    config = _flat({key: value for key, value in record.items() if key not in (*RECORD_KEYS, "fit")})
+    config = _flat({key: value for key, value in record.items() if key not in (*RECORD_KEYS, "fit", "code")})
     # Commit bc9cc46 stored a distillation as Coaching, and so stored distillation's one key with every Coaching.
     if "teacher" in record.get("fit", {}):
         config["method.name"] = "distillation"
@@ -111,11 +111,11 @@ def _config_in(record: Mapping[str, Any]) -> dict[str, Any]:
     return config
 
 
-def _check_trusted(config: Mapping[str, Any], origin: object) -> None:
-    for key in ("student.arch", "teacher.arch"):
-        check_trusted(without_suffixes(str(config.get(key, ""))), origin)
-    for key in ("method.name", "data.name"):
-        check_trusted(str(config.get(key, "")), origin)
+def _trusted(config: dict[str, Any], origin: object) -> dict[str, Any]:
+    """Refuses a stored config that names untrusted code. An untrusted writer is left out, since nothing needs it."""
+    for name in code_names(config):
+        check_trusted(name, origin)
+    return {key: value for key, value in config.items() if key != "metric_writer" or is_trusted(str(value))}
 
 
 def _from_preset(preset: str, method: str, chosen: str | None = None) -> dict[str, Any]:
@@ -131,13 +131,16 @@ def _from_preset(preset: str, method: str, chosen: str | None = None) -> dict[st
     return preset_values(preset, wanted) | {"preset": preset}
 
 
-def _from_json(file: str) -> dict[str, Any]:
+def _from_json(file: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     record = read_json(file)
     check_format(record, FORMAT_VERSION, file)
     config = _config_in(record)
-    if "format_version" in record:  # a run or a study wrote it, and not the caller
-        _check_trusted(config, file)
-    return config
+    if "format_version" not in record:  # the caller wrote it, and not a run or a study
+        return config
+    trusted = _trusted(config, file)
+    if config.get("metric_writer") and "metric_writer" not in trusted | dict(overrides):
+        logger.warning("Leaving out the metric_writer that %s names. To use one, set it, or add --trust-code.", file)
+    return trusted
 
 
 def _from_python(file: str, argument: str) -> dict[str, Any]:

@@ -31,6 +31,7 @@ from coaching_jax.training.mesh import check_divides, make_mesh, replicated, to_
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.state import StateBuilder
+from coaching_jax.training.tracker import writer_builder
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +68,8 @@ def train(
             return read_json(run.results)
 
         with together():
+            if settings.metric_writer:
+                writer_builder(settings.metric_writer, run.path)  # refuses a wrong name before anything is written
             starts = {} if checkpoint else starts or _load_warm_starts(settings)
             if source is None:
                 source = open_data(settings, data, record)

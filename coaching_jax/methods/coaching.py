@@ -11,7 +11,16 @@ import jax
 
 from coaching_jax.core.batch import Batch, StudentView, View, after_cutmix
 from coaching_jax.core.diagnostics import pseudo_label_metrics, update_metrics
-from coaching_jax.core.feedback import Estimator, Feedback, History, LabeledLoss, StudentUpdate, estimate, no_feedback
+from coaching_jax.core.feedback import (
+    Estimator,
+    Feedback,
+    History,
+    LabeledLoss,
+    StudentUpdate,
+    check_own_optimizer,
+    estimate,
+    no_feedback,
+)
 from coaching_jax.core.learner import Features, Learner, Logits, Metrics, Pass, Terms, Tree
 from coaching_jax.core.losses import accuracy, cross_entropy, entropy, hard_labels
 from coaching_jax.core.optimizers import NetworkSettings
@@ -218,6 +227,9 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
                 "method.feedback=dot takes the update as linear in the gradient, and Muon's does not even grow with "
                 "it. Set method.feedback to exact, cosine, taylor or discrete."
             )
+
+    def check_own_optimizer(self, student: Learner) -> None:
+        check_own_optimizer(self.feedback, student)
 
     def __post_init__(self) -> None:
         self.check_consistency_keys()

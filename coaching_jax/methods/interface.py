@@ -83,6 +83,9 @@ class Method(WithTracedFields, abc.ABC):
     def check(self, student: NetworkSettings, teacher: NetworkSettings) -> None:
         """Raises UserError if it cannot train such networks."""
 
+    def check_own_optimizer(self, student: Learner) -> None:
+        """Raises UserError if it would be wrong under the student's optimizer, which is the user's own."""
+
     def cycle(self) -> tuple["Method", ...]:
         """The kinds of step that it takes in turn. They share one memory, and read no view that `self` does not."""
         return (self,)

@@ -1,18 +1,20 @@
 """Wraps a user's own Flax module as a backbone."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import jax
 from flax import linen as nn
+from flax import nnx
 
 from coaching_jax.models.network import Backbone
+from coaching_jax.models.own_nnx import FromNNX, call_network, is_nnx
 from coaching_jax.support import import_paths
 from coaching_jax.support.errors import UserError
 
 _KEPT_COLLECTIONS = {"params", "batch_stats", "constants"}
+_BUILT_ALREADY = "The run builds an nnx.Module from its own seed. Give the class, or a function that takes `rngs`."
 
 
 class OwnBackbone(Backbone):
@@ -27,10 +29,7 @@ class OwnBackbone(Backbone):
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         def run(module: nn.Module, images: jax.Array) -> Any:
-            parameters = inspect.signature(module.__call__).parameters
-            if "train" in parameters:
-                return module(images, train=train)
-            return module(images, train) if len(parameters) > 1 else module(images)
+            return call_network(module, images, train)
 
         with nn.intercept_methods(_without_momentum):
             features = (nn.remat(run) if self.remat else run)(self.module, images)
@@ -39,7 +38,7 @@ class OwnBackbone(Backbone):
 
     @nn.nowrap
     def _check(self, features: Any, images: jax.Array) -> None:
-        name = type(self.module).__name__
+        name = self.module.import_path if isinstance(self.module, FromNNX) else type(self.module).__name__
         shape = getattr(features, "shape", None)
         if shape is None or len(shape) != 2 or shape[0] != images.shape[0]:
             found = type(features).__name__ if shape is None else f"the shape {shape}"
@@ -55,17 +54,26 @@ class OwnBackbone(Backbone):
 def own_backbone(name: str, dtype: Any, remat: bool) -> OwnBackbone:
     """Imports `name`, which names a Flax module, or a class or function that builds one."""
     found, arguments = import_paths.resolve(name)
+    if isinstance(found, nnx.Module):
+        raise UserError(_BUILT_ALREADY)
+    if is_nnx(found):
+        return OwnBackbone(FromNNX(name, found, tuple(arguments.items())), remat=remat).with_dtype(dtype)
     try:
         module = found if isinstance(found, nn.Module) else found(**arguments)
     except Exception as error:  # the user's own code
         raise UserError(f"{name} could not be built: {error}. Give its fields defaults.") from error
     if not isinstance(module, nn.Module):
-        raise UserError(f"{name} must be a flax.linen.Module, and gives a {type(module).__name__}.")
+        raise UserError(
+            f"{name} must be a flax.linen.Module, or build an nnx.Module from `rngs`. "
+            f"It gives a {type(module).__name__}."
+        )
     return OwnBackbone(module, remat=remat).with_dtype(dtype)
 
 
 def name_of_network(network: Any) -> str:
     """Returns the import path of a class, a function or a module. A module's includes its non-default fields."""
+    if isinstance(network, nnx.Module):
+        raise UserError(_BUILT_ALREADY)
     if not isinstance(network, nn.Module):
         return import_paths.name_of(network)
     changed = {

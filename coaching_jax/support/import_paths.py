@@ -8,6 +8,7 @@ import ast
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import logging
 import os
 import pkgutil
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 # An identifier must follow the colon, so that TFDS's `cifar10:3.0.2` is no import path. Nor is its `huggingface:NAME`.
 _IMPORT_PATH = re.compile(r"(?!huggingface:)(?P<path>[^\W\d][\w.]*:[^\W\d][\w.]*)(?P<arguments>\(.*\))?")
+_OBJECT = "object:"  # begins the name of an object that only this process has
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +57,23 @@ def note_given(name: str) -> None:
     _current_trust().given.add(name)
 
 
+def given_files() -> list[Path]:
+    """Returns the files of the imported modules that the caller has named."""
+    modules = {name.partition(":")[0] for name in _current_trust().given if is_import_path(name)}
+    imported = {_main_name(): sys.modules["__main__"]} | sys.modules
+    files = (getattr(imported.get(module), "__file__", None) for module in sorted(modules))
+    return [Path(file) for file in files if file]
+
+
+def is_trusted(name: str) -> bool:
+    """Whether a name that was read from a stored file may be imported."""
+    trust = _current_trust()
+    return name in trust.given or (trust.trusts_stored_names and not name.startswith(_OBJECT))
+
+
 def check_trusted(name: str, origin: object) -> None:
     """Refuses an import path that was read from the stored file `origin`, unless it is trusted."""
-    trust = _current_trust()
-    if is_import_path(name) and not trust.trusts_stored_names and name not in trust.given:
+    if is_import_path(name) and not is_trusted(name):
         raise UserError(
             f"{origin} names the Python code {name}, which opening it would import and run. "
             "If you trust where it came from, add --trust-code (trust_code=True in Python)."
@@ -88,6 +103,8 @@ def resolve(name: str) -> tuple[Any, dict[str, Any]]:
 
 def name_of(thing: Any, arguments: dict[str, Any] | None = None) -> str:
     """Returns the name that `resolve` turns back into this class or function, and these arguments."""
+    if isinstance(thing, functools.partial) and not thing.args:
+        return name_of(thing.func, thing.keywords)
     qualified = getattr(thing, "__qualname__", "<unnamed>").replace(".<locals>", "")
     name = f"{_module_name(thing)}:{qualified}"
     if not is_import_path(name):
@@ -105,20 +122,29 @@ def name_of(thing: Any, arguments: dict[str, Any] | None = None) -> str:
     return name
 
 
+def name_of_object(thing: Any) -> str:
+    """Returns a name that `resolve` turns back into this very object, in this process only."""
+    name = _OBJECT + type(thing).__name__
+    _unimportable[name] = thing
+    return name
+
+
 def _current_trust() -> _Trust:
     return _trust.get(_Trust())
 
 
 def _module_name(thing: Any) -> str:
-    """For a script, returns the name that another program would import it under, and not `__main__`."""
     module = getattr(thing, "__module__", "")
-    if module != "__main__":
-        return module
-    main = sys.modules[module]
+    return _main_name() if module == "__main__" else module
+
+
+def _main_name() -> str:
+    """Returns the name that another program would import the running script under."""
+    main = sys.modules["__main__"]
     if getattr(main, "__spec__", None):  # as under `python -m`
         return main.__spec__.name  # type: ignore[union-attr]
     script = Path(getattr(main, "__file__", "")).stem
-    return script if script.isidentifier() else module
+    return script if script.isidentifier() else "__main__"
 
 
 def _read_arguments(name: str, text: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from coaching_jax.support.errors import UserError, unknown
+from coaching_jax.support.import_paths import is_import_path
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ Fraction = Annotated[float, Range(0, 1, "a number from 0 to 1")]
 PositiveFraction = Annotated[float, Range(math.ulp(0), 1, "a number above 0, at most 1")]
 ProperFraction = Annotated[float, Range(0, math.nextafter(1, 0), "a number from 0 to below 1")]
 Percentage = Annotated[str, Range(math.ulp(0), 100, "a percentage such as 10%")]
+ImportPath = Annotated[str, "module:Name"]
 
 _ANY_NUMBER = {
     int: Annotated[int, Range(-_INT32_MAX, _INT32_MAX, "a whole number")],
@@ -104,6 +106,8 @@ def convert(key: str, value: Any, annotation: Any) -> Any:
             return converted
     if typing.get_origin(annotation) is Literal:
         raise unknown(key, str(value), map(str, typing.get_args(annotation)))
+    if ImportPath in options and all(typing.get_args(options[0])):
+        raise unknown(key, str(value), (*typing.get_args(options[0]), "module:Name"))
     raise UserError(f"{key} must be {' or '.join(map(_describe, options))}, not {value!r}.")
 
 
@@ -114,6 +118,8 @@ def _convert_or_none(value: Any, annotation: Any) -> Any:
         return _BOOLEANS.get(str(value).lower())
     if typing.get_origin(annotation) is Literal:
         return next((choice for choice in typing.get_args(annotation) if str(choice) == str(value)), None)
+    if annotation == ImportPath:
+        return value if isinstance(value, str) and is_import_path(value) else None
     number_type, allowed = typing.get_args(annotation)
     if number_type is str:
         match = re.fullmatch(r"(\d+(\.\d+)?)%", str(value))
@@ -133,4 +139,4 @@ def _describe(annotation: Any) -> str:
         return "text" if annotation is str else "true or false"
     if typing.get_origin(annotation) is Literal:
         return " or ".join(map(repr, typing.get_args(annotation)))
-    return typing.get_args(annotation)[1].in_words
+    return "module:Name" if annotation == ImportPath else typing.get_args(annotation)[1].in_words

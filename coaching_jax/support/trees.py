@@ -29,7 +29,7 @@ def checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
     digest = hashlib.sha256()
     for name in sorted(arrays):
         digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())
-        digest.update(np.ascontiguousarray(arrays[name]).data)
+        digest.update(np.ascontiguousarray(arrays[name]).view(np.uint8).data)
     return np.frombuffer(digest.digest(), np.uint8)
 
 

@@ -12,6 +12,7 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import is_remote, write_whole, writing
 
 Row = dict[str, Any]
+_MAX_CLASS_CURVES = 20
 
 
 def metric_name(role: str, split: str, measure: str) -> str:
@@ -22,6 +23,17 @@ def metric_name(role: str, split: str, measure: str) -> str:
 def largest_class_share(row: Row) -> float:
     """The share of the pseudo labels that their most frequent class has, or 0 if the row has none."""
     return max(row.get("class_shares", [0]))
+
+
+def scalars_of(row: Row, classes: list[str]) -> dict[str, float]:
+    """The row as TensorBoard and trackers take it: one number for each name, and without the step."""
+    scalars = {name: value for name, value in row.items() if name not in ("step", "class_shares")}
+    shares = row.get("class_shares")
+    if shares:
+        scalars["largest_class_share"] = largest_class_share(row)
+        if len(shares) <= _MAX_CLASS_CURVES:
+            scalars |= {f"class_shares/{name}": share for name, share in zip(classes, shares, strict=True)}
+    return scalars
 
 
 def read_rows(path: epath.Path) -> list[Row]:
@@ -68,8 +80,6 @@ class MetricsFile(GrowingFile):
 class EventFile(GrowingFile):
     """Written with TensorBoard's own record writer, because clu's imports TensorFlow, at 7 s and 600 MB."""
 
-    _MAX_CLASS_CURVES = 20
-
     def __init__(self, directory: epath.Path, first_step: int, classes: list[str]) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
@@ -84,13 +94,7 @@ class EventFile(GrowingFile):
         self._event(step=first_step + 1, session_log={"status": "START"})
 
     def add(self, row: Row) -> None:
-        scalars = {name: value for name, value in row.items() if name not in ("step", "class_shares")}
-        shares = row.get("class_shares")
-        if shares:
-            scalars["largest_class_share"] = largest_class_share(row)
-            if len(shares) <= self._MAX_CLASS_CURVES:
-                scalars |= {f"class_shares/{name}": share for name, share in zip(self._classes, shares, strict=True)}
-        values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+        values = [{"tag": tag, "simple_value": value} for tag, value in scalars_of(row, self._classes).items()]
         self._event(step=row["step"], summary={"value": values})
 
 

@@ -1,4 +1,4 @@
-"""Reports on a run as it goes: to its log files, to the person watching, and to the profiler."""
+"""Reports on a run as it goes: to its log files, to a tracker, to the person watching, and to the profiler."""
 
 import importlib.util
 import json
@@ -13,6 +13,7 @@ from coaching_jax.methods.interface import State
 from coaching_jax.support.paths import write_whole
 from coaching_jax.training.log_files import EventFile, MetricsFile, Row, largest_class_share
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.tracker import Tracker
 
 logger = logging.getLogger(__name__)
 
@@ -24,12 +25,16 @@ _SHOWN = {"student_loss": "loss", "validation_top1": "validation", "teacher_vali
 class Logs:
     """A context manager. Only the first process reports."""
 
-    def __init__(self, run: RunDirectory, first_step: int, steps: int, classes: list[str], earlier: list[Row]) -> None:
-        self._files: list[MetricsFile | EventFile] = []
+    def __init__(
+        self, run: RunDirectory, first_step: int, steps: int, classes: list[str], earlier: list[Row], metric_writer: str
+    ) -> None:
+        self._outputs: list[MetricsFile | EventFile | Tracker] = []
         if jax.process_index() == 0:
-            self._files.append(MetricsFile(run.metrics, earlier))
+            self._outputs.append(MetricsFile(run.metrics, earlier))
             if importlib.util.find_spec("tensorboard"):
-                self._files.append(EventFile(run.path, first_step, classes))
+                self._outputs.append(EventFile(run.path, first_step, classes))
+            if metric_writer:
+                self._outputs.append(Tracker(metric_writer, run.path, classes))
         self._name = str(run.path)
         self._steps = steps
         self._classes = classes
@@ -37,23 +42,23 @@ class Logs:
         self._collapsed = False
         self._compiled = False
         self._shown: dict[str, str] = {}
-        disable = None if self._files else True  # None: a bar in a terminal, and plain lines in a file
+        disable = None if self._outputs else True  # None: a bar in a terminal, and plain lines in a file
         self._bar = tqdm(total=steps, initial=first_step, unit="step", dynamic_ncols=True, disable=disable)
 
     def advance(self, steps: int) -> None:
         self._bar.update(steps)
 
     def write(self, row: Row) -> None:
-        for file in self._files:
-            file.add(row)
-        if self._files:
+        for output in self._outputs:
+            output.add(row)
+        if self._outputs:
             self._show(row)
             self._warn_of_collapse(row)
 
     def publish(self) -> None:
-        """Brings the files in a bucket up to date."""
-        for file in self._files:
-            file.publish()
+        """Brings the files in a bucket, and the tracker, up to date."""
+        for output in self._outputs:
+            output.publish()
 
     def _show(self, row: Row) -> None:
         self._shown |= {short: f"{row[name]:.3f}" for name, short in _SHOWN.items() if name in row}
@@ -100,6 +105,9 @@ class Logs:
     def __exit__(self, *exception: object) -> None:
         self._bar.close()
         self.publish()
+        for output in self._outputs:
+            if isinstance(output, Tracker):
+                output.close()
 
 
 class Profiler:

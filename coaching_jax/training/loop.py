@@ -56,7 +56,7 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
         Interrupts() as interrupts,
         trainer.calls() as calls,
         CheckpointWriter(run.checkpoints, settings.keep_checkpoints) as checkpoints,
-        Logs(run, step, settings.steps, source.summary.classes, earlier_rows) as logs,
+        Logs(run, step, settings.steps, source.summary.classes, earlier_rows, settings.metric_writer) as logs,
         contextlib.closing(Profiler(run, step, settings.profile_steps)) as profiler,
     ):
         # Score the first weights of a pretrained student, and keep them if training never beats them.

@@ -12,6 +12,7 @@ import jax
 from etils import epath
 
 from coaching_jax.support.errors import UserError
+from coaching_jax.support.git import code_commit
 from coaching_jax.support.json_files import read_stored, write_json
 from coaching_jax.support.paths import PathLike, absolute, is_remote
 from coaching_jax.training.distributed import together
@@ -87,6 +88,7 @@ class RunDirectory:
                 "split": split,
                 **more,
                 "versions": versions | dict(public),
+                "code": code_commit(),
             }
             write_json(self.config, record)
 

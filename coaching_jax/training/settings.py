@@ -22,12 +22,12 @@ from coaching_jax.models import make_backbone
 from coaching_jax.support import schema
 from coaching_jax.support.errors import UserError, unknown
 from coaching_jax.support.import_paths import note_given
-from coaching_jax.support.schema import Count, NonNegative, OptionalImageSize, PositiveCount, Range
+from coaching_jax.support.schema import Count, ImportPath, NonNegative, OptionalImageSize, PositiveCount, Range
 from coaching_jax.training.mesh import Sharding
 
 # These change no weight, so they may differ when a run resumes.
 _LOGGING_KEYS = ("preset", "log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "profile_steps")
-FREE_KEYS = frozenset({*_LOGGING_KEYS, "stop_on_collapse", "steps_per_call", "remat", "sharding"})
+FREE_KEYS = frozenset({*_LOGGING_KEYS, "metric_writer", "stop_on_collapse", "steps_per_call", "remat", "sharding"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Settings:
     select: Literal["best", "last"] = "best"
     stop_on_collapse: bool = True
     profile_steps: Count = 0
+    metric_writer: Literal[""] | ImportPath = ""
     sharding: Sharding = "replicated"
     preset: str = ""
     seed: Count = 0
@@ -73,7 +74,8 @@ class Settings:
     finetune: FinetuneSettings = dataclasses.field(default_factory=FinetuneSettings)
 
     def __post_init__(self) -> None:
-        for network in (self.student, self.teacher):
+        for role, network in (("student", self.student), ("teacher", self.teacher)):
+            network.check(role)
             if not make_backbone(network.arch).drops_blocks and network.dropblock:  # an unknown one is refused too
                 raise UserError(f"dropblock needs a ResNet or a WideResNet, and {network.arch} is neither.")
             if network.freeze == "first_layers" and not make_backbone(network.arch).first_layers:
@@ -81,6 +83,7 @@ class Settings:
                     f"freeze=first_layers needs a ResNet, a MobileNetV3 or an EfficientNet: not {network.arch}."
                 )
         note_given(self.data.name)  # it is imported only when the data is opened
+        note_given(self.metric_writer)  # it is imported only when the run trains
         self.method.check(self.student, self.teacher)
         if self.start_from_teacher:
             self._check_start_from_teacher()

@@ -17,6 +17,7 @@ from coaching_jax.methods.interface import State
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.support.trees import fill
 from coaching_jax.training.mesh import compute_dtype, platform_of, scatter, state_shardings, weight_shardings
+from coaching_jax.training.own_code import check_own_code
 from coaching_jax.training.settings import Settings
 
 Weights = dict[str, Tree]  # the Flax variables of each role: "student", and perhaps "teacher"
@@ -68,7 +69,9 @@ class StateBuilder:
     def first_state(self, weights: Weights) -> State:
         """The state of step 0 on the devices. It is made there, since under `fsdp` no device has room for all of it."""
         shardings = state_shardings(jax.eval_shape(self.make_state, weights), self.mesh, self.settings.sharding)
-        return jax.jit(self.make_state, out_shardings=shardings)(self.on_devices(weights))
+        state = jax.jit(self.make_state, out_shardings=shardings)(self.on_devices(weights))
+        check_own_code(self.settings, state, self.data.channels)
+        return state
 
     def state_shapes(self) -> State:
         return jax.eval_shape(lambda: self.make_state(self.random_weights()))

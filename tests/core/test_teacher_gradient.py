@@ -1,10 +1,12 @@
 """The teacher's gradient, taken from the shipped step in float64, against autodiff of the paper's Equation 2."""
 
+import functools
 import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from flax.traverse_util import flatten_dict, unflatten_dict
 
@@ -19,6 +21,10 @@ LABELINGS = list(itertools.product(range(CLASSES), repeat=IMAGES))
 SPREAD = 0.25  # of h, so far
 DECAY = 2**-6  # powers of two, so that no setting is rounded on its way through float32
 OPTIMIZERS = {"sgd": ("sgd", 0), "nesterov": ("nesterov", 0.875), "adamw": ("adamw", 0.875), "muon": ("muon", 0.625)}
+OWN = {
+    "optax:sgd(momentum=0.5)": functools.partial(optax.sgd, momentum=0.5),
+    "optax:lamb(eps_root=1e-16)": functools.partial(optax.lamb, eps_root=1e-16),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +37,7 @@ class Tiny:
     """Two tiny networks. The teacher has no loss but the feedback, and a rate of 1: its step is minus its gradient."""
 
     def __init__(self, estimator, optimizer, rate, **changes):
-        name, momentum = OPTIMIZERS[optimizer]
+        name, momentum = OPTIMIZERS.get(optimizer, (optimizer, 0))
         config = {
             "batch_size": 4,
             "unlabeled_batch_size": IMAGES,
@@ -72,6 +78,10 @@ class Tiny:
             norm = jnp.sqrt(sum(jnp.sum(g**2) for g in jax.tree.leaves(gradient)))
             gradient = jax.tree.map(lambda g: g * jnp.minimum(1, settings.clip_norm / norm), gradient)
         beta = settings.momentum
+
+        if settings.optimizer in OWN:
+            change, _ = OWN[settings.optimizer](settings.lr).update(gradient, student.opt_state["own"], student.params)
+            return jax.tree.map(lambda w, c: w + c - settings.lr * DECAY * w * (w.ndim > 1), student.params, change)
 
         def momentum(weight, g, velocity):
             g = g + DECAY * weight * (weight.ndim > 1)
@@ -193,7 +203,7 @@ def sampled_error(tiny, baseline=0.0):
     return relative_error(tiny.shipped_expectation(baseline), scale * tiny.equation_2(tiny.loss_of_expected_student))
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "nesterov"])
+@pytest.mark.parametrize("optimizer", ["sgd", "nesterov", "optax:sgd(momentum=0.5)"])
 def test_exact_is_the_gradient_of_equation_2(optimizer):
     tiny = Tiny("exact", optimizer, rate=0.25)
     assert exact_error(tiny, tiny.loss_of_expected_student) < 1e-10
@@ -215,6 +225,7 @@ def test_exact_holds_for_sharpened_labels_and_a_student_that_sees_the_true_ones(
     [
         ("adamw", {}),
         ("muon", {}),
+        ("optax:lamb(eps_root=1e-16)", {"student.clip_norm": 2**-7}),
         ("nesterov", {"student.clip_norm": 2**-7}),
         ("nesterov", {"student.freeze": "backbone"}),
     ],
@@ -225,7 +236,14 @@ def test_exact_differentiates_the_students_own_update(optimizer, changes):
 
 
 @pytest.mark.parametrize(
-    ("estimator", "optimizer"), [("dot", "sgd"), ("dot", "nesterov"), ("taylor", "nesterov"), ("taylor", "muon")]
+    ("estimator", "optimizer"),
+    [
+        ("dot", "sgd"),
+        ("dot", "nesterov"),
+        ("dot", "optax:sgd(momentum=0.5)"),
+        ("taylor", "nesterov"),
+        ("taylor", "muon"),
+    ],
 )
 def test_the_expectation_over_all_labelings_is_the_gradient_to_first_order(estimator, optimizer):
     coarse, fine = (sampled_error(Tiny(estimator, optimizer, rate)) for rate in (2**-10, 2**-14))

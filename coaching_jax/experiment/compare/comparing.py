@@ -10,13 +10,12 @@ from etils import epath
 from coaching_jax.data.opening import has_validation
 from coaching_jax.data.settings import Columns
 from coaching_jax.experiment import preparing
-from coaching_jax.experiment.compare import summary
+from coaching_jax.experiment.compare import summary, tables
 from coaching_jax.experiment.compare.arms import Arm
 from coaching_jax.experiment.evaluate import evaluate_model
 from coaching_jax.experiment.finetune import finetune
 from coaching_jax.experiment.train import train
 from coaching_jax.support.errors import Collapsed, Diverged, UserError
-from coaching_jax.support.json_files import write_json
 from coaching_jax.support.paths import PathLike
 from coaching_jax.training.distributed import together
 from coaching_jax.training.log_files import read_rows
@@ -40,7 +39,7 @@ def compare(arms: list[Arm], seeds: int, workdir: PathLike) -> dict[str, Any]:
             comparison = summary.summarise(arms, runs)
             with together():
                 if jax.process_index() == 0:
-                    write_json(root.path / summary.FILE, comparison)
+                    tables.write(root.path, comparison)
     return comparison
 
 

@@ -1,6 +1,7 @@
 """comparison.json and its table: means, paired differences and cost."""
 
 import statistics
+from collections.abc import Callable
 from typing import Any
 
 from etils import epath
@@ -68,18 +69,40 @@ def in_points(estimated: Estimate | None, sign: str = "") -> str:
     return f"{100 * estimated['mean']:{sign}.2f}" + ("" if error is None else f" ± {100 * error:.2f}")
 
 
-def table(comparison: dict[str, Any]) -> str:
+def seed_counts(arm: dict[str, Any]) -> tuple[int, int, int]:
+    """Returns how many seeds are in the arm's means, how many of those collapsed, and how many others diverged."""
+    diverged = sum(run["diverged"] for run in arm["runs"])
+    return len(arm["runs"]) - diverged, sum(run.get("collapsed", False) for run in arm["runs"]), diverged
+
+
+def seed_directories(arm: dict[str, Any]) -> list[str]:
+    """Returns the runs whose curves can be averaged: not one that diverged, or that stopped in an earlier phase."""
+    last_phase = "/finetune" if arm["name"].endswith("+finetune") else "/seed_{seed}"
+    runs = [run for run in arm["runs"] if not run["diverged"] and run["directory"].endswith(last_phase.format(**run))]
+    return [run["directory"] for run in runs or arm["runs"][:1]]
+
+
+def pairing(comparison: dict[str, Any]) -> str:
+    return f"Differences are on {comparison['scored_on']}, paired by seed."
+
+
+def cells(comparison: dict[str, Any], formatted: Callable[[Estimate | None, str], str]) -> list[list[str]]:
+    """Returns the table's header and its rows. `formatted` takes an estimate and a sign, as `in_points` does."""
     rows = [["arm", "seeds", "validation", "test", "minus the first", "minus its control", "seconds"]]
     for arm in comparison["arms"]:
-        diverged = sum(run["diverged"] for run in arm["runs"])
-        collapsed = sum(run.get("collapsed", False) for run in arm["runs"])
-        seeds = str(len(arm["runs"]) - diverged)
+        counted, collapsed, diverged = seed_counts(arm)
+        seeds = str(counted)
         seeds += f" ({collapsed} collapsed)" if collapsed else ""
         seeds += f" (+{diverged} diverged)" if diverged else ""
-        scores = [in_points(arm[split]) for split in ("validation", "test")]
-        gains = [in_points(arm[other], "+") for other in ("minus_first", "minus_control")]
+        scores = [formatted(arm[split], "") for split in ("validation", "test")]
+        gains = [formatted(arm[other], "+") for other in ("minus_first", "minus_control")]
         rows.append([arm["name"], seeds, *scores, *gains, f"{arm['seconds']['mean']:.0f}" if arm["seconds"] else "-"])
+    return rows
+
+
+def table(comparison: dict[str, Any]) -> str:
+    rows = cells(comparison, in_points)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-    note = f"Top-1 in percent, ± a standard error. Differences are on {comparison['scored_on']}, paired by seed."
+    note = f"Top-1 in percent, ± a standard error. {pairing(comparison)}"
     return "\n".join([*lines, "", note])

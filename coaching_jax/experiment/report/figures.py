@@ -1,8 +1,10 @@
 """The report's figures: the training curves, and the bars that compare runs (the paper's Figure 3)."""
 
 import base64
+import collections
 import io
 import re
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,14 +41,17 @@ def colour(run: int) -> str:
 
 
 def curves(runs: Sequence[list[Row]]) -> dict[str, str]:
-    """Returns each chart by its title, as SVG in base64. The page has the legend, so no user's text goes into them."""
+    """Returns each chart by its title, as SVG in base64. The page has the legend, so no user's text goes into them.
+
+    An arm of a comparison is one entry of `runs`, with the rows of all its seeds.
+    """
     runs = [[_with_largest_share(row) for row in rows] for rows in runs]
     charts = {}
     for title, metrics in (_CHARTS | _loss_term_charts(runs)).items():
         lines = []
         for number, rows in enumerate(runs):
             for metric, style in zip(metrics, ("-", "--"), strict=True):
-                points = [(row["step"], row[metric]) for row in rows if metric in row]
+                points = mean_over_seeds(rows, metric)
                 if points:
                     lines.append((points, style, colour(number)))
         if lines:
@@ -54,13 +59,27 @@ def curves(runs: Sequence[list[Row]]) -> dict[str, str]:
     return charts
 
 
+def mean_over_seeds(rows: list[Row], metric: str) -> list[tuple[int, float, float]]:
+    """Returns each step, with the metric's mean and standard deviation over the seeds that logged it there."""
+    by_step = collections.defaultdict(list)
+    for row in rows:
+        if metric in row:
+            by_step[row["step"]].append(row[metric])
+    return [
+        (step, statistics.fmean(values), float(np.std(values, ddof=1)) if len(values) > 1 else 0.0)
+        for step, values in sorted(by_step.items())
+    ]
+
+
 def _draw(lines: list[tuple[list[Any], str, str]], in_percent: bool) -> str:
     figure = Figure((3.7, 2.3), layout="constrained")
     axes = figure.subplots()
     for points, style, color in lines:
         bins = np.array_split(np.array(points), min(len(points), _MAX_POINTS))
-        steps, values = np.transpose([part.mean(axis=0) for part in bins])
+        steps, values, deviations = np.transpose([part.mean(axis=0) for part in bins])
         axes.plot(steps, values, style, color=color, marker="." if len(steps) < 4 else "")
+        if deviations.any():
+            axes.fill_between(steps, values - deviations, values + deviations, color=color, alpha=0.15, linewidth=0)
     axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     if in_percent:

@@ -73,7 +73,7 @@ def write_report(names: Sequence[str], output: str) -> str:
     if target.exists() and _GENERATOR_TAG not in target.read_bytes()[:1000]:
         raise UserError(f"{target} exists and is no report. Choose another --output.")
     prepare_process()
-    runs = [_read(name, run) for given in names for name, run in _runs_in(given)]
+    runs = [_read(*found) for given in names for found in _runs_in(given)]
     comparisons = [summary.read(RunDirectory.at(name).path) for name in names]
     bars = [figures.comparison_bars(comparison) for comparison in comparisons if comparison]
     if not bars:
@@ -89,13 +89,13 @@ def write_report(names: Sequence[str], output: str) -> str:
     return str(target)
 
 
-def _runs_in(name: str) -> list[tuple[str, RunDirectory]]:
-    """Returns the run itself, or the runs in a directory of several, such as that of `coaching rounds`."""
+def _runs_in(name: str) -> list[tuple[str, *tuple[RunDirectory, ...]]]:
+    """Returns the run itself, or the runs in a directory of several. A comparison's arm comes with all its seeds."""
     run = RunDirectory.at(name)
     comparison = summary.read(run.path)
     if comparison:
-        first_seeds = (arm["runs"][0]["directory"] for arm in comparison["arms"])
-        return [(first, RunDirectory(run.path / first)) for first in first_seeds]
+        arms = map(summary.seed_directories, comparison["arms"])
+        return [(seeds[0], *(RunDirectory(run.path / seed) for seed in seeds)) for seeds in arms]
     if run.config.exists() or not run.path.is_dir():
         return [(name, run)]
     folders = sorted(run.path.iterdir(), key=lambda path: (len(path.name), path.name))  # round_9 before round_10
@@ -103,12 +103,13 @@ def _runs_in(name: str) -> list[tuple[str, RunDirectory]]:
     return [(f"{name.rstrip('/')}/{one.path.name}", one) for one in inside] or [(name, run)]
 
 
-def _read(name: str, run: RunDirectory) -> _Run:
+def _read(name: str, run: RunDirectory, *other_seeds: RunDirectory) -> _Run:
     record = run.read_record()
     results = read_json(run.results) if run.results.exists() else {}
     rows = read_rows(run.metrics)
     if "fit" in record and not rows:  # it trained whole networks, or is of format 1
         rows = read_rows(RunDirectory(run.path / FIT_RUN).metrics)
+    rows += [row for seed in other_seeds for row in read_rows(seed.metrics)]
     try:
         found = read_json(run.path / findings.FILE) if "fit" in record and results else inspect(run)
         check_format(found, findings.FORMAT_VERSION, run.path / findings.FILE)
