@@ -78,7 +78,7 @@ def probe(name: str, params: Any) -> Behaviour:
     # Each of these has a row for each step, and a column for each weight array.
     with blaming(name):
         response, slope, bend = jax.lax.scan(step, optimizer.init(params), jnp.arange(_PROBED_STEPS))[1]
-    responds = response[1:] > 0
+    responds = response[1:] != 0
     behaviour: Any = (
         responds.any(axis=1).all(),
         jnp.isfinite(slope).all(),

@@ -40,7 +40,7 @@ def load_request(source: str, overrides: Mapping[str, Any] | None = None) -> Req
     if not epath.Path(file).exists():
         raise UserError(f"The config file {file} does not exist.")
     if file.endswith(".json"):
-        config = as_last_chosen(_from_json(file, overrides))
+        config = as_last_chosen(_from_json(file))
         return RequestedSettings(override(config, overrides), frozenset({*config, *overrides}))
     argument = source[len(file) + 1 :]
     return request_of_program(_from_python(file, argument), overrides)
@@ -131,15 +131,15 @@ def _from_preset(preset: str, method: str, chosen: str | None = None) -> dict[st
     return preset_values(preset, wanted) | {"preset": preset}
 
 
-def _from_json(file: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _from_json(file: str) -> dict[str, Any]:
     record = read_json(file)
     check_format(record, FORMAT_VERSION, file)
     config = _config_in(record)
     if "format_version" not in record:  # the caller wrote it, and not a run or a study
         return config
     trusted = _trusted(config, file)
-    if config.get("metric_writer") and "metric_writer" not in trusted | dict(overrides):
-        logger.warning("Leaving out the metric_writer that %s names. To use one, set it, or add --trust-code.", file)
+    if config.get("metric_writer") and "metric_writer" not in trusted:
+        logger.warning("Leaving out the metric_writer that %s names, which needs --trust-code.", file)
     return trusted
 
 

@@ -47,6 +47,11 @@ class FromNNX(nn.Module):
         module = self.build(rngs=nnx.Rngs(key), **dict(self.arguments) | dtype)
         if not isinstance(module, nnx.Module):
             raise UserError(f"{self.import_path} takes rngs, so it must give a flax.nnx.Module.")
+        # Under a trace, Flax takes a bare array for a static attribute.
+        for _, layer in list(nnx.iter_modules(module)):
+            for name, value in list(vars(layer).items()):
+                if isinstance(value, jax.Array):
+                    setattr(layer, name, nnx.data(value))
         return module
 
     def _store(self, module: nnx.Module, *collections: str) -> None:

@@ -26,7 +26,7 @@ import jax, jax.numpy as jnp, optax
 from flax import nnx
 
 class Net(nnx.Module):
-    def __init__(self, width=4, *, dtype, rngs):
+    def __init__(self, width=8, *, dtype, rngs):
         self.layers = nnx.Sequential(
             nnx.Conv(1, width, (3, 3), strides=2, use_bias=False, dtype=dtype, rngs=rngs),
             nnx.BatchNorm(width, momentum=0.999, dtype=dtype, rngs=rngs),
@@ -92,9 +92,9 @@ OWN = {
     "student.arch": "ours:Net",
     "student.optimizer": "ours:awkward",
     "teacher.schedule": "ours:halving",
-    "augment.ops": "invert, ours:noise(size=9, axes=(1, 2))",
+    "augment.ops": "posterize, ours:noise(size=9, axes=(1, 2))",
 }
-WORDS = ["--config=digits", *overrides(**OWN, student__lr=0.02, teacher__arch="mlp8", method__feedback="exact")]
+WORDS = ["--config=digits", *overrides(**OWN, student__lr=0.02, teacher__arch="mlp32", method__feedback="exact")]
 WORDS += overrides(steps=40, checkpoint_every=20, log_every=10, teacher__warmup_steps=0, teacher__lr=0.1)
 PLAIN = ["--config=digits:supervised", *overrides(steps=4, log_every=1, checkpoint_every=2, augment__ops="none")]
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 8, 8, 1), np.uint8)
@@ -216,7 +216,7 @@ def test_an_nnx_network_drops_out_in_training_and_its_batch_norm_is_averaged_onc
     dropped = [np.asarray(features(jax.random.PRNGKey(seed))) == 0 for seed in range(2)]
     assert dropped[0].mean() == pytest.approx(0.2, abs=0.05) and (dropped[0] != dropped[1]).any()
     state, _ = shipped_step(settings)(state, raw)
-    assert (abs(flat(state.student.batch_stats)[-4:] - 1) > 0.1).all()  # the variances
+    assert (abs(flat(state.student.batch_stats)[-8:] - 1) > 0.1).all()  # the variances
 
 
 @pytest.mark.parametrize("platform", ["cpu", "default"])
