@@ -57,8 +57,8 @@ def variants(count: int) -> dict[str, Variant]:
         "warp_in_two_passes": lambda images: jax.vmap(geometry.warp_in_two_passes)(images, matrices),
         "equalize_by_matmul": jax.vmap(lambda image: operations.equalize(image, jnp.zeros(()), image)),
         "equalize_by_scatter": jax.vmap(equalize_by_scatter),
-        "colour_every_branch": lambda images: every_branch((images, images, choices, levels)),
-        "colour_image_by_image": lambda images: jax.lax.map(policy.recolour, (images, images, choices, levels)),
+        "colour_every_branch": lambda images: every_branch((images, images, choices, levels, None)),
+        "colour_image_by_image": lambda images: jax.lax.map(policy.recolour, (images, images, choices, levels, None)),
     }
 
 

@@ -102,7 +102,7 @@ class RandomAugment:
         def operate(name: str, image: jax.Array, level: jax.Array, key: jax.Array) -> jax.Array:
             return COLOUR[name](image, level, partner) if name in COLOUR else own_operation(name, image, level, key)
 
-        branches = [*(functools.partial(operate, name) for name in used), lambda image, level, key: image]
+        branches: list[Any] = [*(functools.partial(operate, name) for name in used), lambda image, level, key: image]
 
         def apply(image: jax.Array, slot: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
             choice, level, key = slot

@@ -21,6 +21,12 @@ logger = logging.getLogger(__name__)
 _MAX_STEPS_TRIED = 1000
 
 
+def has_own_code(settings: Settings) -> bool:
+    """Whether `check_own_code` has anything to try."""
+    names = [name for network in settings.networks.values() for name in (network.optimizer, network.schedule)]
+    return any(map(is_import_path, (*names, *operation_names(settings.augment.ops))))
+
+
 def check_own_code(settings: Settings, state: State, channels: int) -> None:
     for role, network in settings.networks.items():
         learner = state.learners[role]
@@ -55,13 +61,16 @@ def _check_optimizer(settings: Settings, role: str, learner: Learner) -> None:
 
     optimizer = own_optimizer(network.optimizer, learning_rate)
     jax.eval_shape(lambda params: optimizer.update(params, optimizer.init(params), params), learner.params)
-    notes = {
-        f"It never calls its learning_rate, so {role}.lr and {role}.schedule do not reach it.": not steps_read,
-        f"It does not get {role}.momentum={network.momentum}: set that to 0.": network.momentum,
-        f"{role}.weight_decay={network.weight_decay} is decoupled, and adds to any decay of its own.": (
-            network.weight_decay
-        ),
-    }
-    if any(notes.values()):
-        found = " ".join(note for note, applies in notes.items() if applies)
-        logger.warning("%s.optimizer=%s is your own. %s", role, network.optimizer, found)
+    name = network.optimizer
+    if not steps_read:
+        _warn_once(f"{name} never calls its learning_rate, so {role}.lr and {role}.schedule do not reach it.")
+    if network.momentum:
+        _warn_once(f"{name} does not get {role}.momentum={network.momentum}. Set that to 0.")
+    if network.weight_decay:
+        _warn_once(f"{role}.weight_decay={network.weight_decay} is decoupled, and adds to any decay inside {name}.")
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    """A fit or a comparison starts many runs with the same optimizer."""
+    logger.warning(message)

@@ -17,7 +17,7 @@ from coaching_jax.methods.interface import State
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.support.trees import fill
 from coaching_jax.training.mesh import compute_dtype, platform_of, scatter, state_shardings, weight_shardings
-from coaching_jax.training.own_code import check_own_code
+from coaching_jax.training.own_code import check_own_code, has_own_code
 from coaching_jax.training.settings import Settings
 
 Weights = dict[str, Tree]  # the Flax variables of each role: "student", and perhaps "teacher"
@@ -72,6 +72,11 @@ class StateBuilder:
         state = jax.jit(self.make_state, out_shardings=shardings)(self.on_devices(weights))
         check_own_code(self.settings, state, self.data.channels)
         return state
+
+    def try_own_code(self) -> None:
+        """Makes the checks of `first_state` early, for a command that writes its own files before a run starts."""
+        if has_own_code(self.settings):
+            self.first_state(self.random_weights())
 
     def state_shapes(self) -> State:
         return jax.eval_shape(lambda: self.make_state(self.random_weights()))

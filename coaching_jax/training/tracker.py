@@ -38,6 +38,7 @@ class Tracker:
         self._name = name
         self._classes = classes
         self._build = writer_builder(name, workdir)
+        self._builds_writer = not is_writer(resolve(name)[0])
         self._writer: Any = None
         self._paused_until = 0.0
         self._has_failed = False
@@ -52,7 +53,7 @@ class Tracker:
 
     def close(self) -> None:
         """Closes a writer that was built for this run. One that the caller built may serve the next run too."""
-        if isinstance(self._build, functools.partial) and hasattr(self._writer, "close"):
+        if self._builds_writer and hasattr(self._writer, "close"):
             self._attempt(self._writer.close)
 
     def _write(self, row: Row) -> None:

@@ -121,7 +121,8 @@ def test_the_policy_applies_what_it_drew_on_a_cpu_and_on_an_accelerator():
         recoloured.append(image)
         expected.append(jax.jit(geometry.warp)(image, matrix, 128.0))
     np.testing.assert_allclose(jax.jit(policy)(images, KEY, 128.0), np.stack(expected), atol=0.01)
-    np.testing.assert_array_equal(jax.jit(jax.vmap(policy.recolour))((images, partners, choices, levels)), recoloured)
+    examples = (images, partners, choices, levels, None)
+    np.testing.assert_array_equal(jax.jit(jax.vmap(policy.recolour))(examples), recoloured)
 
 
 def test_the_weak_view_is_a_reflected_crop_and_a_flip():

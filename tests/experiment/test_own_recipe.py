@@ -18,7 +18,9 @@ from coaching_jax.augment.random_augment import RandomAugment, operation_names
 from coaching_jax.experiment.configuration import load_settings, request_of_program
 from coaching_jax.support.git import code_commit
 from coaching_jax.support.import_paths import resolve, trusting
-from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
+from coaching_jax.training.logs import Logs
+from coaching_jax.training.run_directory import RunDirectory
+from tests.making import builder_of, first_state, flat, raw_batch, shipped_step, write_classes
 from tests.running import assert_same_bits, overrides, rows, run_here, snapshot
 
 OURS = """
@@ -177,6 +179,26 @@ def test_a_mistake_is_named_before_anything_is_written(keys, message, tmp_path):
     assert snapshot(tmp_path) == {}
 
 
+@pytest.mark.slow
+def test_the_other_commands_refuse_before_they_write(fit, tmp_path):
+    lion = overrides(student__optimizer="optax:lion")
+    new = f"--workdir={tmp_path / 'new'}"
+    arms = "--methods=supervised,coaching"
+    run_here("compare", "--config=digits", arms, *lion, "--seeds=1", new).assert_refused("derivative of zero")
+    run_here("tune", "--config=digits", *lion, "--trials=1", new).assert_refused("derivative of zero")
+    fit(write_classes(tmp_path / "photos", 3), tmp_path / "new", *lion).assert_refused("derivative of zero")
+    assert snapshot(tmp_path / "new") == {}
+    with pytest.raises(ValueError, match="derivative of zero"):
+        coaching_jax.sklearn.CoachingClassifier(config={"student.optimizer": optax.lion}).fit(np.eye(6), [0, 1, -1] * 2)
+
+
+def test_only_the_first_process_builds_a_writer(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "process_index", lambda: 1)
+    with Logs(RunDirectory.at(tmp_path / "run"), 0, 1, [], [], "writers:Lines") as logs:
+        logs.write({"step": 1})
+    assert snapshot(tmp_path) == {}
+
+
 def test_an_optimizer_that_ignores_the_rate_is_warned_of(caplog):
     builder = builder_of(load_settings("digits:supervised", {"student.optimizer": "ours:deaf"}))
     builder.first_state(builder.random_weights())
@@ -246,7 +268,8 @@ def test_a_writer_gets_every_row_may_change_and_is_needed_by_nothing(tmp_path, m
     assert run_here("config", run / "config.json", "--trust-code").json()["metric_writer"] == "writers:Lines"
 
 
-def test_a_writer_from_python_is_tried_again_after_a_failure_and_is_left_open(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("pause", "expected"), [(0, [1, 2, 3, 4]), (1e15, [1, 2])])
+def test_a_writer_from_python_is_tried_again_after_a_pause_and_is_left_open(pause, expected, tmp_path, monkeypatch):
     calls = []
 
     class Flaky:
@@ -258,12 +281,12 @@ def test_a_writer_from_python_is_tried_again_after_a_failure_and_is_left_open(tm
         def close(self):
             calls.append("close")
 
-    monkeypatch.setattr("coaching_jax.training.tracker._PAUSE_FACTOR", 0)
+    monkeypatch.setattr("coaching_jax.training.tracker._PAUSE_FACTOR", pause)
     config = coaching_jax.get_config("digits:supervised")
     config.update(steps=4, log_every=1, metric_writer=Flaky())
     config.augment.ops = "none"
     coaching_jax.train(config, tmp_path)
-    assert calls == [1, 2, 3, 4]
+    assert calls == expected
     assert run_here("config", tmp_path / "config.json", "--trust-code").json()["metric_writer"] == ""
 
 

@@ -72,6 +72,7 @@ def distill(arguments: DistillArguments, images: Images, table: ImageTable) -> d
             builder = DistillationBuilder(settings, summary, mesh, teacher.head)
             builder.state_shapes()  # so that a network that cannot be built leaves no directory behind
             if not run.exists():
+                builder.try_own_code()
                 if arguments.minutes:
                     deadline = started + 60 * arguments.minutes - _SECONDS_TO_DELIVER
                     settings = dataclasses.replace(settings, steps=steps_until(deadline, builder, source, pretrained))

@@ -18,6 +18,7 @@ from coaching_jax.methods.interface import Curating, State
 from coaching_jax.support.errors import Diverged
 from coaching_jax.training.log_files import Row
 from coaching_jax.training.mesh import make_mesh, replicated, to_devices
+from coaching_jax.training.own_code import check_own_code
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.state import StateBuilder
 from coaching_jax.training.trainer import Trainer
@@ -101,6 +102,7 @@ def _train(
     mesh = make_mesh(jax.local_devices()[:1])
     weights = {"student": head_weights({"kernel": student}), "teacher": head_weights({"kernel": teacher})}
     state: State = StateBuilder(settings, source.summary, mesh).make_state(weights)
+    check_own_code(settings, state, source.summary.channels)
     if isinstance(settings.method, Curating):
         predictions = softmax(source.resident[source.pool] @ teacher, axis=-1)
         state = state.replace(memory=settings.method.curate(state.memory, [(source.pool, predictions)]))

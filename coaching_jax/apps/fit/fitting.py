@@ -28,6 +28,7 @@ from coaching_jax.training.loading import load_model, public_checksums
 from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
+from coaching_jax.training.state import StateBuilder
 
 
 def fit(arguments: FitArguments, listed: Listed) -> dict[str, Any]:
@@ -50,6 +51,7 @@ def fit(arguments: FitArguments, listed: Listed) -> dict[str, Any]:
         summary = dataset.summary(inputs.table)
         describe_data(summary, mesh)
         if not run.exists():
+            StateBuilder(settings, summary, mesh).try_own_code()
             record = directory.fit_record(arguments.images, fingerprints, quality=listed.quality, texts=listed.texts)
             public = public_checksums(encoder.model for encoder in encoders)
             run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=record)

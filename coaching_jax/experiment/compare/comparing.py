@@ -19,8 +19,10 @@ from coaching_jax.support.errors import Collapsed, Diverged, UserError
 from coaching_jax.support.paths import PathLike
 from coaching_jax.training.distributed import together
 from coaching_jax.training.log_files import read_rows
-from coaching_jax.training.mesh import check_divides
+from coaching_jax.training.mesh import check_divides, make_mesh
+from coaching_jax.training.own_code import has_own_code
 from coaching_jax.training.run_directory import RunDirectory
+from coaching_jax.training.state import StateBuilder
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +55,8 @@ def _check(arms: list[Arm], root: RunDirectory) -> None:
         data = arm.settings.data
         if data.test == "none" and not has_validation(data):
             raise UserError(f"{arm.name} has neither test nor validation images to be scored on.")
+        if has_own_code(arm.settings) and not (root.path / arm.folder).exists():
+            StateBuilder(arm.settings, preparing.open_data(arm.settings).summary, make_mesh()).try_own_code()
 
 
 def _run(arm: Arm, number: int, root: epath.Path) -> summary.Run:

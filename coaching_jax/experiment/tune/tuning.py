@@ -17,8 +17,10 @@ from coaching_jax.experiment.tune.study import Study, Trial
 from coaching_jax.support.errors import Collapsed, Diverged, UserError
 from coaching_jax.support.json_files import read_json, write_json
 from coaching_jax.support.paths import PathLike
+from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.run_directory import FORMAT_VERSION, RunDirectory
 from coaching_jax.training.settings import Settings
+from coaching_jax.training.state import StateBuilder
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +49,8 @@ def tune(
         raise UserError(f"{root.path} holds a single run. Give the trials a directory of their own.")
     shortened = override(settings.to_dict(), {"steps": steps, "data.test": "none"})
     if not root.path.exists():
-        preparing.open_data(shortened)  # so that a wrong path can be corrected in the same directory
+        source = preparing.open_data(shortened)  # so that a wrong path can be corrected in the same directory
+        StateBuilder(shortened, source.summary, make_mesh()).try_own_code()
     study.open(settings, {"space": space, "seeds": seeds, "trial_steps": steps})
     while True:
         with study.claimed(trials, functools.partial(suggest, space, shortened)) as trial:
