@@ -1,20 +1,19 @@
 """Wraps a user's own Flax module as a backbone."""
 
 import dataclasses
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import jax
 from flax import linen as nn
-from flax import nnx
 
 from coaching_jax.models.network import Backbone
-from coaching_jax.models.own_nnx import FromNNX, call_network, is_nnx
 from coaching_jax.support import import_paths
 from coaching_jax.support.errors import UserError
 
 _KEPT_COLLECTIONS = {"params", "batch_stats", "constants"}
-_BUILT_ALREADY = "The run builds an nnx.Module from its own seed. Give the class, or a function that takes `rngs`."
 
 
 class OwnBackbone(Backbone):
@@ -38,7 +37,7 @@ class OwnBackbone(Backbone):
 
     @nn.nowrap
     def _check(self, features: Any, images: jax.Array) -> None:
-        name = self.module.import_path if isinstance(self.module, FromNNX) else type(self.module).__name__
+        name = getattr(self.module, "import_path", type(self.module).__name__)
         shape = getattr(features, "shape", None)
         if shape is None or len(shape) != 2 or shape[0] != images.shape[0]:
             found = type(features).__name__ if shape is None else f"the shape {shape}"
@@ -54,9 +53,9 @@ class OwnBackbone(Backbone):
 def own_backbone(name: str, dtype: Any, remat: bool) -> OwnBackbone:
     """Imports `name`, which names a Flax module, or a class or function that builds one."""
     found, arguments = import_paths.resolve(name)
-    if isinstance(found, nnx.Module):
-        raise UserError(_BUILT_ALREADY)
-    if is_nnx(found):
+    if _builds_nnx(found):
+        from coaching_jax.models.own_nnx import FromNNX
+
         return OwnBackbone(FromNNX(name, found, tuple(arguments.items())), remat=remat).with_dtype(dtype)
     try:
         module = found if isinstance(found, nn.Module) else found(**arguments)
@@ -72,9 +71,7 @@ def own_backbone(name: str, dtype: Any, remat: bool) -> OwnBackbone:
 
 def name_of_network(network: Any) -> str:
     """Returns the import path of a class, a function or a module. A module's includes its non-default fields."""
-    if isinstance(network, nnx.Module):
-        raise UserError(_BUILT_ALREADY)
-    if not isinstance(network, nn.Module):
+    if _builds_nnx(network) or not isinstance(network, nn.Module):
         return import_paths.name_of(network)
     changed = {
         name: getattr(network, name)
@@ -82,6 +79,26 @@ def name_of_network(network: Any) -> str:
         if getattr(network, name) != field.default
     }
     return import_paths.name_of(type(network), changed)
+
+
+def call_network(module: Any, images: jax.Array, train: bool) -> Any:
+    """Calls a Linen or an NNX module, with `train` if it takes that."""
+    parameters = inspect.signature(module.__call__).parameters
+    if "train" in parameters:
+        return module(images, train=train)
+    return module(images, train) if len(parameters) > 1 else module(images)
+
+
+def _builds_nnx(found: Any) -> bool:
+    """Whether this builds an `nnx.Module`. Building one to see would use a device before the hosts have joined."""
+    nnx = sys.modules.get("flax.nnx")  # only the user's code imports it: under some versions of JAX, that fails
+    if nnx is None:
+        return False
+    if isinstance(found, nnx.Module):
+        raise UserError("The run builds an nnx.Module from its seed. Give the class, or a function that takes `rngs`.")
+    if isinstance(found, type):
+        return issubclass(found, nnx.Module)
+    return inspect.isfunction(found) and "rngs" in inspect.signature(found).parameters
 
 
 def _fields(module: nn.Module) -> dict[str, dataclasses.Field[Any]]:

@@ -13,6 +13,7 @@ from flax import linen as nn
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from coaching_jax.models.own import call_network
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.own_functions import blaming
 
@@ -78,21 +79,6 @@ class FromNNX(nn.Module):
 
     def _dropout_key(self) -> jax.Array:
         return jax.random.wrap_key_data(jax.random.key_data(self.make_rng("dropout")))  # NNX needs a typed key
-
-
-def is_nnx(found: Any) -> bool:
-    """Whether this builds an `nnx.Module`. Building one to see would use a device before the hosts have joined."""
-    if isinstance(found, type):
-        return issubclass(found, nnx.Module)
-    return inspect.isfunction(found) and "rngs" in inspect.signature(found).parameters
-
-
-def call_network(module: Any, images: jax.Array, train: bool) -> Any:
-    """Calls a module of either kind, with `train` if it takes that."""
-    parameters = inspect.signature(module.__call__).parameters
-    if "train" in parameters:
-        return module(images, train=train)
-    return module(images, train) if len(parameters) > 1 else module(images)
 
 
 def _collection(leaf: Any) -> str:
