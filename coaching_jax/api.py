@@ -14,6 +14,7 @@ from scipy.special import softmax
 from coaching_jax.data.formats import Data
 from coaching_jax.data.images import as_input
 from coaching_jax.data.settings import GIVEN_IN_PYTHON, Columns
+from coaching_jax.experiment.choices import with_names
 from coaching_jax.experiment.configuration import editable, load_settings, request_of_program, stored_settings
 from coaching_jax.inference.forward import Inference
 from coaching_jax.inference.stored_model import StoredModel
@@ -43,7 +44,12 @@ def get_config(name: PathLike, *, trust_code: bool = False) -> ConfigDict:
 
 
 def train(
-    config: ConfigDict | Mapping[str, Any], workdir: PathLike, data: Data | None = None, *, trust_code: bool = False
+    config: ConfigDict | Mapping[str, Any],
+    workdir: PathLike,
+    data: Data | None = None,
+    *,
+    trust_code: bool = False,
+    start_from: PathLike | None = None,
 ) -> dict[str, Any]:
     """Starts, resumes or finishes the run in `workdir`.
 
@@ -57,6 +63,8 @@ def train(
             (count,), with -1 for an unlabeled image. The other `data.` keys still apply. Give it again to resume.
             A Hugging Face `Dataset` or `DatasetDict` serves too.
         trust_code: whether to import code that only a stored run or model names, such as that of `teacher.init`.
+        start_from: `RUN[@STEP]`, to go on from that checkpoint of another run. Every key in `config` replaces that
+            run's, so give only those to change, as in {"steps": 6000}.
 
     Returns:
         What results.json holds: the `step` of the delivered student, and its `validation` and `test` scores.
@@ -67,9 +75,12 @@ def train(
         KeyboardInterrupt: after a signal, once the state is saved.
     """
     with _library_call(trust_code):
-        from coaching_jax.experiment.train import train
+        from coaching_jax.experiment.train import train, train_from
 
         in_place = {} if data is None else {"data.name": GIVEN_IN_PYTHON, "data.path": ""}
+        if start_from is not None:
+            changes = with_names(flatten_dict(ConfigDict(config).to_dict(), sep=".")) | in_place
+            return train_from(os.fspath(start_from), "", changes, workdir, data)
         request = request_of_program(ConfigDict(config).to_dict(), in_place)
         return train(request.resuming(stored_settings(workdir)), workdir, data=data)
 
@@ -202,7 +213,7 @@ def load(model: PathLike, *, trust_code: bool = False) -> "Classifier":
     """Opens a stored model.
 
     Args:
-        model: the directory of a run or a fit, `RUN:teacher`, an exported safetensors file, or `hf:REPO`.
+        model: a fit, `RUN[@STEP|@last|@best][:teacher]`, an exported safetensors file, or `hf:REPO`.
         trust_code: whether to import the model's network, if it names one by `module:Name`. Importing runs that code.
 
     Raises:

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -103,6 +104,13 @@ def assert_same_bits(first, second):
     first, second = stored(first), stored(second)
     assert first.keys() == second.keys()
     assert [name for name in first if first[name].tobytes() != second[name].tobytes()] == []
+
+
+def run_printed(result):
+    """Runs the command that ends an error message, as a shell would split it."""
+    program, *words = shlex.split(result.stderr.splitlines()[-1])
+    assert program == "coaching", result.stderr
+    return run_here(*words)
 
 
 def snapshot(folder):

@@ -154,7 +154,8 @@ def test_the_presets_and_a_mistyped_path_are_answered_without_jax(tmp_path):
         ["train", "--config=digit", "--workdir=new"],
         ["train", "--config=no.py", "--workdir=new"],
         ["train", "--config=digits", "--config.data.path=no", "--workdir=new"],
-        ["evaluate", "no:teacher"],
+        ["evaluate", "no@5:teacher"],
+        ["train", "--from=no@best", "--workdir=new"],
         ["predict", ".", "no"],
         ["report", ".", "no"],
         ["data", "check", "no"],
@@ -163,4 +164,4 @@ def test_the_presets_and_a_mistyped_path_are_answered_without_jax(tmp_path):
     program += f"assert [main(words) for words in {commands}] == [0] + [2] * {len(commands) - 1}"
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert "cifar10_fast" in result.stdout and result.stderr.count("does not exist") == 7
+    assert "cifar10_fast" in result.stdout and result.stderr.count("does not exist") == 8

@@ -13,7 +13,7 @@ from flax.traverse_util import flatten_dict
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.training.loading import load_model
-from tests.running import rows, run_here
+from tests.running import rows, run_here, snapshot
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -29,6 +29,29 @@ def test_a_run_of_version_1_evaluates_and_resumes(tmp_path):
     resumed = run_here("train", f"--config={run / 'config.json'}", f"--workdir={run}")
     assert "Resuming from step 4" in resumed.stderr
     assert resumed.json()["test"]["loss"] == pytest.approx(results["test"]["loss"], rel=1e-4)
+
+
+def test_a_run_of_version_2_that_four_devices_saved_in_shards_evaluates_and_resumes(tmp_path):
+    shutil.unpack_archive(FIXTURES / "run_v2.tar.xz", tmp_path, filter="data")
+    for row in rows(tmp_path):
+        score = run_here("evaluate", f"{tmp_path}@{row['step']}", "--split=validation").json()
+        assert score["loss"] == pytest.approx(row["validation_loss"], rel=1e-4)
+    shutil.rmtree(tmp_path / "checkpoints/8")
+    resumed = run_here("train", f"--config={tmp_path / 'config.json'}", f"--workdir={tmp_path}")
+    assert "Resuming from step 4" in resumed.stderr
+    assert resumed.json()["validation"]["loss"] == pytest.approx(row["validation_loss"], rel=1e-4)
+
+
+def test_a_step_of_version_1_is_a_model_and_a_parent(tmp_path):
+    shutil.unpack_archive(FIXTURES / "run_v1.tar.xz", run := tmp_path / "run", filter="data")
+    before = snapshot(run)
+    for suffix, metric in (("", "validation_loss"), (":teacher", "teacher_validation_loss")):
+        score = run_here("evaluate", f"{run}@4{suffix}", "--split=validation").json()
+        assert score["loss"] == pytest.approx(rows(run)[0][metric], rel=1e-4)
+    fork = run_here("train", f"--from={run}@4", f"--workdir={tmp_path / 'fork'}").json()
+    then = json.loads((run / "results.json").read_text())
+    assert fork["test"]["loss"] == pytest.approx(then["test"]["loss"], rel=1e-4)
+    assert snapshot(run) == before
 
 
 @pytest.fixture(scope="module")
@@ -146,6 +169,17 @@ def test_a_half_finished_run_of_bc9cc46_ends_as_it_did(name, stored_by_bc9cc46):
     assert now["validation"]["loss"] == pytest.approx(then["validation"]["loss"], rel=1e-3)
     for metric in ("student_loss", "teacher_loss", "h"):
         assert rows(run)[-1][metric] == pytest.approx(last_row[metric], rel=1e-3, abs=1e-6)
+
+
+def test_a_step_of_bc9cc46_is_a_model_and_a_parent(stored_by_bc9cc46):
+    logged = rows(Path("rounds/round_1"))[-1]["validation_loss"]
+    assert run_here("evaluate", "rounds/round_1@8", "--split=validation").json()["loss"] == pytest.approx(logged, 1e-4)
+    run_here("evaluate", "rounds/round_1@best").assert_refused("no best student", "select=last")
+    assert run_here("rounds", "--from=rounds", "--rounds=2", "--workdir=new").status == 0
+    then, now = (json.loads(Path(file).read_text()) for file in ("rounds.json", "new/round_2/results.json"))
+    assert now["validation"]["loss"] == pytest.approx(then["validation"]["loss"], rel=1e-3)
+    run_here("train", "--from=distilling", "--workdir=other").assert_refused("a fit or its student")
+    run_here("evaluate", "fit@4").assert_refused("only a run has steps")
 
 
 def test_a_config_that_bc9cc46_printed_is_still_a_config(stored_by_bc9cc46):

@@ -17,7 +17,7 @@ _DATA_FLAGS = (
     *("--config.data.path", "--config.data.unlabeled", "--config.data.validation", "--config.data.test"),
 )
 _CONFIG_HELP = "PRESET[:METHOD], FILE.py or config.json"
-_MODEL_HELP = "a run directory, RUN:teacher, an exported safetensors file or hf:REPO"
+_MODEL_HELP = "RUN[@STEP|@last|@best][:teacher], an exported safetensors file or hf:REPO"
 
 
 class _Store(argparse.Action):
@@ -71,16 +71,22 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
 
     # The trainer.
     train = add("train", "Train a network, or resume its training.", overrides=True)
-    train.add_argument("--config", required=True, help=_CONFIG_HELP)
+    train.add_argument("--config", default="", help=_CONFIG_HELP)
+    help = "start from this checkpoint of another run, and with its config"
+    train.add_argument("--from", dest="start_from", metavar="RUN[@STEP]", help=help)
     add_workdir(train)
 
     finetune = add("finetune", "Fine-tune a run's student on the labeled images.", overrides=True)
-    finetune.add_argument("run", metavar="RUN", help="a run directory, or RUN:teacher for its teacher")
+    finetune.add_argument("run", metavar="RUN", help="RUN[@STEP|@last|@best][:teacher]")
     add_workdir(finetune)
 
     rounds = add("rounds", "Train round after round: each student becomes the next teacher.", overrides=True)
-    rounds.add_argument("--config", required=True, help=_CONFIG_HELP)
+    rounds.add_argument("--config", default="", help=_CONFIG_HELP)
+    help = "go on from other rounds or from a run, and with their config"
+    rounds.add_argument("--from", dest="start_from", metavar="ROUNDS|RUN[@STEP]", help=help)
     rounds.add_argument("--rounds", required=True, type=_count, metavar="N", help="raise it to train more rounds")
+    help = "stop once this many rounds in a row have not improved on validation"
+    rounds.add_argument("--patience", type=_count, metavar="N", help=help)
     add_workdir(rounds)
 
     compare = add("compare", "Compare methods, or variants of one, on paired seeds and splits.", overrides=True)
@@ -112,7 +118,8 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     evaluate = add("evaluate", "Score a model, as JSON.")
     evaluate.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     data = evaluate.add_mutually_exclusive_group()
-    data.add_argument("--split", choices=("validation", "test"), help="of the run's own data (default: test)")
+    splits = ("validation", "test", "labeled", "unlabeled")
+    data.add_argument("--split", choices=splits, help="of the run's own data (default: test)")
     help = "other images: class folders, shards, an .npz file, or a file of paths and labels"
     data.add_argument("--test", metavar="DIR|CSV", help=help)
     _add_columns(evaluate)
@@ -257,6 +264,8 @@ def parse(argv: Sequence[str], needs_workdir: bool = True) -> argparse.Namespace
     arguments = make_parser(needs_workdir).parse_args(others)
     if overrides and not arguments.takes_overrides:
         raise UserError(f"`coaching {arguments.command}` takes no --config.KEY=VALUE.")
+    if "start_from" in arguments and not (arguments.config or arguments.start_from):
+        raise UserError(f"`coaching {arguments.command}` needs --config, or --from.")
     arguments.overrides = overrides
     arguments.wrapped = words[1:]
     return arguments

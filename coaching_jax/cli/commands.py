@@ -77,6 +77,11 @@ def label(arguments: argparse.Namespace) -> None:
 
 def train(arguments: argparse.Namespace) -> None:
     started = time.monotonic()
+    if arguments.start_from:
+        from coaching_jax.experiment.train import train_from
+
+        results = train_from(arguments.start_from, arguments.config, arguments.overrides, arguments.workdir)
+        return _print_results(results, arguments.workdir, started)
     from coaching_jax.experiment.configuration import load_request, stored_settings
 
     request = load_request(arguments.config, arguments.overrides)
@@ -96,10 +101,15 @@ def finetune(arguments: argparse.Namespace) -> None:
 def rounds(arguments: argparse.Namespace) -> None:
     from coaching_jax.experiment.configuration import load_request
 
-    request = load_request(arguments.config, arguments.overrides)
-    from coaching_jax.experiment.rounds import table, train_rounds
+    request = None if arguments.start_from else load_request(arguments.config, arguments.overrides)
+    from coaching_jax.experiment.rounds import Rounds, table
+    from coaching_jax.training.run_directory import RunDirectory
 
-    _print(table(train_rounds(request, arguments.rounds, arguments.workdir)))
+    series = Rounds(RunDirectory.at(arguments.workdir), arguments.rounds, arguments.patience)
+    if request:
+        _print(table(series.train(request)))
+    else:
+        _print(table(series.train_from(arguments.start_from, arguments.config, arguments.overrides)))
 
 
 def compare(arguments: argparse.Namespace) -> None:

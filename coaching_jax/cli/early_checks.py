@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _MODEL_ARGUMENTS = ("model", "run", "runs")
 _MODEL_KEYS = ("student.init", "teacher.init")
 _PATH_ARGUMENTS = ("labeled", "unlabeled", "test", "paths", "path", "images", "space")
-_PATH_KEYS = ("data.path", "data.unlabeled", "data.validation", "data.test")
+_PATH_KEYS = ("data.path", "data.unlabeled", "data.validation", "data.test", "data.split_file")
 
 
 def check_inputs(arguments: argparse.Namespace) -> None:
@@ -28,11 +28,11 @@ def check_inputs(arguments: argparse.Namespace) -> None:
     for path in _values(arguments, _PATH_ARGUMENTS, _PATH_KEYS):
         if _is_missing(path) and _is_missing(path.rpartition("@")[0] or path):  # PATH@NAME is a part of a data set
             raise UserError(f"{Path(path).expanduser().absolute()} does not exist.")
-    for model in _values(arguments, _MODEL_ARGUMENTS, _MODEL_KEYS):
-        path = model.removesuffix(":teacher")
-        if _is_missing(path):
-            absolute = Path(path).expanduser().absolute()
-            raise UserError(f"{absolute} is not a run directory or a model: it does not exist.")
+    models = list(_values(arguments, _MODEL_ARGUMENTS, _MODEL_KEYS))
+    if getattr(arguments, "start_from", None) and _is_missing(arguments.workdir):  # a fork resumes without its parent
+        models.append(arguments.start_from)
+    for model in filter(_is_missing, models):
+        _check_model(model)
     if arguments.command not in ("fit", "distill", "data"):  # those list their images before anything else
         _check_layouts(arguments)
 
@@ -43,6 +43,14 @@ def columns_of(arguments: argparse.Namespace) -> "Columns":
 
     flags = {name: getattr(arguments, f"{name}_column", "") for name in Columns._fields}
     return Columns(*(flag or arguments.overrides.get(f"data.{name}_column", "") for name, flag in flags.items()))
+
+
+def _check_model(name: str) -> None:
+    from coaching_jax.support.model_names import ModelName
+
+    path = ModelName.parse(name).path
+    if _is_missing(path):
+        raise UserError(f"{Path(path).expanduser().absolute()} is not a run directory or a model: it does not exist.")
 
 
 def _check_layouts(arguments: argparse.Namespace) -> None:

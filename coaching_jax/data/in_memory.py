@@ -13,7 +13,8 @@ from coaching_jax.data.roles import Roles
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.data.source import Summary
-from coaching_jax.data.splits import split
+from coaching_jax.data.split_file import choose_split
+from coaching_jax.data.splits import Split
 
 
 @dataclasses.dataclass
@@ -26,6 +27,7 @@ class ResidentSource:
     evaluation_sets: dict[str, EvaluationSet] = dataclasses.field(default_factory=dict)
     withheld_labels: np.ndarray | None = None
     pool_shares: np.ndarray | None = None
+    listed: tuple[Roles, Split] | None = None
 
     @classmethod
     def of(cls, roles: Roles, settings: DataSettings) -> "ResidentSource":
@@ -38,7 +40,7 @@ class ResidentSource:
         validation = [part.decoded(evaluation) for part in roles.validation]
         test = [part.decoded(evaluation) for part in roles.test]
         decoded = Roles([train], pool, validation, test)
-        parts = split(train, settings, bool(validation))  # after decoding, so that no damaged image is given a label
+        parts = choose_split(roles, settings, train)  # after decoding, so that no damaged image is given a label
 
         # Training images are scored from their originals, since evaluation may have another size.
         originals = evaluation_sets(Roles([original]), parts.within(train.kept), evaluation)
@@ -56,6 +58,7 @@ class ResidentSource:
             evaluation_sets=sets,
             withheld_labels=parts.withheld_labels(train),
             pool_shares=parts.pool_shares(train, any(map(len, pool))),
+            listed=(roles, parts.within(train.kept)),
         )
 
     def sample(self) -> np.ndarray:

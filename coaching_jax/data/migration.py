@@ -31,8 +31,8 @@ logger = logging.getLogger(__name__)
 
 
 def is_old(record: Mapping[str, Any]) -> bool:
-    """Every config.json lists all keys, and this one came with today's rules."""
-    return "labeled_imbalance" not in record["data"]
+    """Every config.json lists all keys, and this one came with today's rules. A fork inherits the old ones."""
+    return "labeled_imbalance" not in record["data"] or record["split"].get("old_rules", False)
 
 
 def roles_of_run(
@@ -61,7 +61,9 @@ def roles_of_run(
 
 def recorded_counts(settings: DataSettings, record: Mapping[str, Any]) -> dict[str, Any]:
     """Such a run recorded the count of its arrays' validation images, even where it validated on training images."""
-    return {} if settings.validation else {"validation": record["split"]["validation"]}
+    if settings.validation or settings.split_file or settings.num_validation != record["data"]["num_validation"]:
+        return {}
+    return {"validation": record["split"]["validation"]}
 
 
 def roles_of_fit(inputs: Inputs, options: ReadOptions, record: Mapping[str, Any], today: Callable[[], Roles]) -> Roles:

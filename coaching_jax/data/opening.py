@@ -27,6 +27,7 @@ from coaching_jax.data.roles import (
 )
 from coaching_jax.data.settings import GIVEN_IN_PYTHON, GIVEN_TO_FIT, Columns, DataSettings
 from coaching_jax.data.source import Source
+from coaching_jax.data.split_file import choose_split
 from coaching_jax.data.streamed import StreamedSource
 from coaching_jax.support import import_paths
 from coaching_jax.support.errors import UserError
@@ -47,7 +48,8 @@ def open_source(
     roles = dataclasses.replace(roles, labeled=[dataclasses.replace(train, depth=depth)])
     source = source_of(roles, settings, inception)
     if record and migration.is_old(record):
-        source.summary = dataclasses.replace(source.summary, **migration.recorded_counts(settings, record))
+        counts = migration.recorded_counts(settings, record)
+        source.summary = dataclasses.replace(source.summary, old_rules=True, **counts)
 
     if roles.validation and settings.num_validation:
         logger.info("data.num_validation is not used: no training image is set aside.")
@@ -115,6 +117,9 @@ def open_test(settings: DataSettings, classes: tuple[str, ...]) -> Collection | 
 
 def has_validation(settings: DataSettings) -> bool:
     """Returns whether a run with these settings would have validation images."""
+    if settings.split_file:
+        roles = open_roles(settings)
+        return bool(roles.validation) or len(choose_split(roles, settings).validation) > 0
     if settings.validation or settings.num_validation:
         return True
     part = formats.open_dataset(_training_data(settings), _options(settings)).find(VALIDATION)

@@ -96,6 +96,7 @@ class DataSettings:
     num_validation: Count | Percentage = 0
     split: Literal["ordered", "stratified", "proportional"] = "stratified"
     split_seed: Count = 0
+    split_file: str = ""
 
     def training_framing(self, channels: int, levels: Levels | None = None, depth: Depth | None = None) -> Framing:
         return Framing(self.image_size, 1, channels, levels, self.framing == "whole", depth or Depth())

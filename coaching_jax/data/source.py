@@ -31,6 +31,7 @@ class Summary:
     fingerprint: str = ""  # of the training labels and their split
     levels: list[float] | None = None  # of black and of white, where the images are floats
     depth: dict[str, Levels] | None = None  # the same for files of more than 8 bits, unless they have the full range
+    old_rules: bool = False  # whether it keeps the split of an earlier release's run: see migration.py
 
     @classmethod
     def of(cls, roles: Roles, split: Split) -> "Summary":
@@ -62,6 +63,7 @@ class Source(Protocol):
     resident: Any  # arrays to keep on every device
     withheld_labels: np.ndarray | None  # as `Split.withheld_labels` gives them. Only the log may read them
     pool_shares: np.ndarray | None  # as `Split.pool_shares` estimates them
+    listed: tuple[Roles, Split] | None  # the images before decoding, and their split, if they came from `data.` keys
 
     def sample(self) -> np.ndarray:
         """Returns some training images, to measure the pixels' mean and spread."""

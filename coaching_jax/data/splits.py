@@ -22,6 +22,10 @@ class Split:
         """Returns the same images as indices into a larger collection, in which these stood at `indices`."""
         return Split(indices[self.validation], indices[self.labeled], indices[self.pool])
 
+    def among(self, indices: np.ndarray) -> "Split":
+        """Undoes `within`. Images that are not at `indices` are dropped."""
+        return Split(*(np.flatnonzero(np.isin(indices, part)) for part in (self.validation, self.labeled, self.pool)))
+
     def num_unused(self, train: Collection) -> int:
         """Returns how many images were left out to shape the pool."""
         return len(train) - len(self.pool) - len(self.validation)
@@ -66,7 +70,7 @@ def split(train: Collection, settings: DataSettings, has_validation: bool = Fals
         labeled = candidates[is_labeled]
         unlabeled = candidates[~is_labeled]
     unlabeled = _shaped_pool(train, unlabeled, settings)
-    _refuse_unlabeled_class(train, labeled)
+    refuse_unlabeled_class(train, labeled, "Raise data.num_labeled, or set data.split=stratified.")
     return Split(np.sort(validation), np.sort(labeled), np.sort(np.concatenate([labeled, unlabeled])))
 
 
@@ -135,13 +139,13 @@ def _count(amount: int | str, sizes: np.ndarray) -> int:
     return int(sizes[: max(1, int(fractions.Fraction(amount.removesuffix("%")) * len(sizes) / 100))].sum())
 
 
-def _refuse_unlabeled_class(train: Collection, labeled: np.ndarray) -> None:
+def refuse_unlabeled_class(train: Collection, labeled: np.ndarray, advice: str) -> None:
     counts = np.bincount(train.labels[labeled], minlength=len(train.classes))
     missing = [train.classes[label] for label in np.flatnonzero(counts == 0)]
     if missing:
         raise UserError(
             f"The {len(labeled):,} labeled images of {train.origin} leave out {len(missing)} of its {len(counts)} "
-            f"classes, such as {missing[0]!r}. Raise data.num_labeled, or set data.split=stratified."
+            f"classes, such as {missing[0]!r}. {advice}"
         )
 
 

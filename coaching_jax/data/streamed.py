@@ -16,7 +16,8 @@ from coaching_jax.data.roles import Roles
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.data.source import Summary
-from coaching_jax.data.splits import split
+from coaching_jax.data.split_file import choose_split
+from coaching_jax.data.splits import Split
 
 _SAMPLED_IMAGES = 200
 # A bucket takes tens of milliseconds to answer, and a TPU host reads 22 records in one.
@@ -53,12 +54,13 @@ class StreamedSource:
 
     def __init__(self, roles: Roles, settings: DataSettings, inception: bool) -> None:
         (train,) = roles.labeled
-        parts = split(train, settings, bool(roles.validation))
+        parts = choose_split(roles, settings)
         self.summary = Summary.of(roles, parts)
         evaluation = settings.evaluation_framing(train.channels, depth=train.depth)
         self.evaluation_sets = evaluation_sets(roles, parts, evaluation)
         self.withheld_labels = parts.withheld_labels(train)
         self.pool_shares = parts.pool_shares(train, any(map(len, roles.unlabeled)))
+        self.listed: tuple[Roles, Split] | None = (roles, parts)
         self._train = train
         self._other_pools = roles.unlabeled
         self._split = parts

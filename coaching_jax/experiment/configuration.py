@@ -46,6 +46,17 @@ def load_request(source: str, overrides: Mapping[str, Any] | None = None) -> Req
     return request_of_program(_from_python(file, argument), overrides)
 
 
+def load_changes(source: str, overrides: Mapping[str, Any], stored: Settings) -> dict[str, Any]:
+    """Returns the keys that a command sets on top of a stored run's. The run's own preset sets none."""
+    if not source:
+        return dict(overrides)
+    file = config_file(source)
+    if file and file.endswith(".json"):
+        return as_last_chosen(_from_json(file)) | dict(overrides)
+    request = load_request(source, overrides)
+    return dict(overrides) if not file and request.could_have_started(stored) else request.settings.to_flat_dict()
+
+
 def request_of_program(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> RequestedSettings:
     """Takes a config that a program made. A key that still has its preset's value does not count as typed."""
     given = as_last_chosen(with_names(_config_in(config)))
@@ -102,7 +113,7 @@ def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _config_in(record: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the config in a run's config.json, or in a file like it, with dotted keys."""
-    config = _flat({key: value for key, value in record.items() if key not in (*RECORD_KEYS, "fit", "code")})
+    config = _flat({key: value for key, value in record.items() if key not in (*RECORD_KEYS, "fit", "parent", "code")})
     # Commit bc9cc46 stored a distillation as Coaching, and so stored distillation's one key with every Coaching.
     if "teacher" in record.get("fit", {}):
         config["method.name"] = "distillation"

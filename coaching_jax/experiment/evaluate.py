@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.evaluation_set import EvaluationSet
 from coaching_jax.data.formats.arrays import check_scale
@@ -9,6 +11,7 @@ from coaching_jax.data.opening import open_test
 from coaching_jax.data.parts import ReadOptions
 from coaching_jax.data.roles import open_to_score
 from coaching_jax.data.settings import GIVEN_IN_PYTHON, GIVEN_TO_FIT, Columns
+from coaching_jax.data.source import Source
 from coaching_jax.experiment.configuration import settings_of_record
 from coaching_jax.experiment.preparing import check_same_data, open_data, prepare_process
 from coaching_jax.inference.scores import Score
@@ -16,8 +19,9 @@ from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support import schema
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import read_json
+from coaching_jax.support.model_names import ModelName
 from coaching_jax.training.evaluation import evaluate
-from coaching_jax.training.loading import TEACHER, load_model
+from coaching_jax.training.loading import load_model
 from coaching_jax.training.mesh import compute_dtype, make_mesh, replicated, to_devices
 from coaching_jax.training.run_directory import RunDirectory
 
@@ -41,7 +45,7 @@ def evaluate_model(name: str, split: str, test: str | None, image_size: int | st
     if data["name"] == GIVEN_TO_FIT or (data["name"] == GIVEN_IN_PYTHON and not data["path"]):
         # Such a directory cannot find its images again, but it has their scores.
         results = read_json(run.results) if run.results.exists() else {}
-        if size or name.endswith(TEACHER) or split not in results:
+        if size or ModelName.parse(name).suffix or split not in results:
             raise UserError(f"{name} keeps no images, and has no such {split} score. Give it images with --test.")
         return results[split]
     return _score(model, _own_split(model, run, split))
@@ -68,9 +72,19 @@ def _own_split(model: StoredModel, run: RunDirectory, split: str) -> EvaluationS
         test = open_test(settings.data, model.classes)
         if test is not None:
             return _examples(test, model)
-    elif record["split"]["validation"]:
+    elif record["split"][split]:
         data = dataclasses.replace(settings.data, eval_size=model.framing.size)
         source = open_data(dataclasses.replace(settings, data=data), record=record)
         check_same_data(record["split"], source.summary, run)
-        return source.evaluation_sets["validation"]
+        return source.evaluation_sets[split] if split == "validation" else _training_images(source, model, split)
     raise UserError(f"{run.path} has no {split} images. Give it some with --test.")
+
+
+def _training_images(source: Source, model: StoredModel, split: str) -> EvaluationSet:
+    """Returns all labeled images, or the unlabeled ones whose labels the split withheld."""
+    assert source.listed is not None
+    roles, parts = source.listed
+    indices = parts.labeled if split == "labeled" else np.setdiff1d(parts.pool, parts.labeled)
+    if not len(indices):
+        raise UserError(f"The unlabeled images of {model.origin} never had labels, so they cannot be scored.")
+    return EvaluationSet.of(roles.labeled[0], model.framing, indices)

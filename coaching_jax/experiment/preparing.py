@@ -12,7 +12,7 @@ from coaching_jax.data.opening import open_source
 from coaching_jax.data.source import Source, Summary
 from coaching_jax.support import compiler, process
 from coaching_jax.support.errors import UserError
-from coaching_jax.support.paths import PathLike
+from coaching_jax.support.paths import PathLike, absolute
 from coaching_jax.training.distributed import join_job
 from coaching_jax.training.loading import absolute_model
 from coaching_jax.training.run_directory import RunDirectory
@@ -34,6 +34,7 @@ def with_absolute_paths(settings: Settings) -> Settings:
     paths: dict[str, Any] = {
         key: absolute_location(getattr(settings.data, key)) for key in ("path", "unlabeled", "validation", "test")
     }
+    paths["split_file"] = settings.data.split_file and absolute(settings.data.split_file)
     networks: dict[str, Any] = {
         role: dataclasses.replace(network, init=absolute_model(network.init))
         for role, network in settings.networks.items()
@@ -43,18 +44,25 @@ def with_absolute_paths(settings: Settings) -> Settings:
 
 
 def open_data(settings: Settings, given: Data | None = None, record: dict[str, Any] | None = None) -> Source:
-    """`record` is the config.json of a run that has started."""
+    """`record` is the config.json of a run that has started, or of the one that it goes on from."""
     return open_source(settings.data, settings.augment.crop == "inception", given, record)
 
 
-def check_same_data(stored: dict[str, Any], summary: Summary, run: RunDirectory) -> None:
+def data_change(stored: dict[str, Any], summary: Summary) -> str | None:
+    """Says how the data differs from the `split` that a run has recorded, if it does."""
     now = dataclasses.asdict(summary)
     for key in ("classes", "labeled", "unlabeled", "validation", "fingerprint", "levels"):
         if stored.get(key) != now[key]:
-            raise UserError(
-                f"The data has changed since {run.path} was started: split.{key} was {stored.get(key)} and is "
-                f"{now[key]}. Restore the data, or use a new directory."
-            )
+            return f"split.{key} was {stored.get(key)} and is {now[key]}"
+    return None
+
+
+def check_same_data(stored: dict[str, Any], summary: Summary, run: RunDirectory) -> None:
+    change = data_change(stored, summary)
+    if change:
+        raise UserError(
+            f"The data has changed since {run.path} was started: {change}. Restore the data, or use a new directory."
+        )
 
 
 def describe_data(data: Summary, mesh: Mesh) -> None:

@@ -22,7 +22,7 @@ class RequestedSettings:
 
     def resuming(self, stored: Settings | None) -> Settings:
         """Returns the settings for a directory that was started with `stored`. Defaults yield to the stored values."""
-        if stored is None or not self._could_have_started(stored):
+        if stored is None or not self.could_have_started(stored):
             return self.settings
         now = self.settings.to_flat_dict()
         kept = {
@@ -35,7 +35,7 @@ class RequestedSettings:
             logger.warning("Keeping the settings that this directory was started with: %s.", values)
         return Settings.from_dict(now | kept)
 
-    def _could_have_started(self, stored: Settings) -> bool:
+    def could_have_started(self, stored: Settings) -> bool:
         before = stored.to_flat_dict()
         now = self.settings.to_flat_dict()
         if any(before[key] != now[key] for key in _IDENTITY):

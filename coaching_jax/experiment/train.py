@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,8 +10,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from coaching_jax.data.formats import Data
+from coaching_jax.data.settings import GIVEN_TO_FIT
 from coaching_jax.data.source import Source
-from coaching_jax.experiment.configuration import settings_of_record
+from coaching_jax.data.split_file import encode_split
+from coaching_jax.experiment import forking
+from coaching_jax.experiment.configuration import load_changes, settings_of_record, stored_settings
+from coaching_jax.experiment.forking import Parent
 from coaching_jax.experiment.preparing import (
     check_same_data,
     describe_data,
@@ -18,16 +23,19 @@ from coaching_jax.experiment.preparing import (
     prepare_process,
     with_absolute_paths,
 )
+from coaching_jax.experiment.rescue import rescue_text
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.methods.interface import Curating, State
-from coaching_jax.support.errors import UserError
+from coaching_jax.support.errors import Diverged, UserError
 from coaching_jax.support.json_files import read_json
-from coaching_jax.support.paths import PathLike
+from coaching_jax.support.paths import PathLike, write_whole
 from coaching_jax.training import checkpoints, loop
+from coaching_jax.training.checkpoints import Checkpoint
 from coaching_jax.training.distributed import together
 from coaching_jax.training.evaluation import evaluate, predict_pool
 from coaching_jax.training.loading import load_model, public_checksums
-from coaching_jax.training.mesh import check_divides, make_mesh, replicated, to_devices
+from coaching_jax.training.log_files import MetricsFile, rows_up_to
+from coaching_jax.training.mesh import Layout, check_divides, make_mesh, replicated, to_devices
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.state import StateBuilder
@@ -44,22 +52,28 @@ def train(
     source: Source | None = None,
     starts: dict[str, StoredModel] | None = None,
     movable: tuple[str, ...] = (),
+    parent: Parent | None = None,
+    after: RunDirectory | None = None,
 ) -> dict[str, Any]:
     """Starts, resumes or finishes the run in `workdir`, and returns its results.
 
     `data` stands for `data.path`, `source` for all of `settings.data`, and `starts` for the networks' `init`. `movable`
-    names keys whose paths the caller derived from `workdir`, so that they change when the directory moves.
+    names keys whose paths the caller derived from `workdir`, so that they change when the directory moves. A new run
+    starts from the checkpoint `parent`, if there is one. It reads its data by the same rules as that run, or as the
+    run that it comes `after`.
     """
     prepare_process(workdir)
     settings = with_absolute_paths(settings)
     run = RunDirectory.at(workdir)
     mesh = make_mesh()
     check_divides(settings.batch_sizes, mesh.size)
+    layout = Layout(mesh, settings.sharding)
+    has_command = data is None and source is None  # whether the settings are all that a command would need
     with run.locked():
         record = run.read_record() if run.exists() else None
         if record:
             settings.check_resumes(settings_of_record(record, run.config), run.path, movable)
-        checkpoint = checkpoints.read_newest(run.checkpoints)
+        checkpoint = checkpoints.read_newest(run.checkpoints, layout)
         multihost_utils.assert_equal(
             np.array(checkpoint.step if checkpoint else 0), "Hosts read different checkpoints."
         )
@@ -67,48 +81,124 @@ def train(
             logger.info("%s is finished already.", run.path)
             return read_json(run.results)
 
+        if record:  # a fork needs its parent only until it has saved its start
+            parent = Parent.of_fork(record) if run.forked_at() and not checkpoint else None
+        earlier = parent.run if parent else after
+        inherited = None
+        if parent and parent.step != "0":
+            inherited = checkpoints.read(parent.run.checkpoints, parent.step, layout)
         with together():
             if settings.metric_writer:
                 writer_builder(settings.metric_writer, run.path)  # refuses a wrong name before anything is written
-            starts = {} if checkpoint else starts or _load_warm_starts(settings)
+            starts = {} if checkpoint or inherited else starts or _load_warm_starts(settings)
             if source is None:
-                source = open_data(settings, data, record)
+                source = open_data(settings, data, record or (earlier.read_record() if earlier else None))
                 describe_data(source.summary, mesh)
         if record:
             check_same_data(record["split"], source.summary, run)
         builder = StateBuilder(settings, source.summary, mesh)
-        start = checkpoint or _start(builder, source, starts, run)
-        delivered = loop.train(builder, source, run, start)
+        try:
+            if parent:
+                checkpoint = _fork(builder, source, starts, run, parent, inherited)
+                del inherited  # what the fork did not take over would stay in memory
+            delivered = loop.train(builder, source, run, checkpoint or _start(builder, source, starts, run))
+        except Diverged as error:
+            if has_command:
+                error.rescue = rescue_text(error, settings, run, ["train"], of=run)
+            raise
         results = _score(builder, source, delivered)
         with together():
             run.write_results(results)
         return results
 
 
-def _start(builder: StateBuilder, source: Source, starts: dict[str, StoredModel], run: RunDirectory) -> State:
+def train_from(
+    name: str, config: str, overrides: Mapping[str, Any], workdir: PathLike, data: Data | None = None
+) -> dict[str, Any]:
+    """Starts, resumes or finishes a fork of the checkpoint RUN[@STEP], and returns its results."""
+    parent = Parent.named(name)
+    stored = stored_settings(workdir)
+    if stored:
+        changes = load_changes(config, overrides, stored)
+        return train(forking.resumed_settings(RunDirectory.at(workdir), parent, changes), workdir, data=data)
+    before = parent.settings()
+    settings = forking.forked_settings(parent, before, load_changes(config, overrides, before))
+    is_at_the_end = parent.run.results.exists() and parent.step in ("last", str(before.steps))
+    if is_at_the_end and settings.steps == before.steps and settings.changes_from(before).keys() - {"select"}:
+        raise UserError(f"{parent.run.path} has taken all its {before.steps} steps. Raise steps, or give RUN@STEP.")
+    return train(settings, workdir, data=data, parent=parent)
+
+
+def _start(
+    builder: StateBuilder, source: Source, starts: dict[str, StoredModel], run: RunDirectory, **more: Any
+) -> State:
     """Records the run, and returns the state of step 0. A method that needs a trained teacher gets one first."""
     settings = builder.settings
     needs_teacher = settings.method.teacher == "pretrained"
     if needs_teacher and "teacher" in starts and not starts["teacher"].knows(source.summary.classes):
         raise UserError(f"This method does not train its teacher, and {settings.teacher.init} has other classes.")
     state = builder.first_state(builder.first_weights(source.sample(), starts))
-
-    # Nothing is written before this point, so a mistake can be corrected in the same directory.
-    with together():
-        if jax.process_index() == 0 and not run.exists():
-            run.write_record(settings.to_dict(), dataclasses.asdict(source.summary), public_checksums(starts.values()))
+    _record(builder, source, run, public_checksums(starts.values()), **more)
     if needs_teacher and "teacher" not in starts:
         starts = starts | {"teacher": _train_teacher(settings, run, source)}
         state = builder.first_state(builder.first_weights(source.sample(), starts))
-    if isinstance(settings.method, Curating):
-        assert state.teacher is not None
-        predictions = predict_pool(state.teacher, source, settings.sampler(builder.mesh), builder.mesh)
-        memory = settings.method.curate(jax.device_get(state.memory), predictions)
-        state = state.replace(memory=to_devices(memory, replicated(builder.mesh)))
-    return state
+    return _curated(builder, source, state)
 
 
-def _score(builder: StateBuilder, source: Source, delivered: loop.Delivered) -> dict[str, Any]:
+def _fork(
+    builder: StateBuilder,
+    source: Source,
+    starts: dict[str, StoredModel],
+    run: RunDirectory,
+    parent: Parent,
+    inherited: Checkpoint | None,
+) -> Checkpoint:
+    """Records a fork and saves its start, with its parent's log up to there. Without `inherited`, that is step 0."""
+    settings = builder.settings
+    step = inherited.step if inherited else 0
+    recorded = parent.as_recorded(step, settings)
+    if inherited:
+        state, best = forking.inherit(builder, parent, inherited)
+        _record(builder, source, run, {}, parent=recorded)
+        state = _curated(builder, source, state)
+    else:
+        state = _start(builder, source, starts, run, parent=recorded)
+        best = loop.Student.of(state)
+    with together():
+        if jax.process_index() == 0:
+            MetricsFile(run.metrics, rows_up_to(parent.run.metrics, step))
+    start = Checkpoint(step, loop.checkpoint_tree(state, best))
+    with checkpoints.CheckpointWriter(run.checkpoints, settings.keep_checkpoints) as writer:
+        writer.save(step, start.tree, last_sound_step=step, for_good=step > 0 and settings.keeps(step))
+    return start
+
+
+def _record(builder: StateBuilder, source: Source, run: RunDirectory, public: Mapping[str, str], **more: Any) -> None:
+    """Nothing is written before this, so a mistake can be corrected in the same directory."""
+    listed = None if builder.settings.data.name == GIVEN_TO_FIT else source.listed  # a fit has its own lists
+    with together():
+        if jax.process_index() != 0:
+            return
+        if not run.exists():
+            if listed and run.split.exists():
+                raise UserError(f"A new run would overwrite {run.split}. Move that file, or choose another directory.")
+            run.write_record(builder.settings.to_dict(), dataclasses.asdict(builder.data), public, **more)
+        if listed:
+            write_whole(run.split, encode_split(*listed))
+
+
+def _curated(builder: StateBuilder, source: Source, state: State) -> State:
+    """Lets the teacher choose from the pool, if the method does that."""
+    method = builder.settings.method
+    if not isinstance(method, Curating):
+        return state
+    assert state.teacher is not None
+    predictions = predict_pool(state.teacher, source, builder.settings.sampler(builder.mesh), builder.mesh)
+    memory = method.curate(jax.device_get(state.memory), predictions)
+    return state.replace(memory=to_devices(memory, replicated(builder.mesh)))
+
+
+def _score(builder: StateBuilder, source: Source, delivered: loop.Student) -> dict[str, Any]:
     """Returns what results.json holds."""
     weights = builder.on_devices(delivered.weights)
     results: dict[str, Any] = {"step": int(delivered.step)}

@@ -12,17 +12,19 @@ class UserError(ValueError):
 class Diverged(ArithmeticError):
     """Training produced a NaN or an infinity."""
 
-    def __init__(self, message: str = "") -> None:
+    def __init__(self, message: str = "", run: str = "", sound_step: int = 0) -> None:
         usual = "Training diverged: a NaN or an infinity arose. Lower the learning rate or set clip_norm."
         super().__init__(message or usual)
+        self.run = run  # the directory of the run that was stopped, if it has one
+        self.sound_step = sound_step  # of its last sound checkpoint, or 0
+        self.rescue = ""  # how to go on from there, where a command can
+
+    def __str__(self) -> str:
+        return super().__str__() + self.rescue
 
 
 class Collapsed(Diverged):
-    """The numbers are finite, but the predictions have collapsed or have stayed at chance."""
-
-    def __init__(self, message: str, run: str) -> None:
-        super().__init__(message)
-        self.run = run  # the directory of the run that was stopped, which has a checkpoint of that step
+    """The numbers are finite, but the predictions have collapsed or stayed at chance. The last step was saved."""
 
 
 class Interrupted(KeyboardInterrupt):

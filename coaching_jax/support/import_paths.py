@@ -71,6 +71,11 @@ def is_trusted(name: str) -> bool:
     return name in trust.given or (trust.trusts_stored_names and not name.startswith(_OBJECT))
 
 
+def has_imported_code() -> bool:
+    """Returns whether this command has been given code, which a later one must trust to open what it stored."""
+    return any(map(is_import_path, _current_trust().given))
+
+
 def check_trusted(name: str, origin: object) -> None:
     """Refuses an import path that was read from the stored file `origin`, unless it is trusted."""
     if is_import_path(name) and not is_trusted(name):

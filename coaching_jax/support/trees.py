@@ -1,6 +1,7 @@
 """Flattens, merges and checks the pytrees of arrays that are stored."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -25,11 +26,12 @@ def part_of(tree: Any, like: Any) -> Any:
     return {name: part_of(tree[name], inner) for name, inner in like.items()} if isinstance(like, dict) else tree
 
 
-def checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
+def checksum(arrays: dict[str, Any], fetch: Callable[[Any], np.ndarray] = np.asarray) -> np.ndarray:
+    """Returns a SHA-256. `fetch` brings the arrays to the host, one at a time."""
     digest = hashlib.sha256()
     for name in sorted(arrays):
         digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())
-        digest.update(np.ascontiguousarray(arrays[name]).view(np.uint8).data)
+        digest.update(np.ascontiguousarray(fetch(arrays[name])).view(np.uint8).data)
     return np.frombuffer(digest.digest(), np.uint8)
 
 

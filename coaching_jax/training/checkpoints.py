@@ -1,6 +1,7 @@
-"""Orbax checkpoints with a checksum.
+"""Orbax checkpoints with checksums.
 
-A checkpoint is a tree of NumPy arrays under fixed names. It records no devices, so any layout can restore it.
+A checkpoint is a tree of arrays under fixed names, which any layout of devices can restore. Of an array that is split
+among the devices, each host writes and reads only its own shards.
 """
 
 import contextlib
@@ -24,8 +25,9 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import is_remote
 from coaching_jax.support.tensorstore_buckets import CREDENTIALS_ADVICE, takes_credentials
 from coaching_jax.support.trees import by_name, checksum
-from coaching_jax.training.distributed import together
-from coaching_jax.training.mesh import gather
+from coaching_jax.training.checksums import checksums
+from coaching_jax.training.distributed import on_any_host, together
+from coaching_jax.training.mesh import Layout, gather, snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -38,13 +40,15 @@ _STORAGE_FAILURES = {
 }
 _BYTES_BESIDE_AN_ARRAY = 4 * 4096  # its folder, its metadata, and the rounding up of its files
 _BUCKET_CLIENTS = ("gcsfs.", "aiohttp.", "google.auth.")  # whose errors are no OSError
+_CHECKSUMS = "checksums"
+_SHA256 = "checksum"  # format 1 has one digest of all arrays instead
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     step: int
     tree: Tree
-    damaged: list[int]  # the newer steps that were passed over
+    damaged: Sequence[int] = ()  # the newer steps that were passed over
 
 
 class _Manager(ocp.CheckpointManager):
@@ -54,14 +58,16 @@ class _Manager(ocp.CheckpointManager):
 
 
 @dataclasses.dataclass
-class _NewestUpTo(ocp.checkpoint_managers.PreservationPolicy):
-    """Keeps the newest checkpoint up to `step`, so that a failing run does not push out its last sound one."""
+class _Preserved(ocp.checkpoint_managers.PreservationPolicy):
+    """Keeps the steps that were saved for good, and the last sound one, which a failing run must not push out."""
 
-    step: int = 0
+    for_good: set[int]
+    last_sound_step: int = 0
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        kept = _newest_up_to(self.step, (checkpoint.step for checkpoint in checkpoints))
-        return [checkpoint.step == kept for checkpoint in checkpoints]
+        steps = [checkpoint.step for checkpoint in checkpoints]
+        sound = _newest_up_to(self.last_sound_step, steps)
+        return [step == sound or step in self.for_good for step in steps]
 
 
 class CheckpointWriter:
@@ -69,25 +75,28 @@ class CheckpointWriter:
 
     def __init__(self, directory: epath.Path, keep: int) -> None:
         self._directory = directory
-        self._last_sound = _NewestUpTo()
+        with self._reporting_failure():
+            self._preserved = _Preserved({step for step in saved_steps(directory) if _is_for_good(directory, step)})
         policies = ocp.checkpoint_managers
-        kept = policies.AnyPreservationPolicy([policies.LatestN(keep), self._last_sound])
+        kept = policies.AnyPreservationPolicy([policies.LatestN(keep), self._preserved])
         options = ocp.CheckpointManagerOptions(preservation_policy=kept, cleanup_tmp_directories=True)
         self._manager = _Manager(directory, options=options, item_handlers=_handler())
 
-    def save(self, step: int, tree: Any, last_sound_step: int) -> None:
-        """Older checkpoints are deleted, but for the last few and the newest one up to `last_sound_step`."""
-        arrays = by_name(gather(tree))
-        stored = traverse_util.unflatten_dict({**arrays, "checksum": checksum(arrays)}, sep="/")
+    def save(self, step: int, tree: Any, last_sound_step: int, for_good: bool = False) -> None:
+        """Older ones are deleted, but for the last few, the newest up to `last_sound_step`, and those `for_good`."""
+        arrays = by_name(snapshot(tree))
+        stored = traverse_util.unflatten_dict({**arrays, _CHECKSUMS: checksums(arrays)}, sep="/")
         with self._reporting_failure():
             self._manager.wait_until_finished()
-            self._last_sound.step = last_sound_step
+            self._preserved.last_sound_step = last_sound_step
+            if for_good:
+                self._preserved.for_good.add(step)
             _check_room(self._directory, sum(array.nbytes + _BYTES_BESIDE_AN_ARRAY for array in arrays.values()))
-            self._manager.save(step, args=ocp.args.PyTreeSave(stored), force=True)
+            mark = {"for_good": for_good}  # in the checkpoint itself, since `keep_every` may differ on a resume
+            self._manager.save(step, args=ocp.args.PyTreeSave(stored), force=True, custom_metadata=mark)
 
-    def newest_up_to(self, step: int) -> epath.Path | None:
-        found = _newest_up_to(step, self._manager.all_steps())
-        return None if found is None else self._directory / str(found)
+    def newest_up_to(self, step: int) -> int | None:
+        return _newest_up_to(step, self._manager.all_steps())
 
     def __enter__(self) -> "CheckpointWriter":
         return self
@@ -105,27 +114,63 @@ class CheckpointWriter:
             raise
 
 
-def read_newest(directory: epath.Path) -> Checkpoint | None:
-    """Returns the newest checkpoint that is whole, or None if there is none at all. It changes nothing on disk."""
+def saved_steps(directory: epath.Path) -> list[int]:
     # Every run asks this first, and so is refused before it has trained for a checkpoint that it could not save.
     if str(directory).startswith("gs://") and not takes_credentials(str(directory)):
         raise UserError(f"The checkpoints in {directory} can be neither read nor written. {CREDENTIALS_ADVICE}")
+    paths = directory.iterdir() if directory.exists() else ()
+    return sorted(int(path.name) for path in paths if path.name.isdecimal() and ocp.utils.is_checkpoint_finalized(path))
+
+
+def read_newest(directory: epath.Path, layout: Layout | None = None, only: tuple[str, ...] = ()) -> Checkpoint | None:
+    """Returns the newest checkpoint that is whole, or None if there is none at all. It changes nothing on disk.
+
+    Arrays that `layout` splits are put on the devices, and all others are NumPy arrays. With `only`, arrays whose
+    names begin otherwise may be left unread.
+    """
     damaged: list[int] = []
-    for step in sorted(_steps(directory), reverse=True):
-        try:
-            return Checkpoint(step, _read(directory / str(step)), damaged)
-        except Exception as error:  # a damaged file can fail anywhere in Orbax, TensorStore or JSON
-            _raise_if_storage_failed(error, directory)
-            logger.warning(
-                "The checkpoint %s is damaged (%s).", directory / str(step), str(error).partition("\n")[0][:200]
-            )
-            damaged.append(step)
+    for step in reversed(saved_steps(directory)):
+        tree = _read_if_whole(directory / str(step), layout, only)
+        if tree is not None:
+            return Checkpoint(step, tree, damaged)
+        damaged.append(step)
     if damaged:
         raise UserError(f"Every checkpoint in {directory} is damaged. Restore a copy, or train in a new directory.")
     return None
 
 
-def set_aside_damaged(directory: epath.Path, steps: list[int]) -> None:
+def read(directory: epath.Path, which: str, layout: Layout | None = None, only: tuple[str, ...] = ()) -> Checkpoint:
+    """Returns the checkpoint that RUN@`which` names: a step, "last" or "best". The rest is as in `read_newest`."""
+    if which == "last":
+        newest = read_newest(directory, layout, only)
+        if newest is None:
+            raise UserError(f"{directory.parent} has no checkpoint yet.")
+        return newest
+    step = int(read_best(directory)["step"] if which == "best" else which)
+    kept = saved_steps(directory)
+    if step not in kept:
+        raise UserError(
+            f"{directory.parent} has no checkpoint of step {step}{', its best' if which == 'best' else ''}. "
+            f"The steps that it kept: {', '.join(map(str, kept)) or 'none'}. A run keeps more with keep_every."
+        )
+    tree = _read_if_whole(directory / str(step), layout, only)
+    if tree is None:
+        raise UserError(f"Step {step} of {directory.parent} is damaged. Restore a copy, or choose another step.")
+    return Checkpoint(step, tree)
+
+
+def read_best(directory: epath.Path) -> Tree:
+    """Returns the `weights` and the `step` of the student that has validated best."""
+    best = read(directory, "last", only=("delivered/",)).tree["delivered"]
+    if best["top1"] < 0:
+        raise UserError(
+            f"{directory.parent} holds no best student: it has not been scored on validation images, or an earlier "
+            "release stored it with select=last. Choose @last or a step."
+        )
+    return best
+
+
+def set_aside_damaged(directory: epath.Path, steps: Sequence[int]) -> None:
     """Moves damaged checkpoints out of Orbax's sight, or it would never save those steps again."""
     folder = directory.parent / "damaged_checkpoints"
     with together():
@@ -165,18 +210,55 @@ def _raise_if_storage_failed(error: BaseException | None, directory: epath.Path)
         error = error.__cause__
 
 
-def _steps(directory: epath.Path) -> Iterator[int]:
-    for path in directory.iterdir() if directory.exists() else ():
-        if path.name.isdecimal() and ocp.utils.is_checkpoint_finalized(path):
-            yield int(path.name)
+def _is_for_good(directory: epath.Path, step: int) -> bool:
+    try:
+        metadata = ocp.metadata.get_step_metadata(directory / str(step))
+    except ValueError:  # what cannot be told is not deleted
+        return True
+    return bool((metadata.custom_metadata or {}).get("for_good"))
 
 
-def _read(path: epath.Path) -> Tree:
-    with ocp.Checkpointer(_handler()) as reader:
-        tree = reader.restore(path / "default")
-    if not np.array_equal(tree.pop("checksum"), checksum(by_name(tree))):
-        raise ValueError("its checksum does not match")
-    return tree
+def _read_if_whole(path: epath.Path, layout: Layout | None, only: tuple[str, ...]) -> Tree | None:
+    """A host may be alone in reading a damaged shard, so all of them agree on the verdict."""
+    damage = ""
+    with together():
+        try:
+            arrays = _read(path, layout, only)
+        except Exception as error:  # a damaged file can fail anywhere in Orbax, TensorStore or JSON
+            _raise_if_storage_failed(error, path.parent)
+            damage = str(error).partition("\n")[0][:200] or type(error).__name__
+    if not on_any_host(bool(damage)):
+        if _SHA256 in arrays:
+            matches = np.array_equal(arrays.pop(_SHA256), checksum(arrays, fetch=gather))
+        else:
+            matches = np.array_equal(arrays.pop(_CHECKSUMS), checksums(arrays))
+        if not on_any_host(not matches):
+            return traverse_util.unflatten_dict(arrays, sep="/")
+        damage = "its checksum does not match"
+    logger.warning("The checkpoint %s is damaged (%s).", path, damage or "another host could not read it")
+    return None
+
+
+def _read(path: epath.Path, layout: Layout | None, only: tuple[str, ...]) -> dict[str, Any]:
+    """Returns the arrays by name, with their checksums. It waits for no other host."""
+    with contextlib.closing(_handler()) as handler:
+        shapes = by_name(handler.metadata(path / "default").tree)
+        names = sorted(shapes.keys() - {_CHECKSUMS})
+        is_wanted = [not only or _SHA256 in shapes or name.startswith(only) for name in names]
+        wanted = [*itertools.compress(names, is_wanted), *([] if _SHA256 in shapes else [_CHECKSUMS])]
+        how = traverse_util.unflatten_dict({name: _restore_args(shapes[name], layout) for name in wanted}, sep="/")
+        arguments = ocp.args.PyTreeRestore(item=how, restore_args=how, partial_restore=True)
+        arrays = by_name(handler.restore(path / "default", args=arguments))
+    if _CHECKSUMS in arrays:
+        arrays[_CHECKSUMS] = arrays[_CHECKSUMS][is_wanted]
+    return arrays
+
+
+def _restore_args(stored: Any, layout: Layout | None) -> ocp.RestoreArgs:
+    sharding = layout.of(stored.shape) if layout else None
+    if sharding is None or sharding.is_fully_replicated:
+        return ocp.RestoreArgs(restore_type=np.ndarray)
+    return ocp.ArrayRestoreArgs(sharding=sharding)
 
 
 def _handler() -> ocp.PyTreeCheckpointHandler:

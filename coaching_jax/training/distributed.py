@@ -38,6 +38,11 @@ def together() -> Iterator[None]:
         raise OSError(f"Process {refused[0]} could not go on. Its log says why.")
 
 
+def on_any_host(condition: bool) -> bool:
+    """Every process must call this."""
+    return bool(multihost_utils.process_allgather(np.array(condition)).any())
+
+
 def _join_by_address() -> None:
     try:
         address = os.environ["COACHING_COORDINATOR"]

@@ -14,18 +14,19 @@ from coaching_jax.models import without_suffixes
 from coaching_jax.models.hub import load_public_model
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.import_paths import check_trusted
+from coaching_jax.support.model_names import ModelName
 from coaching_jax.support.paths import absolute
 from coaching_jax.support.trees import merged
 from coaching_jax.training.run_directory import RunDirectory
 
 logger = logging.getLogger(__name__)
 
-TEACHER = ":teacher"
 _HUB = "hf:"
+_WEIGHT_FIELDS = ("params", "average", "frozen", "constants", "batch_stats")  # of a Learner
 
 
 def load_model(name: str) -> StoredModel:
-    """`name` is a run for the student that it delivers, RUN:teacher for its latest teacher, a file, or hf:REPO."""
+    """`name` is RUN[@STEP|@last|@best][:teacher], a file, or hf:REPO. A bare RUN is the student that it delivers."""
     model = _open(name)
     check_trusted(without_suffixes(model.arch), name)
     return model
@@ -36,8 +37,8 @@ def absolute_model(name: str) -> str:
     if name.startswith(_HUB):
         folder = absolute(name.removeprefix(_HUB))
         return _HUB + folder if Path(folder).is_dir() else name
-    path = name.removesuffix(TEACHER)
-    return absolute(path) + name[len(path) :]
+    parsed = ModelName.parse(name)
+    return absolute(parsed.path) + parsed.suffix
 
 
 def hub_repo(name: str) -> str:
@@ -53,16 +54,18 @@ def public_checksums(models: Iterable[StoredModel]) -> dict[str, str]:
 def _open(name: str) -> StoredModel:
     if name.startswith(_HUB):
         return _from_hub(name)
-    run = RunDirectory.at(name.removesuffix(TEACHER))
-    role = "teacher" if name.endswith(TEACHER) else "student"
-    if run.path.is_file():
+    path, step, role = ModelName.parse(name)
+    run = RunDirectory.at(path)
+    record = {} if run.path.is_file() else run.read_record()
+    if step and (not record or "fit" in record):
+        raise UserError(f"{run.path} holds one finished model, and only a run has steps. Leave out @{step}.")
+    if not record:
         return StoredModel.read(name, run.path)
-    record = run.read_record()
     if "fit" in record:
         return _from_fit(name, run, record, role)
     if record["student"]["arch"] == "none":  # a fit of format 1 has such runs inside it
         raise UserError(f"{run.path} holds heads without their backbone. The whole model is {run.path.parent}.")
-    return _from_checkpoint(name, run, record, role)
+    return _from_checkpoint(name, run, record, step, role)
 
 
 def _from_hub(name: str) -> StoredModel:
@@ -86,21 +89,8 @@ def _from_fit(name: str, run: RunDirectory, record: dict[str, Any], role: str) -
         ) from error
 
 
-def _from_checkpoint(name: str, run: RunDirectory, record: dict[str, Any], role: str) -> StoredModel:
-    from coaching_jax.training import checkpoints  # Orbax is slow to import, and no other kind of model needs it
-
-    checkpoint = checkpoints.read_newest(run.checkpoints)
-    if checkpoint is None:
-        raise UserError(f"{run.path} has no checkpoint yet.")
-    if checkpoint.step < record["steps"]:
-        logger.warning("Using %s as it stood at step %d of %d.", run.path, checkpoint.step, record["steps"])
-    if role == "student":
-        weights = checkpoint.tree["delivered"]["weights"]
-    elif "teacher" in checkpoint.tree["state"]:
-        weights = _weights_of(checkpoint.tree["state"]["teacher"])
-    else:
-        raise UserError(f"{run.path} has no teacher: its method is {record['method']['name']}.")
-
+def _from_checkpoint(name: str, run: RunDirectory, record: dict[str, Any], step: str, role: str) -> StoredModel:
+    weights = _read_weights(run, record, step, role)
     data = record["data"]
     split = record["split"]
     size = record[role].get("image_size") or data["eval_size"] or data["image_size"]
@@ -111,6 +101,26 @@ def _from_checkpoint(name: str, run: RunDirectory, record: dict[str, Any], role:
     return StoredModel(name, record[role]["arch"], tuple(split["classes"]), framing, weights, record["dtype"], run.path)
 
 
-def _weights_of(learner: Tree) -> Tree:
-    params = merged(learner.get("average", learner["params"]), learner.get("frozen", {}))
+def _read_weights(run: RunDirectory, record: dict[str, Any], step: str, role: str) -> Tree:
+    """Reads one network, and leaves the rest of the checkpoint unread."""
+    from coaching_jax.training import checkpoints  # Orbax is slow to import, and no other kind of model needs it
+
+    if role == "student" and step == "best":
+        return checkpoints.read_best(run.checkpoints)["weights"]
+    is_selected = role == "student" and not step and record["select"] == "best"
+    parts = ["delivered/"] if is_selected else [f"state/{role}/{field}/" for field in _WEIGHT_FIELDS]
+    checkpoint = checkpoints.read(run.checkpoints, step or "last", only=("state/step", *parts))
+    if step in ("", "last") and checkpoint.step < record["steps"]:
+        logger.warning("Using %s as it stood at step %d of %d.", run.path, checkpoint.step, record["steps"])
+    if is_selected:
+        return checkpoint.tree["delivered"]["weights"]
+    if role not in checkpoint.tree["state"]:
+        raise UserError(f"{run.path} has no teacher: its method is {record['method']['name']}.")
+    learner = checkpoint.tree["state"][role]
+    return stored_weights(learner, "average" if "average" in learner else "params")
+
+
+def stored_weights(learner: Tree, field: str = "params") -> Tree:
+    """Returns the Flax variables of a learner in a checkpoint, with its "params" or their "average"."""
+    params = merged(learner[field], learner.get("frozen", {}))
     return {"params": params, "constants": learner["constants"], "batch_stats": learner.get("batch_stats", {})}

@@ -5,7 +5,6 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
-from etils import epath
 
 from coaching_jax.core.learner import Tree
 from coaching_jax.data.source import Source
@@ -17,7 +16,7 @@ from coaching_jax.training.evaluation import evaluate
 from coaching_jax.training.interrupts import Interrupts
 from coaching_jax.training.log_files import Row, metric_name, rows_up_to
 from coaching_jax.training.logs import Logs, Profiler
-from coaching_jax.training.mesh import gather
+from coaching_jax.training.mesh import snapshot
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.state import StateBuilder, stored_part
 from coaching_jax.training.step import is_finite
@@ -31,27 +30,31 @@ NOT_SCORED = -1.0
 _SCORED = ("labeled", "validation")  # the test images wait until the run has finished
 
 
-class Delivered(NamedTuple):
-    """The student's weights that the run delivers so far. Field names are keys in every checkpoint."""
+class Student(NamedTuple):
+    """The student's weights at one step. Field names are keys in every checkpoint."""
 
     weights: Tree
     step: np.ndarray
     top1: np.ndarray  # on validation, or NOT_SCORED if these are simply the latest weights
 
     @classmethod
-    def of(cls, state: State, top1: float = NOT_SCORED) -> "Delivered":
-        weights, step = gather((state.student.weights(), state.step))
+    def of(cls, state: State, top1: float = NOT_SCORED) -> "Student":
+        weights, step = snapshot((state.student.weights(), state.step))
         return cls(weights, step, np.array(top1))
 
 
-def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State | Checkpoint) -> Delivered:
-    """Trains from the state of step 0, which is donated, or from a checkpoint, to the end of the run."""
+def checkpoint_tree(state: State, best: Student) -> Tree:
+    return {"state": stored_part(state), "delivered": best._asdict()}
+
+
+def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State | Checkpoint) -> Student:
+    """Trains from the state of step 0, which is donated, or from a checkpoint. Returns the selected student."""
     settings = builder.settings
-    state, delivered = _resume(builder, start, run) if isinstance(start, Checkpoint) else (start, Delivered.of(start))
+    state, best = _resume(builder, start, run) if isinstance(start, Checkpoint) else (start, Student.of(start))
     trainer = Trainer(settings, source, builder.mesh, state)
     step = trainer.first_step
     earlier_rows = rows_up_to(run.metrics, step)
-    watch = Watch(settings, source.summary.classes, source.pool_shares, earlier_rows)
+    watch = Watch(settings, source.summary.classes, source.pool_shares, earlier_rows, run.forked_at())
     with (
         Interrupts() as interrupts,
         trainer.calls() as calls,
@@ -65,7 +68,7 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
             row = {"step": 0, **_evaluate(trainer, state, _SCORED)}
             watch.observe(row)
             logs.write(row)
-            delivered = _select(settings.select, delivered, state, row)
+            best = _better(best, state, row)
 
         window = Window(step, source.withheld_labels)
         while step < settings.steps and not watch.failure:
@@ -79,13 +82,13 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
 
             stop_signal = interrupts.poll()
             evaluates = settings.is_due(step, settings.eval_every)
-            saves = settings.is_due(step, settings.checkpoint_every) or bool(stop_signal)
+            saves = settings.is_due(step, settings.checkpoint_every) or settings.keeps(step) or bool(stop_signal)
             if not (evaluates or saves or settings.is_due(step, settings.log_every)):
                 continue
 
             row = window.row(step) | source.counts()
             if not is_finite((state, window.averages)):
-                raise _diverged(window.first_step, step)
+                raise _diverged(window.first_step, step, run, checkpoints.newest_up_to(watch.last_sound_step))
             if evaluates or step % settings.check_every == 0:
                 row |= _evaluate(trainer, state, _SCORED if evaluates else watch.splits_to_score(row))
             watch.observe(row)
@@ -94,29 +97,29 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
             saves = saves or bool(watch.failure)
             if evaluates or saves:
                 logs.publish()
-                delivered = _select(settings.select, delivered, state, row)
+                best = _better(best, state, row)
             if saves:
-                checkpoints.save(step, {"state": stored_part(state), "delivered": delivered}, watch.last_sound_step)
+                checkpoints.save(step, checkpoint_tree(state, best), watch.last_sound_step, settings.keeps(step))
             if stop_signal:
                 raise Interrupted(step, stop_signal)
             window = Window(step, source.withheld_labels)
 
         if watch.failure:
-            raise _collapsed(watch.failure, step, checkpoints.newest_up_to(watch.last_sound_step), run)
+            raise _collapsed(watch.failure, step, run, checkpoints.newest_up_to(watch.last_sound_step))
     stop_signal = interrupts.poll()
     if stop_signal:  # it came during the last save, and must still stop a series of runs
         raise Interrupted(step, stop_signal)
-    return delivered
+    return best if settings.select == "best" else Student.of(state)
 
 
-def _resume(builder: StateBuilder, checkpoint: Checkpoint, run: RunDirectory) -> tuple[State, Delivered]:
+def _resume(builder: StateBuilder, checkpoint: Checkpoint, run: RunDirectory) -> tuple[State, Student]:
     logger.info("Resuming from step %d.", checkpoint.step)
     origin = str(run.checkpoints)
     state = builder.restore(checkpoint.tree["state"], origin)
     stored = checkpoint.tree["delivered"]
     weights = fill(state.student.weights(), stored["weights"], origin)
     set_aside_damaged(run.checkpoints, checkpoint.damaged)
-    return state, Delivered(weights, stored["step"], stored["top1"])
+    return state, Student(weights, stored["step"], stored["top1"])
 
 
 def _evaluate(trainer: Trainer, state: State, splits: tuple[str, ...]) -> Row:
@@ -132,23 +135,27 @@ def _evaluate(trainer: Trainer, state: State, splits: tuple[str, ...]) -> Row:
     return row
 
 
-def _select(select: str, delivered: Delivered, state: State, row: Row) -> Delivered:
+def _better(best: Student, state: State, row: Row) -> Student:
     """Keeps the best weights on validation, the later of equals; or the latest, while none has been scored."""
-    top1 = row.get("validation_top1", NOT_SCORED) if select == "best" else NOT_SCORED
-    return Delivered.of(state, top1) if top1 >= delivered.top1 else delivered
+    top1 = row.get("validation_top1", NOT_SCORED)
+    return Student.of(state, top1) if top1 >= best.top1 else best
 
 
-def _diverged(first_step: int, step: int) -> Diverged:
-    return Diverged(
+def _diverged(first_step: int, step: int, run: RunDirectory, sound_step: int | None) -> Diverged:
+    message = (
         f"Training diverged: a NaN or an infinity arose between steps {first_step} and {step}. No checkpoint holds it. "
-        "Lower the learning rate or set clip_norm, in a new directory."
+        f"{_last_sound(run, sound_step)} Lower the learning rate or set clip_norm, in a new directory."
     )
+    return Diverged(message, str(run.path), sound_step or 0)
 
 
-def _collapsed(failure: str, step: int, sound: epath.Path | None, run: RunDirectory) -> Collapsed:
-    checkpoint = f"The last sound checkpoint is {sound}." if sound else "It has no sound checkpoint."
-    return Collapsed(
-        f"{failure} The run was stopped at step {step}. {checkpoint} Change the settings in a new directory, or go on "
-        "regardless with stop_on_collapse=false.",
-        str(run.path),
+def _collapsed(failure: str, step: int, run: RunDirectory, sound_step: int | None) -> Collapsed:
+    message = (
+        f"{failure} The run was stopped at step {step}. {_last_sound(run, sound_step)} Change the settings in a new "
+        "directory, or go on regardless with stop_on_collapse=false."
     )
+    return Collapsed(message, str(run.path), sound_step or 0)
+
+
+def _last_sound(run: RunDirectory, step: int | None) -> str:
+    return f"The last sound checkpoint is {run.checkpoints / str(step)}." if step else "It has no sound checkpoint."

@@ -5,9 +5,10 @@ Each device holds a part of every batch. The weights and the optimizer's state a
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -56,15 +57,21 @@ def state_shardings(state: State, mesh: Mesh, sharding: Sharding) -> State:
 
 
 def weight_shardings(weights: Any, mesh: Mesh, sharding: Sharding) -> Any:
-    """Kernels are split along their longest axis that the devices divide. Vectors are too small to be worth it."""
+    return jax.tree.map(lambda array: Layout(mesh, sharding).of(array.shape), weights)
 
-    def of_array(array: Any) -> NamedSharding:
-        divisible = [axis for axis, size in enumerate(array.shape) if size % mesh.size == 0]
-        if sharding == "replicated" or array.ndim < 2 or not divisible:
-            return replicated(mesh)
-        return split_on(mesh, max(divisible, key=lambda axis: array.shape[axis]))
 
-    return jax.tree.map(of_array, weights)
+class Layout(NamedTuple):
+    """How weights are laid out on the devices."""
+
+    mesh: Mesh
+    sharding: Sharding
+
+    def of(self, shape: Sequence[int]) -> NamedSharding:
+        """Kernels are split along their longest axis that the devices divide. Vectors are too small to be worth it."""
+        divisible = [axis for axis, size in enumerate(shape) if size % self.mesh.size == 0]
+        if self.sharding == "replicated" or len(shape) < 2 or not divisible:
+            return replicated(self.mesh)
+        return split_on(self.mesh, max(divisible, key=lambda axis: shape[axis]))
 
 
 def to_devices(tree: Any, sharding: NamedSharding) -> Any:
@@ -75,9 +82,11 @@ def to_devices(tree: Any, sharding: NamedSharding) -> Any:
 
 
 def scatter(whole: Any, shardings: Any) -> Any:
-    """Makes global arrays from arrays that every process has whole, on its host."""
+    """Makes global arrays from arrays that every process has whole, on its host, or that are global already."""
 
     def place(array: Any, sharding: NamedSharding) -> jax.Array:
+        if _is_split(array):
+            return jax.device_put(array, sharding)
         array = np.asarray(array)
         return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
 
@@ -93,3 +102,14 @@ def gather(tree: Any) -> Any:
         return array
 
     return jax.tree.map(np.array, jax.device_get(jax.tree.map(readable, tree)))
+
+
+def snapshot(tree: Any) -> Any:
+    """Returns copies that outlive a donation. Split arrays stay on their devices, and the others go to the host."""
+    arrays, structure = jax.tree.flatten(tree)
+    whole = iter(gather([array for array in arrays if not _is_split(array)]))
+    return jax.tree.unflatten(structure, [jnp.copy(array) if _is_split(array) else next(whole) for array in arrays])
+
+
+def _is_split(array: Any) -> bool:
+    return isinstance(array, jax.Array) and not array.is_fully_replicated

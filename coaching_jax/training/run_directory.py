@@ -17,7 +17,7 @@ from coaching_jax.support.json_files import read_stored, write_json
 from coaching_jax.support.paths import PathLike, absolute, is_remote
 from coaching_jax.training.distributed import together
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 differs in its checkpoints' checksum, and is still read
 RECORD_KEYS = ("format_version", "split", "versions")  # what config.json holds beside the config
 FIT_RUN = "coaching"  # the folder in which a fit that trains whole networks keeps its main run
 _PACKAGES = ("coaching-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
@@ -53,6 +53,10 @@ class RunDirectory:
         return self.path / "config.json"
 
     @property
+    def split(self) -> epath.Path:
+        return self.path / "split.csv"
+
+    @property
     def model(self) -> epath.Path:
         """The model file, which only a fit has."""
         return self.path / "model.safetensors"
@@ -74,6 +78,10 @@ class RunDirectory:
         if not all(key in record for key in RECORD_KEYS):
             raise UserError(f"{self.config} was not written by a run, so {self.path} is not a run directory.")
         return record
+
+    def forked_at(self) -> int:
+        """The step at which the run left its parent, or 0."""
+        return self.read_record().get("parent", {}).get("step", 0) if self.config.exists() else 0
 
     def write_record(
         self, config: dict[str, Any], split: dict[str, Any], public: Mapping[str, str], **more: Any

@@ -27,7 +27,9 @@ from coaching_jax.training.mesh import Sharding
 
 # These change no weight, so they may differ when a run resumes.
 _LOGGING_KEYS = ("preset", "log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "profile_steps")
-FREE_KEYS = frozenset({*_LOGGING_KEYS, "metric_writer", "stop_on_collapse", "steps_per_call", "remat", "sharding"})
+FREE_KEYS = frozenset(
+    {*_LOGGING_KEYS, "keep_every", "metric_writer", "stop_on_collapse", "steps_per_call", "remat", "sharding"}
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Settings:
     checkpoint_every: PositiveCount = 1000
     # With a second checkpoint, a damaged one costs only the steps between them.
     keep_checkpoints: Annotated[int, Range(2, 2**31 - 1, "a whole number, 2 or more")] = 3
+    keep_every: Count = 0  # 0: only the last few are kept
     select: Literal["best", "last"] = "best"
     stop_on_collapse: bool = True
     profile_steps: Count = 0
@@ -158,9 +161,14 @@ class Settings:
     def is_due(self, step: int, every: int) -> bool:
         return step % every == 0 or step == self.steps
 
+    def keeps(self, step: int) -> bool:
+        """Whether a checkpoint of this step is saved for good."""
+        return self.keep_every > 0 and step % self.keep_every == 0
+
     def steps_in_call(self, step: int) -> int:
         """A call ends early where something is due, so intervals need not be multiples of `steps_per_call`."""
-        until_due = (every - step % every for every in (self.log_every, self.eval_every, self.checkpoint_every))
+        intervals = (self.log_every, self.eval_every, self.checkpoint_every, self.keep_every)
+        until_due = (every - step % every for every in intervals if every)
         return min(self.steps_per_call, self.steps - step, *until_due)
 
     def on_labels_alone(self) -> "Settings":
@@ -214,15 +222,19 @@ class Settings:
     def batch_sizes(self) -> dict[str, int]:
         return {"batch_size": self.batch_size, "unlabeled_batch_size": self.unlabeled_per_step}
 
-    def check_resumes(self, stored: "Settings", where: object, also_free: tuple[str, ...] = ()) -> None:
-        """Refuses to carry on a run that was started with other settings."""
+    def changes_from(self, stored: "Settings") -> dict[str, str]:
+        """Returns a line of text for each key that differs, apart from those that change no weight."""
         before = stored.to_flat_dict()
         now = self.to_flat_dict()
-        changes = [
-            f"  {key}: {before.get(key, 'unset')!r} -> {now.get(key, 'unset')!r}"
+        return {
+            key: f"  {key}: {before.get(key, 'unset')!r} -> {now.get(key, 'unset')!r}"
             for key in {**before, **now}
-            if key not in (*FREE_KEYS, *also_free) and before.get(key) != now.get(key)
-        ]
+            if key not in FREE_KEYS and before.get(key) != now.get(key)
+        }
+
+    def check_resumes(self, stored: "Settings", where: object, also_free: tuple[str, ...] = ()) -> None:
+        """Refuses to carry on a run that was started with other settings."""
+        changes = [line for key, line in self.changes_from(stored).items() if key not in also_free]
         if changes:
             raise UserError(
                 "\n".join([f"{where} holds a run with another config. Use a new directory, or undo:", *changes])

@@ -1,6 +1,7 @@
 """Builds the networks and the training state: new, from trained models, or from a checkpoint."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,12 +16,13 @@ from coaching_jax.data.source import Summary
 from coaching_jax.inference.stored_model import StoredModel, warm_start
 from coaching_jax.methods.interface import State
 from coaching_jax.models import Network, initial_weights, make_backbone
-from coaching_jax.support.trees import fill
+from coaching_jax.support.trees import by_name, fill
 from coaching_jax.training.mesh import compute_dtype, platform_of, scatter, state_shardings, weight_shardings
 from coaching_jax.training.own_code import check_own_code, has_own_code
 from coaching_jax.training.settings import Settings
 
 Weights = dict[str, Tree]  # the Flax variables of each role: "student", and perhaps "teacher"
+_SCHEDULES_COUNT = re.compile(r"(?P<role>student|teacher)/(updates|opt_state/(learning_rate|weight_decay|own)/.*count)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +89,30 @@ class StateBuilder:
         learners = {role: learner.replace(**self._optimizer_settings(role)) for role, learner in state.learners.items()}
         state = state.replace(**learners)
         return scatter(state, state_shardings(state, self.mesh, self.settings.sharding))
+
+    def checked(self, weights: Weights, origin: str) -> Weights:
+        """Returns the weights of another run, if they have the shapes that this one needs."""
+        weights = fill(jax.eval_shape(self.random_weights), weights, origin)
+        for role in weights:
+            self._check_can_be_evaluated(role, weights[role])
+        return weights
+
+    def carried_over(self, weights: Weights, stored: Tree, teacher_shift: int) -> State:
+        """The `stored` state of another run under these settings, with `teacher_shift` more updates of its teacher.
+
+        What it lacks, such as a moving average that it did not keep, starts as it would from `weights` at step 0.
+        """
+        found = by_name(stored)
+        arrays = by_name(stored_part(self.first_state(weights)))
+        for name, new in arrays.items():
+            if name in found and (found[name].shape, found[name].dtype) == (new.shape, new.dtype):
+                arrays[name] = found[name]
+            count = _SCHEDULES_COUNT.fullmatch(name)
+            if count:  # another optimizer takes the schedule up where it stands
+                updates = found.get(name, found[f"{count['role']}/updates"])
+                shift = teacher_shift if count["role"] == "teacher" else 0
+                arrays[name] = np.array(max(updates + shift, 0), new.dtype)
+        return self.restore(arrays, "The parent")
 
     def on_devices(self, weights: Tree) -> Tree:
         return scatter(weights, weight_shardings(weights, self.mesh, self.settings.sharding))

@@ -19,10 +19,16 @@ _PROGRESS = 0.01  # the share by which a slow network's loss must fall
 
 class Watch:
     def __init__(
-        self, settings: Settings, classes: Sequence[str], pool_shares: np.ndarray | None, earlier: Sequence[Row] = ()
+        self,
+        settings: Settings,
+        classes: Sequence[str],
+        pool_shares: np.ndarray | None,
+        earlier: Sequence[Row] = (),
+        forked_at: int = 0,
     ) -> None:
+        """A fork is judged by its own steps alone, and its start counts as sound."""
         self.failure: str | None = None  # why the run must stop, once it must
-        self.last_sound_step = 0  # of the last check at which every network was above chance
+        self.last_sound_step = forked_at  # of the last check at which every network was above chance
         self._settings = settings
         self._classes = classes
         self._pool_shares = pool_shares
@@ -41,7 +47,8 @@ class Watch:
         self._collapsed: list[Row] = []  # the latest checks in a row that showed a collapse
         self._stuck: list[Row] = []  # the latest checks in a row that showed a student at chance
         for row in earlier:
-            self.observe(row)
+            if not forked_at or row["step"] > forked_at:
+                self.observe(row)
 
     def splits_to_score(self, row: Row) -> tuple[str, ...]:
         """What a check must score. A run that looks sound skips every other check, which halves their cost."""

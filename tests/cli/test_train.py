@@ -23,7 +23,7 @@ def results(workdir):
 
 def test_a_run_leaves_its_config_results_and_checkpoints(trained):
     record = json.loads((trained / "config.json").read_text())
-    assert (record["format_version"], record["steps"], record["method"]["name"]) == (1, 60, "coaching")
+    assert (record["format_version"], record["steps"], record["method"]["name"]) == (2, 60, "coaching")
     assert [record["split"][part] for part in ("labeled", "unlabeled", "validation", "test")] == [40, 1060, 197, 500]
     assert record["split"]["labeled_per_class"] == [4] * 10
     assert {"jax", "flax", "coaching-jax"} <= record["versions"].keys()

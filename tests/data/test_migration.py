@@ -39,6 +39,17 @@ def test_a_run_resumes_on_the_split_that_it_began_with_and_says_so(name, root):
     assert score["loss"] == pytest.approx(expected["validation"]["loss"], rel=1e-4)
 
 
+@pytest.mark.parametrize("name", ["npz_validation", "leaks"])
+def test_its_forks_and_their_fine_tuning_keep_that_split(name, root, tmp_path):
+    run, fork = root / "runs" / name, tmp_path / "fork"
+    expected = json.loads((run / "expected.json").read_text())["validation"]
+    forked = run_here("train", f"--from={run}@2", f"--workdir={fork}")
+    assert NOTICE in forked.stderr and "not the parent's" not in forked.stderr
+    for score in (forked.json()["validation"], run_here("evaluate", fork, "--split=validation").json()):
+        assert (score["examples"], score["loss"]) == (expected["examples"], pytest.approx(expected["loss"], rel=1e-4))
+    assert NOTICE in run_here("finetune", fork, "--config.finetune.steps=1", f"--workdir={tmp_path / 'tuned'}").stderr
+
+
 def test_its_config_starts_a_new_run_on_the_right_split(root, tmp_path):
     started = run_here("train", f"--config={root / 'runs/npz_validation/config.json'}", f"--workdir={tmp_path}")
     assert started.json()["validation"]["examples"] == 2 and NOTICE not in started.stderr

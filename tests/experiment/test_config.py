@@ -182,8 +182,8 @@ def test_a_directory_with_someone_elses_files_is_refused(name, tmp_path):
 
 def test_a_run_from_a_later_release_is_refused(copied):
     record = json.loads((copied / "config.json").read_text())
-    (copied / "config.json").write_text(json.dumps(record | {"format_version": 2}))
-    run_here("evaluate", copied).assert_refused("format version 2", "Upgrade")
+    (copied / "config.json").write_text(json.dumps(record | {"format_version": 3}))
+    run_here("evaluate", copied).assert_refused("format version 3", "Upgrade")
 
 
 def test_a_mistyped_key_fails_in_python_too():

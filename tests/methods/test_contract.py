@@ -94,6 +94,12 @@ def test_it_resumes_exactly_and_the_hidden_labels_change_no_weight(variant, refe
     assert_same_bits(reference(variant), run)
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_an_unchanged_fork_ends_with_its_parents_bits(variant, reference, tmp_path):
+    run_here("train", f"--from={reference(variant)}@3", f"--workdir={tmp_path}").json()
+    assert_same_bits(reference(variant), tmp_path)
+
+
 @pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant != "supervised"])
 def test_other_unlabeled_images_give_other_weights(variant, data):
     """Nothing else differs, not even the pixels' mean."""

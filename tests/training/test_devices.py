@@ -1,5 +1,6 @@
 """The number of devices and of processes changes nothing."""
 
+import json
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ import pytest
 
 from tests.making import write_data_set
 from tests.running import (
+    assert_same_bits,
     finish,
     overrides,
     rows,
@@ -98,6 +100,11 @@ def test_a_batch_that_the_devices_cannot_split_is_refused(tmp_path):
     result.assert_refused("batch_size=30", "8 devices", "Try 32")
 
 
+def job_of_two():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return {"COACHING_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}", "COACHING_NUM_PROCESSES": "2"}
+
+
 def test_two_processes_match_one_save_together_and_resume_on_one(tmp_path):
     run_here("data", "shard", write_data_set(tmp_path / "data"), f"--output={tmp_path / 'shards'}", "--shards=4").json()
     command = ["train", "--config=imagenet10", *overrides(steps=80, batch_size=8, log_every=1, eval_every=10)]
@@ -106,8 +113,7 @@ def test_two_processes_match_one_save_together_and_resume_on_one(tmp_path):
     )
     command += overrides(student__arch="cnn2", teacher__arch="mlp8", student__lr=0.002, teacher__lr=0.002)
     shared, alone = tmp_path / "shared", tmp_path / "alone"
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        job = {"COACHING_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}", "COACHING_NUM_PROCESSES": "2"}
+    job = job_of_two()
     processes = [
         start(
             *command,
@@ -141,3 +147,77 @@ def test_two_processes_match_one_save_together_and_resume_on_one(tmp_path):
     for ours, theirs in zip(rows(shared)[: step + 10], rows(alone), strict=False):
         for name in theirs.keys() & {"student_loss", "teacher_loss", "validation_loss"}:
             assert ours[name] == pytest.approx(theirs[name], abs=1e-4), (name, ours["step"])
+
+
+# Runs commands on one host. After each, it prints the bytes that the host has moved in checkpoints and in gathers.
+_MEASURED_HOST = """
+import json, os, signal, sys
+import orbax.checkpoint as ocp
+import tensorstore
+from jax.experimental import multihost_utils
+from coaching_jax.cli.main import main
+
+def allgather(array, tiled=False, allgather=multihost_utils.process_allgather):
+    gathered.append(array.nbytes)
+    return allgather(array, tiled)
+
+def finalize(handler, directory, finalize=ocp.PyTreeCheckpointHandler.finalize):
+    if "killed/checkpoints/4" in str(directory) and os.environ["KILLS"]:  # the shards are written, and not committed
+        os.kill(os.getpid(), signal.SIGKILL)
+    finalize(handler, directory)
+
+def moved(way):
+    (metric,) = tensorstore.experimental_collect_matching_metrics(f"/tensorstore/kvstore/file/bytes_{way}", True)
+    return sum(value["value"] for value in metric["values"])
+
+multihost_utils.process_allgather = allgather
+ocp.PyTreeCheckpointHandler.finalize = finalize
+for words in json.loads(sys.argv[1]):
+    gathered, before = [], {way: moved(way) for way in ("read", "written")}
+    assert main(words) == 0
+    counts = {way: moved(way) - before[way] for way in before} | {"gathered": sum(gathered)}
+    print("moved", json.dumps(counts), flush=True)
+"""
+
+
+def on_two_hosts(commands, kills=""):
+    """Returns each host's result, and what it moved in each command."""
+    program = [sys.executable, "-c", _MEASURED_HOST, json.dumps(commands)]
+    job = os.environ | job_of_two() | {"KILLS": kills}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    hosts = [subprocess.Popen(program, env=job | {"COACHING_PROCESS_ID": number}, **pipes) for number in "01"]
+    try:
+        first = finish(hosts[0])
+        if first.status:
+            hosts[1].kill()
+        results = [first, finish(hosts[1])]
+    finally:
+        hosts[1].kill()
+    lines = [[line for line in result.stdout.splitlines() if line.startswith("moved ")] for result in results]
+    return results, [[json.loads(line.removeprefix("moved ")) for line in of_host] for of_host in lines]
+
+
+def test_under_fsdp_each_of_two_hosts_saves_and_restores_its_own_half_and_a_kill_loses_only_one_save(tmp_path):
+    small = overrides(steps=4, checkpoint_every=2, sharding="fsdp", augment__ops="none")
+    whole, killed, damaged, fork = (tmp_path / name for name in ("whole", "killed", "damaged", "fork"))
+
+    def train(workdir):
+        return ["train", "--config=digits", *small, *overrides(student__arch="mlp1024"), f"--workdir={workdir}"]
+
+    (first, _), moved = on_two_hosts([train(whole), train(killed)], kills="yes")
+    assert first.status == -signal.SIGKILL, first.stderr
+    assert saved_steps(killed) == [2] and list(killed.glob("checkpoints/4*"))
+    size = sum(array.nbytes for array in stored(whole).values())
+    for (of_whole,) in moved:
+        assert 0.3 * size < of_whole["written"] / 2 < 0.6 * size and of_whole["gathered"] < 0.02 * size
+
+    (shard,) = shutil.copytree(whole, damaged).glob("checkpoints/4/default/state.student.params.head.kernel/1.0")
+    shard.write_bytes(shard.read_bytes()[:100])  # only the second host reads it
+    results, moved = on_two_hosts([train(killed), ["train", f"--from={whole}@2", f"--workdir={fork}"], train(damaged)])
+    assert [result.status for result in results] == [0, 0], results
+    assert results[0].stderr.count("Resuming from step 2") == 3 and "another host" in results[0].stderr
+    for resumed, forked, _ in moved:
+        for of_command in (resumed, forked):
+            assert 0.3 * size < of_command["read"] < 0.6 * size and of_command["gathered"] < 0.02 * size
+    for run in (killed, damaged, fork):
+        assert_same_bits(whole, run)

@@ -108,7 +108,7 @@ def test_a_save_does_not_use_up_the_news_of_a_preemption(tmp_path, monkeypatch):
 
 
 def flip_a_bit(checkpoint):
-    file = max((path for path in checkpoint.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
+    file = max(checkpoint.glob("default/state.student.average.*/*"), key=lambda path: path.stat().st_size)
     content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
     file.write_bytes(content)
@@ -142,7 +142,7 @@ def test_a_damaged_checkpoint_is_set_aside_and_the_one_before_is_used(damage, tr
     ],
 )
 def test_an_outage_is_not_taken_for_damage(cause, status, copied, monkeypatch):
-    def unreachable(path):
+    def unreachable(*arguments):
         raise RuntimeError("Could not read an array") from cause
 
     monkeypatch.setattr("coaching_jax.training.checkpoints._read", unreachable)

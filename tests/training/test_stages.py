@@ -93,19 +93,23 @@ def test_a_student_can_start_from_its_trained_teacher(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_recipe_for_photographs_learns_resumes_exactly_and_exports(tmp_path):
+def test_the_recipe_for_photographs_learns_resumes_and_forks_exactly_and_exports(tmp_path):
     data = overrides(data__path=write_data_set(tmp_path / "data"), data__num_labeled=6, data__num_validation=0)
     small = overrides(student__arch="quicknet4_mirrored", teacher__arch="quicknet4_mirrored", data__image_size=8)
     short = overrides(steps=60, checkpoint_every=25, batch_size=6, unlabeled_batch_size=12, augment__cutout=0)
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
-    words = ["train", "--config=cifar10_fast", *data, *small, *short]
+    words = ["train", "--config=cifar10_fast", *data, *small, *short, *overrides(keep_every=10, end_on_labels=15)]
     assert run_here(*words, f"--workdir={whole}").json()["test"]["top1"] == 1
 
     shutil.copytree(whole, resumed)
-    for step in (50, 60):
+    for step in (40, 50, 60):
         shutil.rmtree(resumed / f"checkpoints/{step}")
-    assert "Resuming from step 25" in run_here(*words, f"--workdir={resumed}").stderr
+    assert "Resuming from step 30" in run_here(*words, f"--workdir={resumed}").stderr
     assert_same_bits(whole, resumed)
+
+    for step in (10, 20, 30, 50, 60):  # the method's stage runs from 20 to 45
+        run_here("train", f"--from={whole}@{step}", f"--workdir={tmp_path / str(step)}").json()
+        assert_same_bits(whole, tmp_path / str(step))
 
     run_here("export", whole, "--format=safetensors", f"--output={tmp_path / 'model'}").json()
     assert run_here("evaluate", tmp_path / "model", f"--test={tmp_path / 'data/test'}").json()["top1"] == 1

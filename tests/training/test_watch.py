@@ -14,7 +14,7 @@ from coaching_jax.data.collection import numbered
 from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.training.trainer import Trainer
 from coaching_jax.training.watch import Watch
-from tests.running import overrides, rows, run_here, saved_steps, stored
+from tests.running import overrides, rows, run_here, run_printed, saved_steps, stored
 
 _SMALL = {"student.arch": "mlp32", "teacher.arch": "mlp32", "augment.ops": "none", "steps": 1500}
 _ON_DIGITS = {"data.name": "digits", "data.split": "stratified", "data.image_size": 8, "data.eval_crop": 1}
@@ -38,6 +38,7 @@ def test_the_tables_literal_values_are_stopped_within_a_third_of_the_steps(confi
     assert step <= 500 and f"stopped at step {step}" in result.stderr
     assert not (tmp_path / "results.json").exists()
 
+    assert "--config.method.uda_backoff=true" in result.stderr and run_printed(result).json()["step"] == 1500
     assert train(config, tmp_path, **literal).status == 3
     assert rows(tmp_path)[-1]["step"] == step
     assert train(config, tmp_path, **literal, stop_on_collapse=False).json()["step"] == 1500
@@ -69,12 +70,15 @@ def test_a_late_collapse_keeps_its_last_sound_checkpoint_across_a_resume(tmp_pat
         assert f"The last sound checkpoint is {tmp_path / 'checkpoints/300'}." in result.stderr
         assert saved_steps(tmp_path) == [300, 750, 800]
         shutil.rmtree(tmp_path / "checkpoints/800")
+    monkeypatch.undo()
+    assert f"--from={tmp_path}@300" in result.stderr and run_printed(result).json()["test"]["top1"] > 0.7
 
 
 @pytest.mark.parametrize("config", ["digits", "digits:supervised"])
 def test_a_student_that_stays_at_chance_is_stopped(config, tmp_path):
     result = train(config, tmp_path, student__lr=1e-9, seed=1)
     assert result.status == 3 and "does not learn" in result.stderr and "student.lr=1e-09" in result.stderr
+    assert run_printed(result).json()["test"]["top1"] > 0.7
 
 
 def test_a_slow_start_is_not(tmp_path):

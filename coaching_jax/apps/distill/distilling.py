@@ -28,7 +28,7 @@ from coaching_jax.support.json_files import read_json
 from coaching_jax.support.paths import cache_directory, writing
 from coaching_jax.training import checkpoints, loop
 from coaching_jax.training.loading import absolute_model, load_model, public_checksums
-from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
+from coaching_jax.training.mesh import check_divides, compute_dtype, gather, make_mesh
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
 
@@ -81,7 +81,7 @@ def distill(arguments: DistillArguments, images: Images, table: ImageTable) -> d
                 public = public_checksums([pretrained] if pretrained else [])
                 run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=about)
             start = checkpoints.read_newest(run.checkpoints) or builder.start(source, pretrained)
-            weights = without_probe(loop.train(builder, source, run, start).weights)
+            weights = without_probe(gather(loop.train(builder, source, run, start).weights))
             student = StoredModel(str(run.path), settings.student.arch, model.classes, framing, weights)
             return deliver(run, settings.steps, table, split, framed, student, model, teacher)
 

@@ -85,6 +85,7 @@ class DistillationSource:
     resident: Any = None
     withheld_labels: np.ndarray | None = None
     pool_shares: np.ndarray | None = None
+    listed: Any = None
     evaluation_sets: dict[str, EvaluationSet] = dataclasses.field(default_factory=dict)
 
     def sample(self) -> np.ndarray:

@@ -72,7 +72,7 @@ _FIXED = (
 _FREE = ("data.image_size", "data.eval_crop", "data.framing", "data.path_column", "data.label_column")
 # The beginnings of the keys that could have no effect on a head, which sees no pixels and has no run directory.
 _NOT_FOR_A_HEAD = (
-    *("augment.", "eval_every", "checkpoint_every", "keep_checkpoints", "stop_on_collapse", "profile_steps"),
+    *("augment.", "eval_every", "checkpoint_every", "keep_", "stop_on_collapse", "profile_steps"),
     *("steps_per_call", "sharding", "remat", "start_from_teacher", "metric_writer"),
     *_both(image_size=None, dropblock=None, bn_decay=None, unit_filters=None),
 )

@@ -17,14 +17,16 @@ from coaching_jax.data.opening import open_roles
 from coaching_jax.data.roles import Roles
 from coaching_jax.data.settings import DataSettings, Framing
 from coaching_jax.data.source import Summary
-from coaching_jax.data.splits import Split, split
+from coaching_jax.data.split_file import choose_split
+from coaching_jax.data.splits import Split
 from coaching_jax.experiment.configuration import settings_of_record
 from coaching_jax.experiment.findings import SHOWN, PredictedImages, findings
 from coaching_jax.inference import review
 from coaching_jax.inference.forward import Inference, Predictions
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support.errors import UserError
-from coaching_jax.training.loading import TEACHER, load_model
+from coaching_jax.support.model_names import TEACHER
+from coaching_jax.training.loading import load_model
 from coaching_jax.training.run_directory import RunDirectory
 
 _MAX_PIXELS = 10_000 * 32**2  # to predict on, in each set
@@ -76,21 +78,22 @@ def _predict(model: StoredModel, images: EvaluationSet) -> Predictions:
 def _sets_as_trained(data: DataSettings, record: dict[str, Any], framing: Framing) -> dict[str, EvaluationSet]:
     roles = open_roles(data, record=record)
     (train,) = roles.labeled
-    parts = _split_as_trained(train, data, bool(roles.validation), record["split"])
+    parts = _split_as_trained(roles, data, record["split"])
     sets = evaluation_sets(roles, parts, framing)
     if any(map(len, roles.unlabeled)):
         return sets | {"unlabeled": EvaluationSet.of(max(roles.unlabeled, key=len), framing)}
     return sets | {"unlabeled": EvaluationSet.of(train, framing, np.setdiff1d(parts.pool, parts.labeled))}
 
 
-def _split_as_trained(train: Collection, data: DataSettings, has_validation: bool, stored: dict[str, Any]) -> Split:
+def _split_as_trained(roles: Roles, data: DataSettings, stored: dict[str, Any]) -> Split:
     """Splits the data again, and checks the result against the run's stored fingerprint."""
-    parts = split(train, data, has_validation)
+    (train,) = roles.labeled
+    parts = choose_split(roles, data)
     if Summary.of(Roles([train]), parts).fingerprint == stored["fingerprint"]:
         return parts
     if "damaged" in stored["skipped"]:  # a run that decodes all its images at the start splits only the undamaged ones
         whole = train.decoded(Framing(1))
-        parts = split(whole, data, has_validation)
+        parts = choose_split(roles, data, whole)
         if Summary.of(Roles([whole]), parts).fingerprint == stored["fingerprint"]:
             return parts.within(whole.kept)
     raise UserError(f"{train.origin} has changed since the run was trained.")
