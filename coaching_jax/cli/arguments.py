@@ -212,7 +212,17 @@ def _add_launch(launch: argparse.ArgumentParser) -> None:
     launch.add_argument("--zone", help="not needed by check")
     launch.add_argument("--project", help="not needed by check")
     launch.add_argument("--name", default="coaching", help="the slice's name (default: coaching)")
-    launch.add_argument("--spot", action="store_true", help="cheaper, and can be taken away at any moment")
+    capacity = launch.add_mutually_exclusive_group()
+    capacity.add_argument("--spot", action="store_true", help="cheaper, and can be taken away at any moment")
+    capacity.add_argument("--reserved", action="store_true", help="use the project's reserved capacity")
+    help = "your own modules, for the workers: at most 100 MB, without hidden files and what git ignores"
+    launch.add_argument("--code", metavar="DIR", help=help)
+    help = "another package for the workers; may be repeated"
+    launch.add_argument("--pip", action="append", default=[], metavar="REQUIREMENT", help=help)
+    help = "a variable for the command, by default with the value that it has here; may be repeated"
+    launch.add_argument("--env", action="append", default=[], metavar="NAME[=VALUE]", help=help)
+    help = "stop the command and delete the slice this many hours from now, even if this machine is gone"
+    launch.add_argument("--max-hours", type=_positive, metavar="N", help=help)
     help = "keep running, to replace a preempted slice and to delete the slice when the command ends"
     launch.add_argument("--supervise", action="store_true", help=help)
     help = "give up when there has been no active slice for this long (default: 48)"
@@ -222,6 +232,7 @@ def _add_launch(launch: argparse.ArgumentParser) -> None:
     launch.add_argument("--network", help="(default: default)")
     launch.add_argument("--subnetwork", help="(default: default)")
     launch.add_argument("--service-account", metavar="EMAIL", help="of the workers (default: Compute Engine's)")
+    launch.add_argument("--follow", action="store_true", help="for logs: keep printing new lines, of up to 64 workers")
     launch.add_argument("--dry-run", action="store_true", help="print the gcloud commands, and run none")
 
 

@@ -1,20 +1,26 @@
 """`coaching launch`: checks the wrapped command on this machine, before anything is paid for, and then acts."""
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import logging
+import os
 import shlex
+import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from coaching_jax.cli.arguments import parse
 from coaching_jax.configs import config_file
-from coaching_jax.launch import actions, gcloud
-from coaching_jax.launch.package import wheel_name
+from coaching_jax.launch import actions, gcloud, package
 from coaching_jax.launch.plan import Command, Job, Plan
 from coaching_jax.launch.slices import Slice
+from coaching_jax.launch.user_code import UserCode
 from coaching_jax.support import import_paths
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import is_remote
@@ -24,6 +30,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_MOST_HOURS = 24 * 365
+
 
 def launch(arguments: argparse.Namespace) -> None:
     tpu = Slice.parse(arguments.tpu)
@@ -32,31 +40,52 @@ def launch(arguments: argparse.Namespace) -> None:
         example = "-- train --config=imagenet10 --workdir=gs://BUCKET/run"
         expected = "no command" if arguments.wrapped else f"a command: {example}"
         raise UserError(f"`coaching launch {action}` takes {expected}.")
+    if any(word.partition("=")[0] == "--env" for word in arguments.wrapped):  # the parser's error would show its value
+        raise UserError("--env is a flag of `coaching launch`, so it goes before the `--`.")
     if action == "check":
-        return _check(tpu, arguments.wrapped, arguments.dry_run)
+        with _importable(arguments.code):
+            return _check(tpu, arguments.wrapped, arguments.dry_run)
     if not arguments.zone or not arguments.project:
         raise UserError(f"`coaching launch {action}` needs --zone and --project.")
-    flags = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Plan) if field.name != "tpu"}
-    plan = Plan(tpu, **flags)
+    names = [field.name for field in dataclasses.fields(Plan) if field.name not in ("tpu", "deadline")]
+    flags = {name: getattr(arguments, name) for name in names}
+    plan = Plan(tpu, **flags, deadline=_deadline(arguments.max_hours))
 
     if action == "up":
         _up(plan, arguments)
     elif arguments.dry_run:
-        commands = {"status": [plan.describe(), plan.probe()], "logs": [plan.logs()], "down": [plan.delete()]}
+        commands = {
+            "status": [plan.describe(), plan.probe()],
+            "logs": [plan.logs(arguments.follow)],
+            "down": [plan.stop(), plan.delete()],
+        }
         _print_commands(commands[action])
     elif action == "status":
         print(json.dumps(actions.status(plan), indent=2))
+    elif action == "logs" and arguments.follow:
+        actions.follow_logs(plan)
     elif action == "logs":
         print(gcloud.run(plan.logs()), end="")
     else:
         actions.down(plan)
 
 
+def _deadline(max_hours: float | None) -> int | None:
+    if max_hours is None:
+        return None
+    if max_hours > _MOST_HOURS:
+        raise UserError(f"--max-hours can be at most {_MOST_HOURS}, a year.")
+    return round(time.time() + 3600 * max_hours)
+
+
 def _up(plan: Plan, arguments: argparse.Namespace) -> None:
-    job = _make_job(plan.tpu, arguments.wrapped, arguments.dry_run)
+    job = _make_job(plan.tpu, arguments)
+    if plan.deadline:
+        logger.info("--max-hours ends at %s.", plan.deadline_in_utc)
     if arguments.dry_run:
-        deploy = plan.deploy(Job(job.command, [wheel_name(), *job.files]))
-        _print_commands([plan.create(), plan.describe(), plan.probe(), *deploy])
+        _print_commands([plan.create(), plan.describe(), plan.probe(), *plan.deploy(job, Path())])
+        if job.code:
+            logger.info("--code would send:%s", "".join(f"\n  {file}" for file in job.code.files))
         logger.info("The slice would cost money until you ran:\n  %s", plan.cli_command("down"))
     else:
         actions.up(plan, job, arguments.supervise, arguments.max_wait)
@@ -81,43 +110,84 @@ def _check(tpu: Slice, words: list[str], dry_run: bool) -> None:
             raise UserError(f"The step does not fit in a {tpu} chip's memory. {report['advice']}")
 
 
-def _make_job(tpu: Slice, words: list[str], dry_run: bool) -> Job:
+def _make_job(tpu: Slice, arguments: argparse.Namespace) -> Job:
+    words = arguments.wrapped
     wrapped = parse(words)
     if wrapped.command == "launch":
         raise UserError("`coaching launch` cannot wrap itself.")
+    environment = dict(map(_read_variable, arguments.env))
+    for requirement in arguments.pip:
+        _check_requirement(requirement)
     config = getattr(wrapped, "config", None) or ""
-    runs = _load_settings(tpu, wrapped, dry_run) if config else []
-    if "workdir" in wrapped and not is_remote(wrapped.workdir or ""):
+    with _importable(arguments.code) as code:
+        runs = _load_settings(tpu, wrapped, arguments.dry_run) if config else []
+    workdir = getattr(wrapped, "workdir", None) or ""
+    if "workdir" in wrapped and not is_remote(workdir):
         logger.warning(
             "--workdir is not in a bucket. Unless all workers mount it, the run fails or goes with the slice."
         )
     for warning in dict.fromkeys(warning for settings in runs for warning in _warnings_about_inputs(settings)):
         logger.warning("%s", warning)
-    for settings in runs:
-        _refuse_own_code(settings)
+    job = Job(words, workdir, code=code, requirements=arguments.pip, environment=environment)
     file = config_file(config)
-    if not file or is_remote(file):
-        return Job(words)
-    # The workers get a copy of the config file in their home directory, where the command starts.
-    on_worker = config.replace(file, Path(file).name, 1)
-    renamed = {config: on_worker, f"--config={config}": f"--config={on_worker}"}
-    return Job([renamed.get(word, word) for word in words], [str(Path(file).absolute())])
+    if file and not is_remote(file):
+        # The workers get a copy of the config file in their home directory, where the command starts.
+        on_worker = config.replace(file, Path(file).name, 1)
+        renamed = {config: on_worker, f"--config={config}": f"--config={on_worker}"}
+        command = [renamed.get(word, word) for word in words]
+        job = dataclasses.replace(job, command=command, config_file=str(Path(file).absolute()))
+    for module in sorted(import_paths.given_modules()):
+        _check_module(module, job)
+    return job
 
 
-def _refuse_own_code(settings: "Settings") -> None:
-    """Refuses code that the workers could not import, before a slice is paid for."""
-    for name in (settings.student.arch, settings.teacher.arch, settings.method_name, settings.data.name):
-        if import_paths.is_import_path(name) and not name.startswith("coaching_jax."):
-            raise UserError(
-                f"The workers get this package alone, and could not import {name}. Put its module into your checkout's "
-                "coaching_jax/ folder, and name it coaching_jax.MODULE:Name."
-            )
+def _read_variable(flag: str) -> tuple[str, str]:
+    """Returns the name and the value that one --env gives. No error may show a value."""
+    name, has_value, value = flag.partition("=")
+    if not (name.isascii() and name.isidentifier()):
+        raise UserError("--env takes NAME or NAME=VALUE, where NAME has letters, digits and underscores.")
+    if not has_value and name not in os.environ:
+        raise UserError(f"--env={name} takes its value from this shell, which has not exported {name}.")
+    return name, value if has_value else os.environ[name]
+
+
+def _check_requirement(requirement: str) -> None:
+    try:
+        Requirement(requirement)
+    except InvalidRequirement:
+        raise UserError(f"--pip={requirement} must be like NAME, NAME==VERSION or 'NAME @ URL'.") from None
+
+
+@contextlib.contextmanager
+def _importable(folder: str | None) -> Iterator[UserCode | None]:
+    """Yields the files of --code, whose modules can meanwhile be imported as they will be on the workers."""
+    if folder is None:
+        yield None
+        return
+    code = UserCode.at(folder)
+    sys.path.insert(0, str(code.folder))
+    try:
+        yield code
+    finally:
+        sys.path.remove(str(code.folder))
+
+
+def _check_module(module: str, job: Job) -> None:
+    """Refuses a module that the workers could not import, before a slice is paid for."""
+    is_config = job.config_file and Path(job.config_file).name == f"{module}.py"
+    if is_config or (job.code and job.code.has_module(module)) or package.provides(module, job.requirements):
+        return
+    raise UserError(
+        f"The workers could not import {module}. Send its folder with --code, which leaves out what git ignores, "
+        "or install its package here and name it with --pip."
+    )
 
 
 def _warnings_about_inputs(settings: "Settings") -> Iterator[str]:
     data = settings.data
     inputs = {f"data.{key}": getattr(data, key) for key in ("unlabeled", "validation", "test")}
-    inputs["data.path"] = data.path or ("" if data.name == "digits" else f"tfds:{data.name}")
+    is_from_tfds = data.name != "digits" and not import_paths.is_import_path(data.name)
+    inputs["data.path"] = data.path or (f"tfds:{data.name}" if is_from_tfds else "")
     inputs |= {f"{role}.init": network.init for role, network in settings.networks.items()}
     for key, location in inputs.items():
         if location.startswith("tfds:"):

@@ -30,7 +30,7 @@ def rescue_text(
         step = settings.steps
         changes = {"finetune.lr": _safer_rate(error, settings, "finetune.lr")}
     words = ["coaching", *command, f"--from={run.path}@{step}", *_flags(changes), f"--workdir={of.path}_rescued"]
-    if import_paths.has_imported_code():
+    if import_paths.given_modules():
         words.append("--trust-code")
     return f" For example, to {f'go on from step {step}' if step else 'start again'}:\n  {shlex.join(words)}"
 

@@ -1,10 +1,11 @@
-"""The actions `up`, `status` and `down`. However one ends, it warns last of a slice that may still be billing."""
+"""The actions on a slice. However `up`, `status` or `down` ends, it warns last of a slice that may still be billing."""
 
 import contextlib
-import dataclasses
 import datetime
+import json
 import logging
 import signal
+import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -13,8 +14,9 @@ from typing import Any
 
 from coaching_jax.launch import gcloud, supervisor
 from coaching_jax.launch.package import build_wheel
-from coaching_jax.launch.plan import Job, Plan
+from coaching_jax.launch.plan import CODE_ARCHIVE, ENVIRONMENT_FILE, Job, Plan
 from coaching_jax.launch.supervisor import Supervisor
+from coaching_jax.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -22,11 +24,21 @@ logger = logging.getLogger(__name__)
 def up(plan: Plan, job: Job, supervise: bool, max_wait_hours: float) -> None:
     gcloud.check_ssh_key()
     with tempfile.TemporaryDirectory() as directory:
-        # Built now, so that every later slice gets this version whatever happens to the checkout.
-        job = dataclasses.replace(job, files=[str(build_wheel(Path(directory))), *job.files])
-        watcher = Supervisor(plan, job, supervise, max_wait_hours)
+        # Packed now, so that every later slice gets these versions whatever happens to the user's folders.
+        _pack(job, Path(directory))
+        watcher = Supervisor(plan, job, Path(directory), supervise, max_wait_hours)
         with _cost_warning(plan, lambda: watcher.may_bill):
             watcher.watch()
+
+
+def _pack(job: Job, directory: Path) -> None:
+    build_wheel(directory)
+    if job.code:
+        job.code.pack(directory / CODE_ARCHIVE)
+    # The values travel in a file, since others can see a command's arguments. scp keeps the file's mode.
+    environment = directory / ENVIRONMENT_FILE
+    environment.touch(mode=0o600)
+    environment.write_text(json.dumps(job.environment))
 
 
 def status(plan: Plan) -> dict[str, Any]:
@@ -44,10 +56,21 @@ def status(plan: Plan) -> dict[str, Any]:
     return report
 
 
+def follow_logs(plan: Plan) -> None:
+    state = gcloud.describe(plan).state
+    if state != "ACTIVE":
+        raise UserError(f"{plan.name} is {state}. The logs of earlier slices are in WORKDIR/logs.")
+    subprocess.run(plan.logs(follow=True), stdin=subprocess.DEVNULL)  # until Ctrl-C, or the end of the slice
+    raise UserError(f"The workers of {plan.name} no longer answer. The logs of earlier slices are in WORKDIR/logs.")
+
+
 def down(plan: Plan) -> None:
     is_gone = False
     with _cost_warning(plan, lambda: not is_gone):
-        if gcloud.describe(plan).state == gcloud.ABSENT:
+        state = gcloud.describe(plan).state
+        if state == "ACTIVE":
+            supervisor.stop_command(plan)
+        if state == gcloud.ABSENT:
             logger.info("There is no slice named %s in %s.", plan.name, plan.zone)
         else:
             supervisor.delete(plan)

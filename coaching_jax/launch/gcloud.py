@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from coaching_jax.launch.plan import PROGRESS_MARK, STATE_MARK, Command, Plan
+from coaching_jax.launch.plan import DEADLINE_KEY, HEARTBEAT_MARK, PROGRESS_MARK, STATE_MARK, Command, Plan
 from coaching_jax.support.errors import UserError
 
 _TIMEOUT_SECONDS = 900
@@ -27,23 +27,27 @@ class QueuedResource:
 
     state: str
     error: str = ""  # the service's message, if the state is FAILED
+    deadline: int | None = None  # if it was requested with --max-hours
 
 
 @dataclasses.dataclass(frozen=True)
 class Workers:
     states: list[str]  # for each worker: a `running_state`, "idle", or the command's exit status
     progress: dict[str, Any]  # the run's latest progress report
+    seconds_since_step: list[int]  # of the running workers that are due to take steps: see `Heartbeat`
 
 
 def describe(plan: Plan) -> QueuedResource:
     try:
-        state = json.loads(run(plan.describe()))["state"]
+        resource = json.loads(run(plan.describe()))
     except GcloudFailed as error:
         if "NOT_FOUND" in str(error):
             return QueuedResource(ABSENT)
         raise
+    state = resource["state"]
     failure = state.get("failedData", {}).get("error", {})
-    return QueuedResource(state["state"], failure.get("message", ""))
+    deadline = resource["tpu"]["nodeSpec"][0]["node"].get("metadata", {}).get(DEADLINE_KEY)
+    return QueuedResource(state["state"], failure.get("message", ""), int(deadline) if deadline else None)
 
 
 def probe(plan: Plan) -> Workers:
@@ -52,13 +56,14 @@ def probe(plan: Plan) -> Workers:
     if not states:
         raise GcloudFailed("No worker answered.")
     progress = re.search(rf"{PROGRESS_MARK} (\{{.*\}})", answers)
-    return Workers(states, json.loads(progress[1]) if progress else {})
+    ages = re.findall(rf"{HEARTBEAT_MARK} (\d+)", answers)
+    return Workers(states, json.loads(progress[1]) if progress else {}, list(map(int, ages)))
 
 
-def run(command: Command) -> str:
+def run(command: Command, timeout: float = _TIMEOUT_SECONDS) -> str:
     name = f"`{shlex.join(command[:6])} ...`"
     try:
-        finished = _capture(command, _TIMEOUT_SECONDS)
+        finished = _capture(command, timeout)
     except subprocess.TimeoutExpired:  # as with ssh to a machine that has just been preempted
         raise GcloudFailed(f"{name} did not answer.") from None
     except FileNotFoundError:

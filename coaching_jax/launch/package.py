@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib.metadata
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -55,6 +56,15 @@ def constraints() -> list[str]:
     if "tensorflow" in versions:  # as on a Mac. The workers take the same release under its other name
         versions["tensorflow-cpu"] = versions["tensorflow"]
     return [f"{name}=={version}" for name, version in sorted(versions.items())]
+
+
+def provides(module: str, requirements: Sequence[str]) -> bool:
+    """Returns whether the workers get this module by installing the package and these other requirements."""
+    top = module.partition(".")[0]
+    installed = {name for root in (_DISTRIBUTION, *requirements) for name in _dependency_closure(Requirement(root))}
+    owners = importlib.metadata.packages_distributions().get(top, [])
+    # An editable install does not list its modules, so a distribution of the module's name counts too.
+    return any(canonicalize_name(owner) in installed for owner in (top, *owners))
 
 
 def _dependency_closure(root: Requirement) -> dict[str, importlib.metadata.Distribution]:

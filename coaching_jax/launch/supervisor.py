@@ -4,15 +4,18 @@ import dataclasses
 import logging
 import re
 import time
+from pathlib import Path
+from typing import NoReturn
 
 from coaching_jax.launch import gcloud
 from coaching_jax.launch.gcloud import ABSENT, GcloudFailed
-from coaching_jax.launch.plan import Job, Plan
+from coaching_jax.launch.plan import GRACE_SECONDS, Job, Plan
 from coaching_jax.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 30.0
+HANG_SECONDS = 1800  # without a step, while steps are due
 MAX_RESTARTS = 3  # on one slice; a new slice starts the count again
 MAX_FAILED_STARTS = 5  # a new slice can take a few minutes to accept ssh
 MAX_FAILED_POLLS = 20
@@ -30,6 +33,7 @@ _PERMANENT_ERROR = re.compile(r"quota|permission", re.IGNORECASE)
 class Supervisor:
     plan: Plan
     job: Job
+    packed: Path  # the folder with the files that the workers get
     supervise: bool  # whether to stay until the command ends, or only until it has started
     max_wait_hours: float  # the longest wait for an active slice
 
@@ -76,6 +80,10 @@ class Supervisor:
 
     def _handle(self, queued: gcloud.QueuedResource) -> bool:
         """Does what the request's state calls for. Returns whether the supervisor is done."""
+        if not self._is_ours and queued.state not in (ABSENT, "DELETING", "SUSPENDING", *_TERMINAL):
+            self._adopt_deadline(queued.deadline)
+        if self.plan.deadline and time.time() >= self.plan.deadline:
+            self._end_at_deadline(queued)
         if queued.state == "ACTIVE":
             return self._poll_workers()
         if queued.state in _TERMINAL:
@@ -89,15 +97,37 @@ class Supervisor:
             raise self._timeout_error()
         return False
 
+    def _adopt_deadline(self, deadline: int | None) -> None:
+        """A request keeps the deadline that it was made with, since its workers enforce that one."""
+        if self.plan.deadline and (deadline is None or deadline > self.plan.deadline):
+            raise UserError(
+                f"{self.plan.name} was requested without this --max-hours, so its workers would not keep to it. "
+                "Delete it first, or choose another --name."
+            )
+        if deadline != self.plan.deadline:
+            self.plan = dataclasses.replace(self.plan, deadline=deadline)
+            logger.warning("%s keeps its earlier --max-hours, until %s.", self.plan.name, self.plan.deadline_in_utc)
+
+    def _end_at_deadline(self, queued: gcloud.QueuedResource) -> NoReturn:
+        if queued.state == "ACTIVE":
+            stop_command(self.plan)
+        if queued.state != ABSENT:
+            self._delete()
+        raise UserError(
+            f"--max-hours ended at {self.plan.deadline_in_utc}. The same command resumes, with a new limit."
+        )
+
     def _poll_workers(self) -> bool:
         """Starts or restarts the command where needed. Returns whether the supervisor is done."""
         try:
-            states = set(gcloud.probe(self.plan).states)
+            workers = gcloud.probe(self.plan)
+            states = set(workers.states)
             running = {state for state in states if state.startswith("running")}
             is_final = states == {"0"} or states & _FINAL_STATUSES
             ended = self._starts and (is_final or self._starts > MAX_RESTARTS)
             if running:
                 self._adopt(running)
+                self._stop_if_hung(workers)
             elif not ended:
                 self._start()
         except GcloudFailed as error:
@@ -120,8 +150,16 @@ class Supervisor:
             logger.info("A command is running there already, and is left alone.")
             self._starts = 1
 
+    def _stop_if_hung(self, workers: gcloud.Workers) -> None:
+        """Makes a crash of a hang, which the next poll restarts. While one worker compiles, the others only wait."""
+        running = sum(state.startswith("running") for state in workers.states)
+        stalled = sum(seconds >= HANG_SECONDS for seconds in workers.seconds_since_step)
+        if self.supervise and stalled == running:
+            logger.warning("The command has taken no step for %.0f minutes.", HANG_SECONDS / 60)
+            stop_command(self.plan)
+
     def _start(self) -> None:
-        for command in self.plan.deploy(self.job):
+        for command in self.plan.deploy(self.job, self.packed):
             gcloud.run(command)
         self._starts += 1
         logger.info("Started. To follow it:\n  %s", self.plan.cli_command("logs"))
@@ -197,6 +235,15 @@ class Supervisor:
     def _timeout_error(self) -> UserError:
         advice = "Raise --max-wait, or try another zone. The same command resumes."
         return UserError(f"No slice came within {self.max_wait_hours:g} hours. {advice}\n{self._last_error}".strip())
+
+
+def stop_command(plan: Plan) -> None:
+    """Has the workers stop the command and save their logs. A failure must not keep a slice from being deleted."""
+    logger.info("Stopping the command, and saving the workers' logs.")
+    try:
+        gcloud.run(plan.stop(), timeout=GRACE_SECONDS)
+    except GcloudFailed as error:
+        logger.warning("%s\nThe last minutes of the logs may not have been saved.", error)
 
 
 def delete(plan: Plan) -> None:

@@ -59,9 +59,8 @@ def note_given(name: str) -> None:
 
 def given_files() -> list[Path]:
     """Returns the files of the imported modules that the caller has named."""
-    modules = {name.partition(":")[0] for name in _current_trust().given if is_import_path(name)}
     imported = {_main_name(): sys.modules["__main__"]} | sys.modules
-    files = (getattr(imported.get(module), "__file__", None) for module in sorted(modules))
+    files = (getattr(imported.get(module), "__file__", None) for module in sorted(given_modules()))
     return [Path(file) for file in files if file]
 
 
@@ -71,9 +70,9 @@ def is_trusted(name: str) -> bool:
     return name in trust.given or (trust.trusts_stored_names and not name.startswith(_OBJECT))
 
 
-def has_imported_code() -> bool:
-    """Returns whether this command has been given code, which a later one must trust to open what it stored."""
-    return any(map(is_import_path, _current_trust().given))
+def given_modules() -> set[str]:
+    """Returns the modules of the import paths that the caller has given so far."""
+    return {name.partition(":")[0] for name in _current_trust().given if is_import_path(name)}
 
 
 def check_trusted(name: str, origin: object) -> None:

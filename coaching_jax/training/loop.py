@@ -13,6 +13,7 @@ from coaching_jax.support.errors import Collapsed, Diverged, Interrupted
 from coaching_jax.support.trees import fill
 from coaching_jax.training.checkpoints import Checkpoint, CheckpointWriter, set_aside_damaged
 from coaching_jax.training.evaluation import evaluate
+from coaching_jax.training.heartbeat import Heartbeat
 from coaching_jax.training.interrupts import Interrupts
 from coaching_jax.training.log_files import Row, metric_name, rows_up_to
 from coaching_jax.training.logs import Logs, Profiler
@@ -61,6 +62,7 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
         CheckpointWriter(run.checkpoints, settings.keep_checkpoints) as checkpoints,
         Logs(run, step, settings.steps, source.summary.classes, earlier_rows, settings.metric_writer) as logs,
         contextlib.closing(Profiler(run, step, settings.profile_steps)) as profiler,
+        Heartbeat() as heartbeat,
     ):
         # Score the first weights of a pretrained student, and keep them if training never beats them.
         is_pretrained = settings.student.init != "none" or settings.start_from_teacher
@@ -75,7 +77,9 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
             profiler.at(step, state)
             with window.waiting_for_data():
                 call = next(calls)
+            heartbeat.pause_if_new(call.method)
             state, measured = trainer.take(state, call)
+            heartbeat.beat()
             window.add(measured)
             step += call.steps
             logs.advance(call.steps)
@@ -90,18 +94,21 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
             if not is_finite((state, window.averages)):
                 raise _diverged(window.first_step, step, run, checkpoints.newest_up_to(watch.last_sound_step))
             if evaluates or step % settings.check_every == 0:
+                heartbeat.pause()
                 row |= _evaluate(trainer, state, _SCORED if evaluates else watch.splits_to_score(row))
             watch.observe(row)
             logs.write(row)
 
             saves = saves or bool(watch.failure)
             if evaluates or saves:
+                heartbeat.pause()
                 logs.publish()
                 best = _better(best, state, row)
             if saves:
                 checkpoints.save(step, checkpoint_tree(state, best), watch.last_sound_step, settings.keeps(step))
             if stop_signal:
                 raise Interrupted(step, stop_signal)
+            heartbeat.beat()
             window = Window(step, source.withheld_labels)
 
         if watch.failure:

@@ -1,11 +1,13 @@
 """Plays gcloud and a slice of two workers. What gcloud would run over ssh runs here, in a folder for each worker.
 
 CLOUD/script.json lists what happens to each request in turn: "preempt" once its command runs, "no key",
-"no capacity", "login expires" once its command runs, or an exit status.
+"no capacity", "login expires" once its command runs, or another of the fates in tests/workers.py.
 """
 
+import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -31,6 +33,8 @@ elif action == "create":
     for number in range(2):
         (SLICE / f"worker{number}").mkdir(parents=True)
         (SLICE / f"worker{number}/fate").write_text(fate)
+    deadlines = re.findall(r"--metadata=(coaching-deadline)=(\d+)", " ".join(words))
+    (SLICE / "metadata").write_text(json.dumps(dict(deadlines)))
     (SLICE / "states").write_text(
         "WAITING_FOR_RESOURCES PROVISIONING " + ("SUSPENDING FAILED" if fate == "no capacity" else "ACTIVE")
     )
@@ -41,13 +45,17 @@ elif action == "describe":
     (SLICE / "states").write_text(" ".join(later or [state]))
     (SLICE / "state").write_text(state)
     failure = {"failedData": {"error": {"code": 8, "message": "There is no more capacity in the zone"}}}
-    print(json.dumps({"state": {"state": state, **(failure if state == "FAILED" else {})}}))
+    tpu = {"nodeSpec": [{"node": {"metadata": json.loads((SLICE / "metadata").read_text())}}]}
+    print(json.dumps({"tpu": tpu, "state": {"state": state, **(failure if state == "FAILED" else {})}}))
 elif action == "delete":
     if (SLICE / "state").read_text() in ("PROVISIONING", "SUSPENDING"):
         sys.exit("ERROR: (gcloud.compute.tpus.queued-resources.delete) FAILED_PRECONDITION")
-    for pid in SLICE.glob("worker*/pid"):
-        os.killpg(os.getpgid(int(pid.read_text())), signal.SIGKILL)
+    for pid in " ".join(file.read_text() for file in SLICE.glob("worker*/pid")).split():
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(os.getpgid(int(pid)), signal.SIGKILL)
     SLICE.rename(CLOUD / f"deleted_{os.getpid()}")
+elif any("curl" in word for word in words):  # tests/systems has the API that a worker would call
+    pass
 elif action == "scp" and (workers[0] / "fate").read_text() == "no key":
     print("WARNING: Could not prepare all 1 nodes, attempting to scp into the rest.", file=sys.stderr)
 elif action == "scp":

@@ -18,7 +18,7 @@ from coaching_jax.launch import gcloud, supervisor
 from coaching_jax.launch.package import build_wheel
 from coaching_jax.launch.slices import Slice
 from tests.running import Result, run_here, wait_for
-from tests.workers import NASTY, PLACE, PROGRAM, PYTHON3, TRAIN
+from tests.workers import NASTY, PLACE, TRAIN, WORKDIR, saved_logs, write_stubs
 
 
 class Cloud:
@@ -40,11 +40,11 @@ class Cloud:
 def cloud(tmp_path, monkeypatch):
     # Without the site packages, Python starts several times as fast.
     command = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("stand_in_gcloud.py"))])
-    stand_in = f'#!/bin/sh\nexec {command} "$@"'
-    for name, text in (("gcloud", stand_in), ("python3", PYTHON3), ("program", PROGRAM)):
-        (tmp_path / name).write_text(text)
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    write_stubs(tmp_path)
+    (tmp_path / "bin/gcloud").write_text(f'#!/bin/sh\nexec {command} "$@"')
+    (tmp_path / "bin/gcloud").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("TOKEN", raising=False)
     monkeypatch.setenv("STAND_IN_CLOUD", str(tmp_path))
     monkeypatch.setattr(supervisor, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(gcloud, "check_ssh_key", lambda: None)  # tests/systems has it, with the real ssh
@@ -73,7 +73,9 @@ def test_up_starts_the_command_once_with_its_words_intact(cloud):
     assert (status["workers"], status["step"], status["time_left"]) == (["running", "running"], 1, "0:01:40")
     assert run_here("launch", "logs", *PLACE).stdout.count("Step 1 of 2") == 2
     assert run_here("launch", "down", *PLACE).status == 0
+    assert saved_logs(cloud.root) == ["Step 1 of 2\nStopped and saved\n"] * 2
     assert run_here("launch", "status", *PLACE).json()["state"] == "ABSENT"
+    run_here("launch", "logs", *PLACE, "--follow").assert_refused("is ABSENT", "WORKDIR/logs")
     assert cloud.requests() == ["create", "delete"]
 
 
@@ -91,7 +93,59 @@ def test_a_crash_is_tried_again_and_a_mistake_or_a_collapse_is_not(status, start
     cloud.script(status)
     run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN).assert_refused(f"status {status}", "Step 1 of 2")
     assert len(cloud.lines("runs")) == 2 * starts
+    assert saved_logs(cloud.root) == ["Step 1 of 2\n" * starts] * 2
     assert cloud.requests() == ["create", "delete"]
+
+
+@with_workers
+def test_a_hang_is_killed_and_restarted(cloud):
+    cloud.script("hang")
+    result = run_here("launch", "up", *PLACE, "--supervise", "--", *TRAIN)
+    assert result.status == 0 and result.stderr.count("no step for 30 minutes") == 1
+    assert len(cloud.lines("runs")) == 4 and cloud.requests() == ["create", "delete"]
+
+
+@with_workers
+def test_waiting_for_a_worker_that_compiles_is_no_hang_and_ends_at_max_hours(cloud, monkeypatch):
+    cloud.script("one compiles")
+    assert run_here("launch", "up", *PLACE, "--max-hours=1", "--", *TRAIN).status == 0
+    wait_for(lambda: len(list(cloud.root.glob("slice/*/pid"))) == 2)
+    run_here("launch", "up", *PLACE, "--max-hours=0.5", "--", *TRAIN).assert_refused("without this --max-hours")
+
+    pauses = []  # each lasts 25 minutes on the supervisor's clock
+    clock = types.SimpleNamespace(
+        sleep=pauses.append, monotonic=time.monotonic, time=lambda: time.time() + 1500 * len(pauses)
+    )
+    monkeypatch.setattr(supervisor, "time", clock)
+    result = run_here("launch", "up", *PLACE, "--supervise", "--max-hours=5", "--", *TRAIN)
+    result.assert_refused("keeps its earlier --max-hours", "--max-hours ended")
+    assert len(pauses) == 3 and "no step" not in result.stderr
+    assert len(cloud.lines("runs")) == len(saved_logs(cloud.root)) == 2 and cloud.requests() == ["create", "delete"]
+
+
+@with_workers
+def test_code_packages_and_variables_reach_the_workers_and_no_value_is_shown(cloud, tmp_path, monkeypatch):
+    cloud.script("stay")
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/mine.py").write_text("WIDTH = 1")
+    monkeypatch.setenv("TOKEN", token := "s3cret $(touch pwned)\n'second' s3cret")
+    flags = [f"--code={tmp_path / 'code'}", "--pip=einops>=0.8", "--pip=a[b]", "--env=TOKEN", "--env=MODE=s3cret=1"]
+    results = [run_here("launch", "up", *PLACE, *flags, *more, "--", *TRAIN) for more in (["--dry-run"], [])]
+    wait_for(lambda: len(list(cloud.root.glob("slice/*/pid"))) == 2)
+
+    home = cloud.root / "slice/worker1"
+    seen = json.loads((home / "seen").read_text())
+    assert (seen["TOKEN"], seen["MODE"]) == (token, "s3cret=1")
+    assert Path(seen["PYTHONPATH"].split(":")[0], "mine.py").read_text() == "WIDTH = 1"
+    assert (home / "coaching/uv_arguments").read_text().split()[-2:] == ["einops>=0.8", "a[b]"]
+    assert (home / "coaching/environment_mode").read_text() == "600\n"
+    results += [run_here("launch", action, *PLACE) for action in ("logs", "status", "down")]
+    assert [result.status for result in results] == [0] * 5 and "s3cret" not in str(results)
+    assert "Logging in with ***\n***\n" in saved_logs(cloud.root)[0]
+    # `calls` has every command that was run.
+    assert {file.name for file in cloud.root.rglob("*") if file.is_file() and b"s3cret" in file.read_bytes()} == {
+        "seen"
+    }
 
 
 @with_workers
@@ -144,6 +198,7 @@ def test_the_wait_for_a_slice_has_a_limit(cloud):
 def test_down_waits_until_the_request_can_be_deleted(cloud):
     (cloud.root / "slice").mkdir()
     (cloud.root / "slice/states").write_text("PROVISIONING PROVISIONING ACTIVE")
+    (cloud.root / "slice/metadata").write_text("{}")
     assert run_here("launch", "down", *PLACE).status == 0
     assert cloud.requests() == ["delete"] and not (cloud.root / "slice").exists()
 
@@ -152,7 +207,7 @@ def test_down_waits_until_the_request_can_be_deleted(cloud):
 def test_a_config_file_goes_to_the_workers(cloud, tmp_path):
     cloud.script("stay")
     (tmp_path / "my config.json").write_text('{"batch_size": 32}')
-    run_here("launch", "up", *PLACE, "--", "train", "--config", tmp_path / "my config.json", "--workdir=gs://b/run")
+    run_here("launch", "up", *PLACE, "--", "train", "--config", tmp_path / "my config.json", WORKDIR)
     wait_for(lambda: len(list(cloud.root.glob("slice/*/pid"))) == 2)
     assert cloud.lines("runs")[0][2:4] == ["--config", "my config.json"]
     assert (cloud.root / "slice/worker1/my config.json").exists()
@@ -166,6 +221,14 @@ def test_a_config_file_goes_to_the_workers(cloud, tmp_path):
         (["--max-wait=nan", "--", *TRAIN], "a number above 0"),
         (["--name=My Pod", "--", *TRAIN], "--name"),
         ([], "takes a command"),
+        (["--spot", "--reserved", "--", *TRAIN], "not allowed with"),
+        (["--max-hours=inf", "--", *TRAIN], "at most 8760"),
+        (["--code=absent", "--", *TRAIN], "is not a folder"),
+        (["--code=", "--", *TRAIN], "is not a folder"),
+        (["--pip=-r requirements.txt", "--", *TRAIN], "NAME==VERSION"),
+        (["--env=TOKEN", "--", *TRAIN], "has not exported TOKEN"),
+        (["--env=MY TOKEN=s3cret", "--", *TRAIN], "NAME=VALUE"),
+        (["--", *TRAIN, "--env=TOKEN=s3cret"], "goes before"),
         (["--", *TRAIN, "--config.stpes=3"], "Did you mean 'steps'"),
         (["--", *TRAIN, "--config.batch_size=1000"], "16 devices"),
         (["--", *TRAIN[:-1]], "--workdir"),
@@ -179,8 +242,9 @@ def test_a_config_file_goes_to_the_workers(cloud, tmp_path):
     ],
 )
 def test_a_mistake_costs_nothing(words, message, cloud):
-    run_here("launch", "up", *PLACE, *words).assert_refused(message)
-    assert cloud.lines("calls") == []
+    result = run_here("launch", "up", *PLACE, *words)
+    result.assert_refused(message)
+    assert cloud.lines("calls") == [] and "s3cret" not in result.stderr
 
 
 def dry_run(action, *words):

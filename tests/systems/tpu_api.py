@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import threading
 import urllib.parse
 
@@ -18,6 +19,7 @@ WORKERS = ("127.0.0.2", "127.0.0.3")
 NO_CAPACITY = 'There is no more capacity in the zone "us-west4-a"; you can try in another zone.'
 NO_ADDRESSES = "You have reached IN_USE_ADDRESSES limit. Quota 'IN_USE_ADDRESSES' exceeded. Limit: 8."
 NO_QUOTA = "Quota limit 'TPUV5sPreemptibleLitepodPerProjectPerZoneForTPUAPI' has been exceeded. Limit: 0."
+WORKERS_TOKEN = "of-the-workers"
 _FAILURES = {"no capacity": NO_CAPACITY, "no addresses": NO_ADDRESSES}
 _TYPES = {"string": str, "boolean": bool, "integer": int, "array": list, "object": dict}
 
@@ -52,7 +54,29 @@ class TpuApi(http.server.ThreadingHTTPServer):
         self.root, self.lock = root, threading.Lock()
         self.fates, self.log, self.created, self.faults = [], [], [], []
         self.resource, self.states, self.metadata, self.fate = None, [], {}, ""
-        self.refuses_to_delete = False
+        self.refuses_to_delete = self.refuses_workers = self.login_has_expired = False
+        self.is_from_worker = False  # of the request that is being served
+        self._startup_scripts = []
+
+    def boot(self):
+        """Makes the slice active. As the guest agent does, each worker runs the startup script of the metadata."""
+        self.states = ["ACTIVE"]
+        script = self.resource["tpu"]["nodeSpec"][0]["node"].get("metadata", {}).get("startup-script")
+        environment = os.environ | {"CLOUDSDK_AUTH_ACCESS_TOKEN": WORKERS_TOKEN}
+        for _ in WORKERS if script else ():
+            process = subprocess.Popen(["sh", "-c", script], env=environment, start_new_session=True)
+            self._startup_scripts.append(process.pid)
+            assert process.wait() == 0
+
+    def refresh_login(self):
+        """Plays the OAuth server. Its tokens last a second, so that every gcloud command asks for one."""
+        if self.login_has_expired:
+            return 400, {
+                "error": "invalid_grant",
+                "error_description": "reauth related error (invalid_rapt)",
+                "error_subtype": "invalid_rapt",
+            }
+        return 200, {"access_token": "made-up", "expires_in": 1}
 
     def queuedResources_create(self, name, query, body):
         self.fate = self.fates.pop(0) if self.fates else ""
@@ -70,8 +94,9 @@ class TpuApi(http.server.ThreadingHTTPServer):
         return self._operation(self.resource)
 
     def queuedResources_get(self, name, query, body):
-        if self.resource is None or self.resource["name"] != name:
-            raise Refusal(404, "NOT_FOUND", f"Resource '{name}' was not found")
+        self._check_exists(name)
+        if self.states[1:] == ["ACTIVE"]:
+            self.boot()
         self.states = self.states[1:] or self.states
         state = {"state": self.states[0]}
         if self.states[0] == "FAILED":
@@ -79,14 +104,15 @@ class TpuApi(http.server.ThreadingHTTPServer):
         return self.resource | {"state": state}
 
     def queuedResources_delete(self, name, query, body):
-        if self.refuses_to_delete:
+        if self.refuses_to_delete or (self.refuses_workers and self.is_from_worker):
             raise Refusal(403, "PERMISSION_DENIED", "Permission 'tpu.nodes.delete' denied")
+        self._check_exists(name)
         if self.states[0] in ("PROVISIONING", "SUSPENDING") or (self.states[0] == "ACTIVE" and "force" not in query):
             raise Refusal(
                 400, "FAILED_PRECONDITION", f"DeleteQueuedResource is not supported when state is {self.states[0]}"
             )
         self.clear()
-        self.log.append("delete")
+        self.log.append("delete by a worker" if self.is_from_worker else "delete")
         return self._operation({})
 
     def nodes_get(self, name, query, body):
@@ -135,11 +161,18 @@ class TpuApi(http.server.ThreadingHTTPServer):
         return self._last_operation
 
     def clear(self):
-        for pid in self.root.glob("slice/*/pid"):
+        for pid in " ".join(file.read_text() for file in self.root.glob("slice/*/pid")).split():
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(os.getpgid(int(pid.read_text())), signal.SIGKILL)
+                os.killpg(os.getpgid(int(pid)), signal.SIGKILL)
+        while self._startup_scripts:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._startup_scripts.pop(), signal.SIGKILL)
         shutil.rmtree(self.root / "slice", ignore_errors=True)
         self.resource, self.metadata = None, {}
+
+    def _check_exists(self, name):
+        if self.resource is None or self.resource["name"] != name:
+            raise Refusal(404, "NOT_FOUND", f"Resource '{name}' was not found")
 
     def _operation(self, response):
         self._last_operation = {
@@ -153,9 +186,13 @@ class TpuApi(http.server.ThreadingHTTPServer):
 class _Handler(http.server.BaseHTTPRequestHandler):
     def _serve(self):
         url = urllib.parse.urlsplit(self.path)
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if url.path == "/token":
+            return self._send(*self.server.refresh_login())
+        body = json.loads(sent or "{}")
         try:
             with self.server.lock:
+                self.server.is_from_worker = self.headers["Authorization"] == f"Bearer {WORKERS_TOKEN}"
                 code, reply = 200, self._answer(url.path[1:], dict(urllib.parse.parse_qsl(url.query)), body)
         except Refusal as refusal:
             code, status, message = refusal.args
@@ -163,12 +200,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         except Exception as fault:  # a request or a reply that the real service would not know
             self.server.faults.append(f"{self.command} {self.path}: {fault!r}")
             code, reply = 400, {}
+        self._send(code, reply)
+
+    def _send(self, code, reply):
         content = json.dumps(reply).encode()
         self.send_response(code)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.wfile.write(content)
+        with contextlib.suppress(ConnectionError):  # a worker that deletes its slice gets no answer
+            self.end_headers()
+            self.wfile.write(content)
 
     do_GET = do_POST = do_PATCH = do_DELETE = _serve
 
