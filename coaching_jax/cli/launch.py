@@ -99,6 +99,8 @@ def _check(tpu: Slice, words: list[str], dry_run: bool) -> None:
     wrapped = parse(words, needs_workdir=False)
     if wrapped.command not in ("train", "rounds"):
         raise UserError("`coaching launch check` compiles the step of `train` or `rounds`.")
+    if wrapped.start_from:
+        raise UserError("`coaching launch check` opens no run. In place of --from, give its config.json as --config.")
     for settings in _load_settings(tpu, wrapped, dry_run):
         if dry_run:
             return logger.info("The config is sound. Without --dry-run, this compiles its step for %s.", tpu)

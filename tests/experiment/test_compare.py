@@ -107,6 +107,7 @@ def test_a_config_file_is_an_arm_and_a_diverged_run_is_counted(tmp_path):
     words = [*QUICK[:3], "--config.data.test=none", f"--methods=supervised,{file}", "--seeds=1"]
     result = run_here("compare", *words, f"--workdir={tmp_path / 'runs'}")
     assert "0 (+1 diverged)" in result.stdout and "Differences are on validation" in result.stdout
+    assert "coaching train --from=" in result.stderr
     wild = read(tmp_path / "runs/comparison.json")["arms"][1]
     assert wild["validation"] is None and [(run["seed"], run["diverged"]) for run in wild["runs"]] == [(0, True)]
 

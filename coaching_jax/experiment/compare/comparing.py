@@ -74,8 +74,8 @@ def _run(arm: Arm, number: int, root: epath.Path) -> summary.Run:
         logger.warning("%s collapsed on seed %d, and is counted with its score. %s", arm.name, settings.seed, collapse)
         run |= {"collapsed": True, "directory": str(epath.Path(collapse.run).relative_to(root))}
         results = _scores_so_far(collapse.run)
-    except Diverged:
-        logger.warning("%s diverged on seed %d. It is counted, and left out of the means.", arm.name, settings.seed)
+    except Diverged as error:
+        logger.warning("%s diverged on seed %d, and is left out of the means. %s", arm.name, settings.seed, error)
         return run | {"diverged": True}
     scores: summary.Run = {split: results[split]["top1"] for split in ("validation", "test") if split in results}
     return run | {"diverged": False, **scores, "seconds": sum(_seconds(RunDirectory(part)) for part in parts)}
