@@ -29,7 +29,7 @@ import pytest  # noqa: E402
 from coaching_jax.support import compiler  # noqa: E402
 from tests.browsing import open_browser  # noqa: E402
 from tests.making import write_classes  # noqa: E402
-from tests.running import QUICK, run_here  # noqa: E402
+from tests.running import QUICK, overrides, run_here  # noqa: E402
 from tests.tiny_backbone import write_backbone, write_siglip  # noqa: E402
 
 hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -79,7 +79,7 @@ def small(backbone):
 
 
 @pytest.fixture(scope="session")
-def fit(small):
+def default_fit(small):
     def run(labeled, workdir, *words):
         return run_here("fit", f"--labeled={labeled}", f"--workdir={workdir}", *small, *words)
 
@@ -87,12 +87,19 @@ def fit(small):
 
 
 @pytest.fixture(scope="session")
-def fitted(fit, tmp_path_factory):
+def fit(default_fit):
+    """With fewer steps and smaller batches for each of the up to 16 heads that a fit trains."""
+    short = overrides(steps=40, batch_size=32, unlabeled_batch_size=32, finetune__steps=10, finetune__batch_size=32)
+    return lambda labeled, workdir, *words: default_fit(labeled, workdir, *short, *words)
+
+
+@pytest.fixture(scope="session")
+def fitted(default_fit, tmp_path_factory):
     """A finished fit, beside the folders labeled, pool and test. Tests must not change them."""
     root = tmp_path_factory.mktemp("fitted")
     for name, count, seed in (("labeled", 3, 0), ("pool", 10, 100), ("test", 4, 200)):
         write_classes(root / name, count, seed)
-    result = fit(root / "labeled", root / "fit", f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}")
+    result = default_fit(root / "labeled", root / "fit", f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}")
     assert result.status == 0, result.stderr
     return root / "fit"
 

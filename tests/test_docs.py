@@ -61,6 +61,7 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], target
 
 
+@pytest.mark.slow
 def test_from_a_folder_to_onnx_as_written(backbone, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, name, revision: backbone / name)
     monkeypatch.chdir(tmp_path)

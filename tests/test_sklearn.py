@@ -42,6 +42,7 @@ def test_the_student_adds_to_the_projection_and_the_finetuning():
     assert coached.score(DIGITS, TRUTH) > untrained.score(DIGITS, TRUTH) + 0.015
 
 
+@pytest.mark.slow
 def test_it_is_tuned_in_a_pipeline_on_its_labeled_rows():
     flowers, kinds = load_iris(return_X_y=True)
     pipeline = make_pipeline(StandardScaler(), CoachingClassifier(config=SHORT))

@@ -110,7 +110,7 @@ def write_backbone_of(fit, file):
 
 
 @pytest.mark.slow
-def test_an_unfinished_fit_of_version_1_is_finished(fit, tmp_path):
+def test_an_unfinished_fit_of_version_1_is_finished(default_fit, tmp_path):
     shutil.unpack_archive(FIXTURES / "fit_v1.tar.xz", tmp_path, filter="data")
     workdir = tmp_path / "fit"
     run_here("predict", workdir / "coaching", tmp_path / "pool").assert_refused("without their backbone")
@@ -118,7 +118,7 @@ def test_an_unfinished_fit_of_version_1_is_finished(fit, tmp_path):
     write_backbone_of(workdir, tmp_path / "backbone")
     for name in ("results.json", "model.safetensors", "predictions.csv", "finetune/results.json"):
         (workdir / name).unlink()
-    result = fit(
+    result = default_fit(
         tmp_path / "labeled",
         workdir,
         f"--unlabeled={tmp_path / 'pool'}",
@@ -159,7 +159,8 @@ def test_a_model_of_bc9cc46_predicts_the_same(model, stored_by_bc9cc46):
         assert [float(row[column]) for row in now] == pytest.approx([float(row[column]) for row in then], abs=2e-4)
 
 
-@pytest.mark.parametrize("name", ["rounds", "distilling", pytest.param("cifar10_fast", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["rounds", "distilling", "cifar10_fast"])
 def test_a_half_finished_run_of_bc9cc46_ends_as_it_did(name, stored_by_bc9cc46):
     run = Path("rounds/round_2" if name == "rounds" else name)
     last_row = rows(run)[-1]
@@ -188,6 +189,7 @@ def test_a_config_that_bc9cc46_printed_is_still_a_config(stored_by_bc9cc46):
     assert run_here("config", "cifar10_fast/config.json").json()["method"]["feedback_every"] == 3
 
 
+@pytest.mark.slow
 def test_a_study_and_a_comparison_of_version_1_go_on(tmp_path, monkeypatch):
     shutil.unpack_archive(FIXTURES / "study_and_comparison_v1.tar.xz", tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)

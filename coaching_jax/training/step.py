@@ -45,13 +45,16 @@ def make_step(settings: Settings, state: State, assemble: Assemble, mesh: Mesh) 
     `resident` and `fed` are what the source's `assemble` makes a batch from.
     """
     shardings, structure = jax.tree.flatten(state_shardings(state, mesh, settings.sharding))
-    return jit_step(settings.augment, assemble, mesh, settings.steps_per_call, structure, tuple(shardings))
+    has_backbone = settings.student.arch != "none"
+    layout = (mesh, settings.steps_per_call, structure, tuple(shardings))
+    return jit_step(settings.augment, assemble, has_backbone, *layout)
 
 
 @functools.lru_cache(maxsize=32)  # runs that differ only in seeds and traced hyperparameters share one compilation
 def jit_step(
     augment: AugmentSettings,
     assemble: Assemble,
+    has_backbone: bool,
     mesh: Mesh,
     steps_per_call: int,
     structure: Any,
@@ -101,7 +104,7 @@ def jit_step(
         in_shardings=(of_state, everywhere, everywhere, everywhere, fed_sharding(mesh), everywhere),
         out_shardings=(of_state, Measured(*of_measured)),
         donate_argnums=0,
-        compiler_options=compiler.options(platform_of(mesh)),
+        compiler_options=compiler.options(platform_of(mesh), training=has_backbone),
     )
 
 

@@ -40,6 +40,7 @@ class Trainer:
         self.mesh = mesh
         self.first_step = int(jax.device_get(state.step))
         self.compiled_step = make_step(settings, state, source.assemble, mesh)
+        self._count = functools.cache(lambda count: self._replicated(np.int32(count)))  # sent to the devices once
         self._sampler = settings.sampler(mesh)
         if isinstance(settings.method, Curating):
             chosen = settings.method.curated(jax.device_get(state.memory))
@@ -83,7 +84,7 @@ class Trainer:
                 count = min(self.settings.steps_in_call(step), steps.stop - step)
                 kind, count = _next_kind(cycle, step - steps.start, count)
                 fed = self._stacked(list(itertools.islice(batches, count)))
-                yield Call(kind, count, (on_devices[kind], *self._key_and_resident, fed, self._counts[count]))
+                yield Call(kind, count, (on_devices[kind], *self._key_and_resident, fed, self._count(count)))
                 step += count
 
     def _stacked(self, batches: list[Any]) -> Any:
@@ -97,11 +98,6 @@ class Trainer:
     @functools.cached_property
     def _key_and_resident(self) -> tuple[jax.Array, Any]:
         return self._replicated((self.settings.random_key("steps"), self.source.resident))
-
-    @functools.cached_property
-    def _counts(self) -> list[jax.Array]:
-        longest = min(self.settings.steps_per_call, self.settings.steps)
-        return self._replicated([np.int32(count) for count in range(longest + 1)])
 
 
 def _next_kind(cycle: tuple[Method, ...], position: int, limit: int) -> tuple[Method, int]:

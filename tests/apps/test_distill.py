@@ -21,6 +21,8 @@ from tests.making import COLOURS, tinted, write_classes
 from tests.running import assert_same_bits, overrides, rows, run_here, snapshot
 from tests.running import stored as checkpoint
 
+pytestmark = pytest.mark.slow
+
 SMALL = overrides(student__arch="cnn4", student__image_size=16, student__lr=0.03, checkpoint_every=20)
 SHORT = [*SMALL, "--config.steps=60"]
 

@@ -79,6 +79,7 @@ def test_the_graph_classifier_follows_the_clusters_where_the_labels_alone_mislea
     assert np.mean((features @ teacher).argmax(1) == truth) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unlabeled", [0, 600])
 def test_cross_validation_finds_nothing_in_noise(unlabeled):
     """If the held-out images took part in the centring, the four labels alone would score 100%."""

@@ -50,25 +50,25 @@ def test_a_model_file_is_always_of_version_2(trained, tmp_path):
         assert json.loads(file.metadata()["coaching_jax"])["format_version"] == 2
 
 
-def test_the_cycle_of_review(fitted, fit, short_fit, tmp_path):
+def test_the_cycle_of_review(fitted, default_fit, fit, tmp_path):
     root = shutil.copytree(fitted.parent, tmp_path / "moved [1] é")
     first, file = root / "fit", root / "fit/predictions.csv"
     before = snapshot(first)
-    same = fit(root / "labeled", first, f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}")
+    same = default_fit(root / "labeled", first, f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}")
     assert same.stdout.startswith("Accuracy on 12 test images") and snapshot(first) == before
 
     table = predictions(first)
     table[0] |= {"label": "red"}
     write_csv(file, table)
-    fit(file, root / "second").assert_refused("line 2", "'blue' to 'red'", "Set 'reviewed' to yes")
+    default_fit(file, root / "second").assert_refused("line 2", "'blue' to 'red'", "Set 'reviewed' to yes")
     table[0] |= {"reviewed": "Yes"}
     table[1] |= {"reviewed": "x"}
     write_csv(file, table)
     before = snapshot(first)
-    fit(file, first).assert_refused("labels have changed", "new --workdir")
+    default_fit(file, first).assert_refused("labels have changed", "new --workdir")
     assert snapshot(first) == before
 
-    second = short_fit(file, root / "second")
+    second = fit(file, root / "second")
     assert second.status == 0 and "features of 39 of 39 images are cached" in second.stderr
     assert "on 11 labeled images, cross-validated" in second.stdout and "Too few labels to tell" in second.stdout
     assert stored(root / "second", "config.json")["split"]["unlabeled"] == 28
@@ -78,11 +78,14 @@ def test_the_cycle_of_review(fitted, fit, short_fit, tmp_path):
     assert (suspect["path"], suspect["label"], suspect["suggested"]) == (table[0]["path"], "red", "blue")
 
 
-def test_a_label_file_from_a_spreadsheet_gives_the_same_model_as_folders(fitted, fit, tmp_path):
+def test_a_label_file_from_a_spreadsheet_gives_the_same_model_as_folders(fitted, default_fit, tmp_path):
     root = shutil.copytree(fitted.parent, tmp_path / "copy")
     lines = [f'"{file.parent.name}";labeled\\{file.parent.name}\\{file.name}' for file in root.glob("labeled/*/*")]
     (root / "labels.csv").write_bytes("\r\n".join(["\ufeffMy labels;", "Label;PATH", ";", *lines]).encode())
-    assert fit(root / "labels.csv", root / "new", f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}").status == 0
+    assert (
+        default_fit(root / "labels.csv", root / "new", f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}").status
+        == 0
+    )
     assert (root / "new/model.safetensors").read_bytes() == (fitted / "model.safetensors").read_bytes()
 
 
@@ -99,7 +102,7 @@ def test_arrays_in_python_with_one_label_a_class(backbone):
         coaching_jax.fit((arrays([0]), [1, 2]), config=config)
 
 
-def test_every_file_is_counted_and_no_test_image_is_learned_from(short_fit, tmp_path, monkeypatch):
+def test_every_file_is_counted_and_no_test_image_is_learned_from(fit, tmp_path, monkeypatch):
     for name, count, seed in (("labeled", 3, 0), ("pool", 8, 100), ("test", 4, 200)):
         write_classes(tmp_path / name, count, seed)
     shutil.copy(tmp_path / "labeled/red/000.jpg", tmp_path / "labeled/red/copy.jpg")
@@ -110,7 +113,7 @@ def test_every_file_is_counted_and_no_test_image_is_learned_from(short_fit, tmp_
     (tmp_path / "pool/cut.jpg").write_bytes(encoded(tinted("red", 1, (99, 99)))[:-200])
     pools, fit_head = [], learning.fit_head
     monkeypatch.setattr(learning, "fit_head", lambda *arguments: pools.append(arguments[0]) or fit_head(*arguments))
-    result = short_fit(
+    result = fit(
         tmp_path / "labeled", tmp_path / "fit", f"--unlabeled={tmp_path / 'pool'}", f"--test={tmp_path / 'test'}"
     )
     for name in ("red/empty.jpg", "blue/empty.jpg", "empty.png", "cut.jpg", "labeled/red/001.jpg"):
@@ -140,7 +143,7 @@ def test_predict_carries_on_past_a_file_that_goes_while_it_runs(fitted, tmp_path
     assert "No such file" in result.stderr and "blue/000.jpg" in result.stderr
 
 
-def test_an_interrupted_extraction_carries_on(short_fit, tmp_path, monkeypatch):
+def test_an_interrupted_extraction_carries_on(fit, tmp_path, monkeypatch):
     write_classes(tmp_path / "labeled", 13, seed=7000)
     commit = FeatureCache.commit
 
@@ -152,24 +155,22 @@ def test_an_interrupted_extraction_carries_on(short_fit, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(FeatureCache, "commit", commit_and_stop)
-        assert short_fit(tmp_path / "labeled", tmp_path / "fit").status == 130
-    resumed = short_fit(tmp_path / "labeled", tmp_path / "fit")
+        assert fit(tmp_path / "labeled", tmp_path / "fit").status == 130
+    resumed = fit(tmp_path / "labeled", tmp_path / "fit")
     assert resumed.status == 0 and "features of 32 of 39 images are cached" in resumed.stderr
     assert stored(tmp_path / "fit", "results.json")["validation"]["top1"] == 1
 
 
-def test_another_method_can_be_fitted(fitted, short_fit, tmp_path):
+def test_another_method_can_be_fitted(fitted, fit, tmp_path):
     root, words = fitted.parent, overrides(method__name="pseudo_label", method__threshold=0.5)
-    result = short_fit(root / "labeled", tmp_path, f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}", *words)
+    result = fit(root / "labeled", tmp_path, f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}", *words)
     assert "pseudo_label" in result.stdout and "confident_share" in rows(tmp_path)[-1]
     assert stored(tmp_path, "results.json")["test"]["top1"] == 1
 
 
-def test_features_are_cached_apart_for_each_size(fitted, short_fit, tmp_path):
+def test_features_are_cached_apart_for_each_size(fitted, fit, tmp_path):
     before = set(cache_directory("features").iterdir())
-    result = short_fit(
-        fitted.parent / "labeled", tmp_path, f"--test={fitted.parent / 'test'}", "--config.data.image_size=14"
-    )
+    result = fit(fitted.parent / "labeled", tmp_path, f"--test={fitted.parent / 'test'}", "--config.data.image_size=14")
     assert result.status == 0 and "are cached" not in result.stderr
     (new,) = set(cache_directory("features").iterdir()) - before
     assert cached_images(new) == 21
@@ -201,20 +202,20 @@ def _too_large(labeled):
         (None, {"stpes": 4}, ["Did you mean 'steps'"]),
     ],
 )
-def test_a_mistake_is_refused_by_name_and_leaves_no_file(spoil, changes, words, fit, tmp_path):
+def test_a_mistake_is_refused_by_name_and_leaves_no_file(spoil, changes, words, default_fit, tmp_path):
     labeled = write_classes(tmp_path / "labeled", 1)
     if spoil:
         spoil(labeled)
-    fit(labeled, tmp_path / "fit", *overrides(**changes)).assert_refused(*words)
+    default_fit(labeled, tmp_path / "fit", *overrides(**changes)).assert_refused(*words)
     assert not (tmp_path / "fit/config.json").exists()
 
 
-def test_a_fit_and_a_run_do_not_overwrite_each_other_or_other_files(fitted, fit, copied, tmp_path):
+def test_a_fit_and_a_run_do_not_overwrite_each_other_or_other_files(fitted, default_fit, copied, tmp_path):
     labeled, before = fitted.parent / "labeled", snapshot(fitted)
-    fit(labeled, copied).assert_refused("not a fit")
+    default_fit(labeled, copied).assert_refused("not a fit")
     (tmp_path / "coaching").mkdir()
-    fit(labeled, tmp_path).assert_refused("would overwrite")
-    fit(labeled, fitted, "--config.seed=1").assert_refused("seed: 0 -> 1")
+    default_fit(labeled, tmp_path).assert_refused("would overwrite")
+    default_fit(labeled, fitted, "--config.seed=1").assert_refused("seed: 0 -> 1")
     run_here("train", "--config=digits", f"--workdir={fitted}").assert_refused("another config")
     run_here("train", f"--config={fitted}/config.json", f"--workdir={tmp_path / 'a'}").assert_refused("coaching fit")
     run_here("finetune", fitted, f"--workdir={tmp_path / 'b'}").assert_refused("fine-tuned already")
@@ -222,9 +223,9 @@ def test_a_fit_and_a_run_do_not_overwrite_each_other_or_other_files(fitted, fit,
 
 
 @pytest.mark.slow
-def test_the_backbone_can_be_trained_too(fitted, fit, tmp_path):
+def test_the_backbone_can_be_trained_too(fitted, default_fit, tmp_path):
     root, short = fitted.parent, overrides(student__freeze="none", steps=4, finetune__steps=2, augment__ops="none")
-    result = fit(root / "labeled", tmp_path, f"--unlabeled={root / 'pool'}", *short)
+    result = default_fit(root / "labeled", tmp_path, f"--unlabeled={root / 'pool'}", *short)
     assert "2 labeled images that were held out" in result.stdout
     assert stored(tmp_path / "coaching", "config.json")["split"]["labeled"] == 7
     assert run_here("evaluate", tmp_path, f"--test={root / 'test'}").json()["top1"] == 1
@@ -234,9 +235,9 @@ def test_the_backbone_can_be_trained_too(fitted, fit, tmp_path):
 
 
 @pytest.mark.slow
-def test_training_from_nothing_is_compared_with_the_labels_alone(fitted, fit, tmp_path):
+def test_training_from_nothing_is_compared_with_the_labels_alone(fitted, default_fit, tmp_path):
     changes = overrides(student__init="none", student__arch="mlp16", steps=60, finetune__steps=2, augment__ops="none")
-    result = fit(fitted.parent / "labeled", tmp_path, f"--test={fitted.parent / 'test'}", *changes)
+    result = default_fit(fitted.parent / "labeled", tmp_path, f"--test={fitted.parent / 'test'}", *changes)
     assert "same network on the labels alone" in result.stdout
     verdict = stored(tmp_path, "results.json")["verdict"]
     assert verdict["top1"] == verdict["baseline_top1"] == 1

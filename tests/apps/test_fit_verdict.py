@@ -14,7 +14,8 @@ from tests.making import COLOURS, photo, tinted, write_classes
 from tests.running import run_here
 
 
-def test_near_copies_share_a_fold_count_once_and_are_reported(short_fit, tmp_path):
+@pytest.mark.slow
+def test_near_copies_share_a_fold_count_once_and_are_reported(fit, tmp_path):
     for seed in range(12):  # the labels mean nothing
         folder = tmp_path / "labeled" / "ab"[seed % 2]
         folder.mkdir(parents=True, exist_ok=True)
@@ -22,7 +23,7 @@ def test_near_copies_share_a_fold_count_once_and_are_reported(short_fit, tmp_pat
         picture.save(folder / f"{seed}.jpg")
         picture.rotate(2, Image.BILINEAR).save(folder / f"{seed}_turned.jpg")
         ImageEnhance.Brightness(picture).enhance(0.9).save(folder / f"{seed}_dimmed.jpg")
-    assert "36 images are near copies, in 12 groups" in short_fit(tmp_path / "labeled", tmp_path / "fit").stdout
+    assert "36 images are near copies, in 12 groups" in fit(tmp_path / "labeled", tmp_path / "fit").stdout
     verdict = stored(tmp_path / "fit", "results.json")["verdict"]
     assert verdict["examples"] == 12 and verdict["interval"][0] < 0.5 < verdict["interval"][1]
 
@@ -32,14 +33,14 @@ def test_near_copies_share_a_fold_count_once_and_are_reported(short_fit, tmp_pat
     }.items():
         (tmp_path / "test" / name).parent.mkdir(parents=True)
         picture.save(tmp_path / f"test/{name}.jpg")
-    assert short_fit(tmp_path / "labeled", tmp_path / "tested", f"--test={tmp_path / 'test'}").status == 0
+    assert fit(tmp_path / "labeled", tmp_path / "tested", f"--test={tmp_path / 'test'}").status == 0
     verdict = stored(tmp_path / "tested", "results.json")["verdict"]
     assert verdict["examples"] == 1 and any(
         str(tmp_path / "test/a/copy.jpg") in group for group in verdict["near_copies"]
     )
 
 
-def test_a_subject_at_one_end_of_a_long_image_is_seen(short_fit, tmp_path):
+def test_a_subject_at_one_end_of_a_long_image_is_seen(fit, tmp_path):
     for part, count in (("train", 3), ("test", 6)):
         for number, (name, colour) in enumerate(COLOURS.items()):
             (tmp_path / "set" / part / name).mkdir(parents=True)
@@ -48,17 +49,17 @@ def test_a_subject_at_one_end_of_a_long_image_is_seen(short_fit, tmp_path):
                 image.paste(colour, (0, 0, 28, 30))
                 image.save(tmp_path / "set" / part / name / f"{index}.png")
     for framing in ("whole", "square"):
-        assert short_fit(tmp_path / "set", tmp_path / framing, f"--config.data.framing={framing}").status == 0
+        assert fit(tmp_path / "set", tmp_path / framing, f"--config.data.framing={framing}").status == 0
     whole, square = (stored(tmp_path / name, "results.json")["test"]["top1"] for name in ("whole", "square"))
     assert whole == 1 and square < 0.7
 
 
-def test_the_verdict_says_which_mix_it_is_for_and_no_right_label_is_a_suspect(short_fit, tmp_path):
+def test_the_verdict_says_which_mix_it_is_for_and_no_right_label_is_a_suspect(fit, tmp_path):
     write_classes(tmp_path / "labeled", 5)
     write_classes(tmp_path / "pool", 1, seed=100)
     for seed in range(40):
         tinted(COLOURS["red"], 300 + seed).save(tmp_path / f"pool/red/{seed}.jpg")
-    said = short_fit(tmp_path / "labeled", tmp_path / "fit", f"--unlabeled={tmp_path / 'pool'}").stdout
+    said = fit(tmp_path / "labeled", tmp_path / "fit", f"--unlabeled={tmp_path / 'pool'}").stdout
     assert "for an even mix of these classes" in said and "another mix, with 95% 'red'" in said
     assert all(row["path"].split("/")[-2] == row["label"] for row in predictions(tmp_path / "fit"))
     assert (tmp_path / "fit/suspect_labels.csv").read_text("utf-8-sig") == "path,label,confidence,suggested\n"
@@ -80,9 +81,9 @@ def test_unknown_images_are_flagged(fitted, trained, tmp_path):
 
 
 @pytest.mark.slow
-def test_best_has_two_encoders_and_exports_without_the_text_tower(fitted, short_fit, siglip, tmp_path):
+def test_best_has_two_encoders_and_exports_without_the_text_tower(fitted, fit, siglip, tmp_path):
     root, best = fitted.parent, tmp_path / "best"
-    result = short_fit(root / "labeled", best, f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}", siglip)
+    result = fit(root / "labeled", best, f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}", siglip)
     assert list(stored(best, "results.json")["verdict"]["gains"]) == ["unlabeled images", "names", "feedback"]
     assert "--quality=best" not in result.stdout
     predicted = read_csv(run_here("predict", best, root / "pool").stdout)
@@ -97,6 +98,7 @@ def test_best_has_two_encoders_and_exports_without_the_text_tower(fitted, short_
     assert identities == [fingerprints["backbone"], fingerprints["siglip"]]
 
 
+@pytest.mark.slow
 def test_names_alone_give_a_classifier(fitted, small, siglip, tmp_path, monkeypatch):
     """A random text tower knows no colour. In its place, a text means the first image of the colour that it names."""
 

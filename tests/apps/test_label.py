@@ -30,7 +30,7 @@ def photos(tmp_path_factory):
     return write_classes(tmp_path_factory.mktemp("label") / "photos", 10)
 
 
-def test_suggestions_find_every_class_and_filled_in_are_labels(photos, small, short_fit, tmp_path, monkeypatch):
+def test_suggestions_find_every_class_and_filled_in_are_labels(photos, small, fit, tmp_path, monkeypatch):
     monkeypatch.chdir(photos.parent)
     rows = read_csv(run_here("suggest", "--unlabeled=photos", "--count=3", *small).stdout)
     assert [list(row) for row in rows] == [["path", "label"]] * 3 and {row["label"] for row in rows} == {""}
@@ -45,7 +45,7 @@ def test_suggestions_find_every_class_and_filled_in_are_labels(photos, small, sh
         paths = [row["path"] for row in read_csv(more.stdout)]
         assert len(set(paths)) == 30 - filled and not {row["path"] for row in rows[:filled]} & set(paths)
     assert "only 27 different images are left" in more.stderr
-    assert "features of 30 of 30 images are cached" in short_fit(file, tmp_path / "fit", "--unlabeled=photos").stderr
+    assert "features of 30 of 30 images are cached" in fit(file, tmp_path / "fit", "--unlabeled=photos").stderr
 
 
 def test_a_large_pool_is_sampled_the_same_in_every_round(photos, backbone, tmp_path, monkeypatch):
@@ -60,7 +60,7 @@ def test_a_large_pool_is_sampled_the_same_in_every_round(photos, backbone, tmp_p
     assert cached_images(cache) == 13  # only the labeled image's place in the sample went to a new one
 
 
-def test_a_fit_honours_the_marks(photos, short_fit, small, tmp_path):
+def test_a_fit_honours_the_marks(photos, fit, small, tmp_path):
     files = sorted(photos.glob("*/*.jpg"), key=lambda file: file.name)
     marks = [("random", "")] * 6 + [("suggested", "")] * 6 + [("", "none_of_these")] * 2 + [("", "skipped")]
     rows = [
@@ -68,11 +68,11 @@ def test_a_fit_honours_the_marks(photos, short_fit, small, tmp_path):
         for file, (chosen, status) in zip(files, marks, strict=False)
     ]
     write_csv(tmp_path / "labels.csv", rows)
-    result = short_fit(tmp_path / "labels.csv", tmp_path / "fit", f"--unlabeled={photos}")
+    result = fit(tmp_path / "labels.csv", tmp_path / "fit", f"--unlabeled={photos}")
     assert "Accuracy on 6 labeled images" in result.stdout and "drawn at random" in result.stdout
     assert stored(tmp_path / "fit", "config.json")["split"]["unlabeled"] == 30 - 12 - 2
     assert [row["chosen"] for row in predictions(tmp_path / "fit")].count("random") == 6
-    assert "Accuracy on 6 labeled images" in short_fit(tmp_path / "fit/predictions.csv", tmp_path / "again").stdout
+    assert "Accuracy on 6 labeled images" in fit(tmp_path / "fit/predictions.csv", tmp_path / "again").stdout
     more = run_here("suggest", f"--unlabeled={photos}", f"--labeled={tmp_path / 'labels.csv'}", "--count=99", *small)
     assert {row["path"] for row in read_csv(more.stdout)} == set(map(str, files[15:]))
 

@@ -20,6 +20,8 @@ from tests.apps.fit_files import predictions, read_csv, stored, write_csv
 from tests.making import COLOURS, tinted, write_classes
 from tests.running import run_here
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples/onnx_predict.py"
 
 
@@ -150,26 +152,26 @@ def test_blank_images_are_warned_of(fitted, tmp_path):
 
 
 @pytest.mark.parametrize("damage", [bytes(2048), b"\xff" * 512, b"\0" * 64], ids=["zeros", "ones", "few"])
-def test_a_damaged_row_of_the_cache_is_computed_again(damage, fitted, fit, tmp_path, monkeypatch):
+def test_a_damaged_row_of_the_cache_is_computed_again(damage, fitted, default_fit, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     words = [f"--unlabeled={fitted.parent / 'pool'}"]
-    assert fit(fitted.parent / "labeled", tmp_path / "first", *words).status == 0
+    assert default_fit(fitted.parent / "labeled", tmp_path / "first", *words).status == 0
     (file,) = cache_directory("features").glob("dinov2*")
     (row,) = sqlite3.connect(file).execute("SELECT features FROM features WHERE rowid = 20").fetchone()
     with file.open("r+b") as opened:
         opened.seek(file.read_bytes().index(row[100:140]))
         opened.write(damage)
-    second = fit(fitted.parent / "labeled", tmp_path / "second", *words)
+    second = default_fit(fitted.parent / "labeled", tmp_path / "second", *words)
     assert second.status == 0 and "of 39 of 39 images are cached" not in second.stderr
     for first, again in zip(predictions(tmp_path / "first")[:30], predictions(tmp_path / "second"), strict=False):
         assert first["label"] == again["label"]
         assert float(first["confidence"]) == pytest.approx(float(again["confidence"]), abs=2e-3)
 
 
-def test_a_finished_fit_whose_model_is_cut_says_so(fitted, fit, tmp_path):
+def test_a_finished_fit_whose_model_is_cut_says_so(fitted, default_fit, tmp_path):
     root = shutil.copytree(fitted.parent, tmp_path / "copy")
     os.truncate(root / "fit/model.safetensors", 5000)
-    again = fit(root / "labeled", root / "fit", f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}")
+    again = default_fit(root / "labeled", root / "fit", f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}")
     again.assert_refused("is damaged", "new --workdir")
 
 

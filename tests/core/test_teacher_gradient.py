@@ -209,6 +209,7 @@ def test_exact_is_the_gradient_of_equation_2(optimizer):
     assert exact_error(tiny, tiny.loss_of_expected_student) < 1e-10
 
 
+@pytest.mark.slow
 def test_exact_holds_through_batch_norm_and_label_smoothing():
     changes = {"student.arch": "cnn2", "teacher.arch": "cnn2", "student.label_smoothing": 0.125}
     tiny = Tiny("exact", "nesterov", rate=0.25, **changes)
@@ -220,6 +221,7 @@ def test_exact_holds_for_sharpened_labels_and_a_student_that_sees_the_true_ones(
     assert exact_error(tiny, tiny.loss_of_expected_student) < 1e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "changes"),
     [
@@ -235,6 +237,7 @@ def test_exact_differentiates_the_students_own_update(optimizer, changes):
     assert exact_error(tiny, tiny.loss_of_soft_student) < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "optimizer"),
     [

@@ -41,6 +41,7 @@ def train(workdir, data):
     return coaching_jax.train(config, workdir, data=data)
 
 
+@pytest.mark.slow
 def test_floats_with_five_channels_train_resume_evaluate_predict_and_export(data, tmp_path):
     run, file = tmp_path / "run", tmp_path / "data.npz"
     results = train(run, data)

@@ -57,6 +57,7 @@ def test_any_table_is_read_back_from_any_layout(layout, parts):
     assert sorted(found) == sorted(expected)
 
 
+@pytest.mark.slow
 def test_every_layout_gives_the_same_model(fit, tmp_path):
     def images(labeled, unlabeled, seed):
         kinds = [(name, name if index < labeled else None) for name in COLOURS for index in range(labeled + unlabeled)]

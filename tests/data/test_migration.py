@@ -11,6 +11,8 @@ import pytest
 
 from tests.running import run_here
 
+pytestmark = pytest.mark.slow
+
 NOTICE = "keeps the split that it began with"
 
 
@@ -55,7 +57,6 @@ def test_its_config_starts_a_new_run_on_the_right_split(root, tmp_path):
     assert started.json()["validation"]["examples"] == 2 and NOTICE not in started.stderr
 
 
-@pytest.mark.slow
 def test_a_fit_is_finished_on_the_split_that_it_began_with(root, monkeypatch):
     monkeypatch.chdir(root)
     finished = run_here("fit", *(root / "fit_flags").read_text().split(), "--workdir=runs/fit")

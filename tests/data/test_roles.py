@@ -114,6 +114,7 @@ def check_data_check(path, expected):
         assert report[role]["also_in_train"]["count"] == len(shared)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "tfds")) for name in FORMATS])
 @settings(max_examples=7, phases=[Phase.generate])
 @given(st.data())

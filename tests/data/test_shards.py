@@ -292,6 +292,7 @@ def test_data_check_reports_balance_damage_and_duplicates(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_high_data_recipe_from_shards_to_another_image_size(tmp_path):
     data = write_data_set(tmp_path / "data")
     run_here("data", "shard", data, f"--output={tmp_path / 'labeled'}", "--shards=6").json()
@@ -322,6 +323,7 @@ def test_a_small_image_is_enlarged_alike_in_training_and_in_evaluation():
     np.testing.assert_allclose(Cropper(Framing(56), inception=False).crop(image, np.zeros(2, int)), bicubic, atol=1.5)
 
 
+@pytest.mark.slow
 def test_self_training_ranks_a_streamed_pool_once_and_draws_only_what_it_chose(tmp_path, monkeypatch):
     from coaching_jax.data.streamed import StreamedSource
 

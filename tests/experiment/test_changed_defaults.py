@@ -10,6 +10,8 @@ from coaching_jax.apps.fit import recipe
 from coaching_jax.configs import digits
 from tests.running import QUICK, assert_same_bits, overrides, rows, run_here, snapshot
 
+pytestmark = pytest.mark.slow
+
 SHORT = overrides(steps=4, student__arch="mlp8", teacher__arch="mlp8")
 
 
@@ -86,10 +88,10 @@ def test_a_series_of_runs_goes_on_as_it_began(command, count, later_runs, change
         assert json.loads((tmp_path / run / "config.json").read_text())["batch_size"] == 40
 
 
-def test_an_unfinished_fit_is_finished_as_it_began(fitted, fit, tmp_path, monkeypatch):
+def test_an_unfinished_fit_is_finished_as_it_began(fitted, default_fit, tmp_path, monkeypatch):
     copy, root = shutil.copytree(fitted, tmp_path / "fit"), fitted.parent
     (copy / "results.json").unlink()
     monkeypatch.setitem(recipe._FROZEN, "steps", 7)
-    result = fit(root / "labeled", copy, f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}")
+    result = default_fit(root / "labeled", copy, f"--unlabeled={root / 'pool'}", f"--test={root / 'test'}")
     assert result.status == 0, result.stderr
     assert rows(copy)[-1]["step"] == 100

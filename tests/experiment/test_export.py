@@ -67,6 +67,7 @@ def test_another_runtime_gives_the_same_predictions(format, fitted, tmp_path):
         assert probabilities == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arch",
     [

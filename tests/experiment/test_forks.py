@@ -196,6 +196,7 @@ def test_python_forks_too(parent, tmp_path):
     assert record(tmp_path)["parent"]["changed"] == {"student.lr": 0.6} and rows(tmp_path)[-1]["step"] == 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "inner"), [(["train"], ""), (["rounds", "--rounds=3"], "round_2")])
 def test_a_run_that_diverges_late_is_rescued_by_the_command_that_it_prints(command, inner, series, tmp_path):
     """A sound run goes on at a rate that nothing survives."""
@@ -214,6 +215,7 @@ def test_rounds_whose_fine_tuning_diverges_are_rescued(tmp_path):
     assert result.status == 3 and "a_rescued/round_1/finetune" in run_printed(result).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["coaching", "pseudo_label"])
 def test_a_run_with_no_sound_checkpoint_starts_again(method, tmp_path):
     result = run_here("train", *TINY, *overrides(method__name=method, teacher__lr=1e30), f"--workdir={tmp_path / 'a'}")

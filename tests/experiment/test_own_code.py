@@ -257,6 +257,7 @@ class Varied(coaching_jax.extend.Coaching):
         }
 
 
+@pytest.mark.slow
 def test_coaching_can_be_varied_with_terms_on_logits_and_features(tmp_path):
     def train(name, **method):
         config = coaching_jax.get_config("digits")

@@ -64,6 +64,7 @@ def test_the_page_in_a_browser(awkward, trained, browser, tmp_path):
     assert texts(".gains td")[8] == f"{sum(counts[::11]) / 5 - 1100 / 12:+.2f}"
 
 
+@pytest.mark.slow
 def test_names_are_no_formulas_and_are_read_back(awkward, fit, tmp_path, monkeypatch):
     monkeypatch.chdir(awkward)
     tables = [(awkward / name).read_text(encoding="utf-8-sig") for name in ("predictions.csv", "suspect_labels.csv")]

@@ -23,6 +23,7 @@ def space(folder, content):
     return f"--space={folder / 'space.json'}"
 
 
+@pytest.mark.slow
 def test_the_best_trial_becomes_a_config_and_the_test_set_is_never_opened(tmp_path):
     data = write_data_set(tmp_path / "data")
     study = tmp_path / "study"

@@ -46,6 +46,11 @@ VARIANTS = {name: (name, EAGER.get(name, {})) for name in METHODS} | {
 }
 
 
+def quick_or_slow(variants):
+    quick = ("coaching", "supervised", "uda", "self_training")
+    return [pytest.param(variant, marks=[] if variant in quick else pytest.mark.slow) for variant in variants]
+
+
 def write_data(file, hidden_labels):
     """Forty images, so that a batch of sixteen can hold one of them twice."""
     images = np.random.default_rng(0).integers(0, 256, (40, 8, 8), np.uint8)
@@ -82,7 +87,7 @@ def reference(data, tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", quick_or_slow(VARIANTS))
 def test_it_resumes_exactly_and_the_hidden_labels_change_no_weight(variant, reference, tmp_path):
     relabeled = write_data(tmp_path / "relabeled.npz", np.zeros_like(HIDDEN_LABELS))
     run = tmp_path / "run"
@@ -94,13 +99,13 @@ def test_it_resumes_exactly_and_the_hidden_labels_change_no_weight(variant, refe
     assert_same_bits(reference(variant), run)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", quick_or_slow(VARIANTS))
 def test_an_unchanged_fork_ends_with_its_parents_bits(variant, reference, tmp_path):
     run_here("train", f"--from={reference(variant)}@3", f"--workdir={tmp_path}").json()
     assert_same_bits(reference(variant), tmp_path)
 
 
-@pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant != "supervised"])
+@pytest.mark.parametrize("variant", quick_or_slow(variant for variant in VARIANTS if variant != "supervised"))
 def test_other_unlabeled_images_give_other_weights(variant, data):
     """Nothing else differs, not even the pixels' mean."""
     method, _ = VARIANTS[variant]

@@ -31,6 +31,7 @@ def after_one_step(settings, **batch_changes):
     return shipped_step(settings)(first_state(builder_of(settings)), raw)
 
 
+@pytest.mark.slow
 def test_each_estimator_gives_its_own_teacher():
     choices = [(name, "sample") for name in ("none", "dot", "cosine", "taylor", "discrete", "exact")]
     states = [after_one_step(small(method__feedback=name, method__labels=labels))[0] for name, labels in choices]
@@ -136,6 +137,7 @@ def test_without_feedback_the_teacher_is_the_method_whose_loss_it_takes(consiste
     np.testing.assert_allclose(flat(teacher.params), flat(student.params), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["teacher", "student"])
 def test_dropblock_sets_in_as_training_goes_on(role):
     def logits(rate, updates):

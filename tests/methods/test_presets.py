@@ -23,8 +23,10 @@ def train_miniature(name, workdir, **changes):
 
 
 def quick_or_slow(name):
-    """The quick suite has every method once, and the presets that people rent a pod for."""
-    return pytest.param(name, marks=[] if name.startswith(("digits:", "imagenet10:")) else pytest.mark.slow)
+    """The quick suite has the demo, and the presets that people rent a pod for."""
+    return pytest.param(
+        name, marks=[] if name in ("digits:coaching", "imagenet10:coaching", "imagenet10:uda") else pytest.mark.slow
+    )
 
 
 @pytest.mark.parametrize("name", list(map(quick_or_slow, NAMES)))

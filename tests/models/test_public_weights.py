@@ -117,6 +117,7 @@ def test_weights_that_cannot_be_had_or_read_are_refused(tmp_path, monkeypatch):
     assert outage.status == 1 and "hf:/path/to/folder" in outage.stderr  # a supervisor tries 1 again
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("serves_revisions", [True, False])
 def test_a_default_model_is_pinned_and_its_checksum_is_kept(serves_revisions, backbone, fitted, tmp_path, monkeypatch):
     served = set()

@@ -16,6 +16,7 @@ _SMALL = {"student.arch": "mlp8", "teacher.arch": "mlp8", "augment.ops": "none"}
 _PLAIN_SGD = {"optimizer": "sgd", "momentum": 0, "weight_decay": 0, "clip_norm": 0, "warmup_steps": 0, "lr": 0.5}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_the_terms_add_up_and_the_rate_times_the_norm_is_the_update(method):
     plain = {f"{role}.{key}": value for role in ("student", "teacher") for key, value in _PLAIN_SGD.items()}

@@ -43,6 +43,7 @@ def test_the_stages_cover_the_run_and_leave_the_method_a_third(steps, first, las
     assert taken == ([Supervised()] * first + own + [Supervised()] * last)[resumed_at:]
 
 
+@pytest.mark.slow
 def test_each_stage_reports_its_own_metrics_whatever_the_length_of_a_call(tmp_path):
     run_here("train", "--config=digits", *STAGED, "--config.log_every=1", f"--workdir={tmp_path / 'a'}").json()
     logged = rows(tmp_path / "a")
@@ -56,6 +57,7 @@ def test_each_stage_reports_its_own_metrics_whatever_the_length_of_a_call(tmp_pa
     assert row["student_loss"] == pytest.approx(np.mean([row["student_loss"] for row in logged]), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_only_the_feedback_moves_a_following_teacher_from_its_student():
     def gap(feedback):
         changes = {"method.feedback": feedback, "method.labels": "soft", "teacher.weight_decay": 0}
@@ -84,6 +86,7 @@ def test_alignment_evens_out_a_teachers_bias():
     assert largest[0] > 0.8 and 1 / 3 < largest[4] < 0.55
 
 
+@pytest.mark.slow
 def test_a_student_can_start_from_its_trained_teacher(tmp_path):
     words = overrides(steps=20, start_from_teacher=True, student__lr=0, student__ema_decay=0)
     run_here("train", "--config=digits:pseudo_label", *words, f"--workdir={tmp_path}").json()

@@ -28,6 +28,7 @@ def train(config, workdir, **changes):
     return run_here("train", f"--config={config}", *overrides(**_SMALL | changes), f"--workdir={workdir}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("config", "weight"), [("imagenet10", 16), ("imagenet10:uda", 20)])
 def test_the_tables_literal_values_are_stopped_within_a_third_of_the_steps(config, weight, tmp_path):
     literal = _ON_DIGITS | {"method.uda_backoff": False}
@@ -44,12 +45,14 @@ def test_the_tables_literal_values_are_stopped_within_a_third_of_the_steps(confi
     assert train(config, tmp_path, **literal, stop_on_collapse=False).json()["step"] == 1500
 
 
+@pytest.mark.slow
 def test_the_back_off_saves_an_unstable_run_and_gives_the_weight_back(tmp_path):
     assert train("digits:uda", tmp_path, **_UNSTABLE, method__uda_backoff=True).json()["test"]["top1"] > 0.8
     weights = [row["consistency_weight"] for row in rows(tmp_path)]
     assert weights[0] < 2 and weights[-1] > 15
 
 
+@pytest.mark.slow
 def test_a_late_collapse_keeps_its_last_sound_checkpoint_across_a_resume(tmp_path, monkeypatch):
     take = Trainer.take
 
@@ -74,6 +77,7 @@ def test_a_late_collapse_keeps_its_last_sound_checkpoint_across_a_resume(tmp_pat
     assert f"--from={tmp_path}@300" in result.stderr and run_printed(result).json()["test"]["top1"] > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", ["digits", "digits:supervised"])
 def test_a_student_that_stays_at_chance_is_stopped(config, tmp_path):
     result = train(config, tmp_path, student__lr=1e-9, seed=1)
@@ -81,11 +85,13 @@ def test_a_student_that_stays_at_chance_is_stopped(config, tmp_path):
     assert run_printed(result).json()["test"]["top1"] > 0.7
 
 
+@pytest.mark.slow
 def test_a_slow_start_is_not(tmp_path):
     assert train("digits:supervised", tmp_path, student__lr=2e-5, student__warmup_steps=0).status == 0
     assert rows(tmp_path)[6]["labeled_top1"] < 0.2
 
 
+@pytest.mark.slow
 def test_nor_is_a_run_that_the_labels_do_not_reach(tmp_path):
     result = train("digits_feedback", tmp_path, method__feedback="none", seed=1)
     assert result.json()["validation"]["top1"] < 0.2
