@@ -79,7 +79,7 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
         settings = self._settings()
         rows, targets = validate_data(self, X, _with_minus_one_for_missing(y), dtype=np.float64)
         is_labeled = ~_is_unlabeled(targets)
-        if set(np.ravel(y).tolist()) == {-1, 1}:
+        if set(np.asarray(y).ravel().tolist()) == {-1, 1}:
             warnings.warn("y holds only -1 and 1, so -1 is taken for a class and not for unlabeled.", stacklevel=2)
             is_labeled[:] = True
         known = targets[is_labeled]

@@ -81,7 +81,7 @@ def _values(arguments: argparse.Namespace, names: tuple[str, ...], keys: tuple[s
     if arguments.command != "config" and (not workdir or _is_missing(workdir)):
         is_own_source = is_import_path(arguments.overrides.get("data.name", ""))  # its data.path need not be a file
         for key, value in arguments.overrides.items():
-            if key in keys and value != "none" and not (key == "data.path" and is_own_source):
+            if key in keys and value not in ("", "none") and not (key == "data.path" and is_own_source):
                 yield value
 
 
