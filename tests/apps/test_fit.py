@@ -13,6 +13,7 @@ from coaching_jax.apps.features import learning
 from coaching_jax.apps.features.cache import FeatureCache
 from coaching_jax.data import images
 from coaching_jax.support.paths import cache_directory
+from coaching_jax.training.loading import load_model
 from tests.apps.fit_files import cached_images, predictions, read_csv, stored, write_csv
 from tests.making import COLOURS, encoded, tinted, write_classes
 from tests.running import overrides, rows, run_here, snapshot
@@ -229,7 +230,7 @@ def test_the_backbone_can_be_trained_too(fitted, default_fit, tmp_path):
     assert "2 labeled images that were held out" in result.stdout
     assert stored(tmp_path / "coaching", "config.json")["split"]["labeled"] == 7
     assert run_here("evaluate", tmp_path, f"--test={root / 'test'}").json()["top1"] == 1
-    trained, frozen = (coaching_jax.api.load_model(str(path)).weights["params"] for path in (tmp_path, fitted))
+    trained, frozen = (load_model(str(path)).weights["params"] for path in (tmp_path, fitted))
     change = abs(trained["backbone"]["inner"]["patches"]["kernel"] - frozen["backbone"]["inner"]["patches"]["kernel"])
     assert 0 < change.max() < 1e-3
 
