@@ -8,7 +8,7 @@ The healthy run is from the part `seeds`, and the collapsed one from the part `l
 from matplotlib.figure import Figure
 
 from benchmarks.support.arguments import make_parser
-from coaching_jax.training.log_files import read_rows
+from coaching_jax.training.log_files import largest_class_share, read_rows
 from coaching_jax.training.run_directory import RunDirectory
 
 _CHARTS = {
@@ -31,7 +31,7 @@ def main() -> None:
     charts = figure.subplots(1, len(_CHARTS))
     for run, label, colour in runs:
         logged = read_rows(RunDirectory.at(run).metrics)
-        rows = [row | {"largest_class_share": max(row["class_shares"])} for row in logged]
+        rows = [row | {"largest_class_share": largest_class_share(row)} for row in logged]
         for axes, metric in zip(charts, _CHARTS.values(), strict=True):
             steps, values = zip(*((row["step"], row[metric]) for row in rows if metric in row), strict=True)
             axes.plot(steps, values, color=colour, label=label)

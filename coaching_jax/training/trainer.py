@@ -40,7 +40,8 @@ class Trainer:
         self.mesh = mesh
         self.first_step = int(jax.device_get(state.step))
         self.compiled_step = make_step(settings, state, source.assemble, mesh)
-        self._count = functools.cache(lambda count: self._replicated(np.int32(count)))  # sent to the devices once
+        # Each count is sent to the devices once. A reference to `self` here would keep the data there after the run.
+        self._count = functools.cache(lambda count: to_devices(np.int32(count), replicated(mesh)))
         self._sampler = settings.sampler(mesh)
         if isinstance(settings.method, Curating):
             chosen = settings.method.curated(jax.device_get(state.memory))

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from coaching_jax.experiment.compare.summary import in_points, paired_gain
-from coaching_jax.training.log_files import Row
+from coaching_jax.training.log_files import Row, largest_class_share
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")  # after Okabe and Ito
 _MAX_POINTS = 500
@@ -92,7 +92,7 @@ def _draw(lines: list[tuple[list[Any], str, str]], in_percent: bool) -> str:
 
 
 def _with_largest_share(row: Row) -> Row:
-    return row | {"largest_class_share": max(row["class_shares"])} if "class_shares" in row else row
+    return row | {"largest_class_share": largest_class_share(row)} if "class_shares" in row else row
 
 
 def _loss_term_charts(runs: Sequence[list[Row]]) -> dict[str, tuple[str, str]]:
