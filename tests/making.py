@@ -92,7 +92,7 @@ def shipped_step(settings):
         fed = jax.tree.map(lambda array: array[None], raw)
         key = np.array([0, seed], np.uint32)
         state, measured = step(jax.tree.map(np.array, state), method, key, None, fed, np.int32(1))
-        return state, {name: np.asarray(average.total) for name, average in measured.averages.items()}
+        return state, measured.averages.totals()
 
     return take
 

@@ -4,7 +4,6 @@ Runs that differ only in these share one compilation. A field becomes one by its
 A value of 0 stays a constant, so that the step can leave out the term that it switches off.
 """
 
-import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -45,7 +44,6 @@ def _is_constant_zero(value: Any) -> bool:
 
 def _with_fields(settings: Any, values: dict[str, Any]) -> Any:
     """Unlike `dataclasses.replace`, this skips `__post_init__`, whose checks cannot read a traced value."""
-    changed = copy.copy(settings)
-    for name, value in values.items():
-        object.__setattr__(changed, name, value)
+    changed = object.__new__(type(settings))
+    vars(changed).update(vars(settings), **values)
     return changed

@@ -91,7 +91,7 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
                 continue
 
             row = window.row(step) | source.counts()
-            if not is_finite((state, window.averages)):
+            if not (is_finite(state) and all(np.isfinite(value).all() for value in row.values())):
                 raise _diverged(window.first_step, step, run, checkpoints.newest_up_to(watch.last_sound_step))
             if evaluates or step % settings.check_every == 0:
                 heartbeat.pause()

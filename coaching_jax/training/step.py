@@ -1,27 +1,51 @@
 """The compiled step: from indices or uint8 images to the next state, with no return to the host."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from clu import metrics as clu_metrics
+from flax import struct
 from jax.sharding import Mesh, NamedSharding
 
 from coaching_jax.augment.views import AugmentSettings, make_views
 from coaching_jax.core.batch import RawBatch
 from coaching_jax.core.diagnostics import PSEUDO_LABELS
+from coaching_jax.core.learner import Metrics
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.models.network import full_precision
 from coaching_jax.support import compiler
 from coaching_jax.training.mesh import platform_of, replicated, split_on, state_shardings
 from coaching_jax.training.settings import Settings
 
-Averages = dict[str, clu_metrics.Average]
 Assemble = Callable[[Any, Any], RawBatch]
 
 UNUSED = -1
+
+
+class Averages(struct.PyTreeNode):
+    """Metrics over some steps. They share one array, since the host spends time on each array that a step returns."""
+
+    packed: clu_metrics.Average
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = struct.field(pytree_node=False)  # of each metric, by its name
+
+    @classmethod
+    def of_step(cls, metrics: Metrics) -> "Averages":
+        values = jnp.concatenate([jnp.ravel(value) for value in metrics.values()] or [jnp.zeros(0)], dtype=float)
+        shapes = tuple((name, jnp.shape(value)) for name, value in metrics.items())
+        return cls(clu_metrics.Average(values, jnp.ones((), jnp.int32)), shapes)
+
+    def merge(self, later: "Averages") -> "Averages":
+        return self.replace(packed=self.packed.merge(later.packed))
+
+    def totals(self) -> dict[str, np.ndarray]:
+        ends = np.cumsum([math.prod(shape) for _, shape in self.shapes], dtype=int)
+        parts = np.split(np.asarray(self.packed.total), ends)
+        return {name: part.reshape(shape) for (name, shape), part in zip(self.shapes, parts, strict=False)}
 
 
 class PseudoLabels(NamedTuple):
@@ -70,8 +94,7 @@ def jit_step(
         pseudo_labels = None
         if PSEUDO_LABELS in metrics:
             pseudo_labels = PseudoLabels(batch.pool_indices[None], metrics.pop(PSEUDO_LABELS)[None])
-        averages = {name: clu_metrics.Average(value, jnp.ones((), jnp.int32)) for name, value in metrics.items()}
-        return state.replace(step=state.step + 1), Measured(averages, pseudo_labels)
+        return state.replace(step=state.step + 1), Measured(Averages.of_step(metrics), pseudo_labels)
 
     def steps(
         state: State, method: Method, key: jax.Array, resident: Any, fed: Any, count: jax.Array
@@ -86,7 +109,7 @@ def jit_step(
             state, earlier = carry
             state, now = one_step(state, *inputs(index))
             rows = jax.tree.map(lambda rows, row: rows.at[index].set(row[0]), earlier.pseudo_labels, now.pseudo_labels)
-            return state, Measured(merge(earlier.averages, now.averages), rows)
+            return state, Measured(earlier.averages.merge(now.averages), rows)
 
         def unused_rows(row: jax.ShapeDtypeStruct) -> jax.Array:
             return jnp.full((steps_per_call, row.shape[1]), UNUSED, row.dtype)
@@ -110,13 +133,6 @@ def jit_step(
 
 def fed_sharding(mesh: Mesh) -> NamedSharding:
     return split_on(mesh, axis=1)
-
-
-@jax.jit
-def merge(earlier: Averages, later: Averages) -> Averages:
-    """Steps of different kinds report different metrics. Each is averaged over the steps that reported it."""
-    shared = {name: average.merge(later[name]) for name, average in earlier.items() if name in later}
-    return earlier | later | shared
 
 
 def is_finite(tree: Any) -> bool:

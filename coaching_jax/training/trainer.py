@@ -17,7 +17,7 @@ from coaching_jax.data.source import Source
 from coaching_jax.methods.interface import Curating, Method, State
 from coaching_jax.methods.supervised import Supervised
 from coaching_jax.support.errors import Diverged
-from coaching_jax.training.mesh import replicated, to_devices
+from coaching_jax.training.mesh import platform_of, replicated, to_devices
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.step import Measured, fed_sharding, is_finite, make_step
 
@@ -29,7 +29,7 @@ class Call(NamedTuple):
 
     method: Method
     steps: int
-    arguments: tuple[Any, ...]  # all but the state, on the devices
+    arguments: tuple[Any, ...]  # all but the state
 
 
 class Trainer:
@@ -42,6 +42,8 @@ class Trainer:
         self.compiled_step = make_step(settings, state, source.assemble, mesh)
         # Each count is sent to the devices once. A reference to `self` here would keep the data there after the run.
         self._count = functools.cache(lambda count: to_devices(np.int32(count), replicated(mesh)))
+        # A lone CPU has no transfer to hide, and `device_put` would add a third to a small network's step.
+        self._sends_ahead = mesh.size > 1 or platform_of(mesh) != "cpu"
         self._sampler = settings.sampler(mesh)
         if isinstance(settings.method, Curating):
             chosen = settings.method.curated(jax.device_get(state.memory))
@@ -91,7 +93,7 @@ class Trainer:
     def _stacked(self, batches: list[Any]) -> Any:
         padding = batches[-1:] * (self.settings.steps_per_call - len(batches))  # so that every call has one shape
         stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *batches, *padding)
-        return to_devices(stacked, fed_sharding(self.mesh))
+        return to_devices(stacked, fed_sharding(self.mesh)) if self._sends_ahead else stacked
 
     def _replicated(self, tree: Any) -> Any:
         return to_devices(tree, replicated(self.mesh))

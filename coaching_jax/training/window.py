@@ -1,8 +1,9 @@
 """Turns a stretch of steps into one row of metrics."""
 
+import collections
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from jax.experimental import multihost_utils
 
 from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.training.log_files import Row
-from coaching_jax.training.step import UNUSED, Averages, Measured, PseudoLabels, merge
+from coaching_jax.training.step import UNUSED, Averages, Measured, PseudoLabels
 
 
 class Window:
@@ -21,9 +22,9 @@ class Window:
 
     def __init__(self, first_step: int, withheld_labels: np.ndarray | None) -> None:
         self.first_step = first_step
-        self.averages: Averages = {}
+        self._averages: dict[Hashable, Averages] = {}  # on the host, for each kind of step
         self._withheld_labels = withheld_labels
-        self._unscored: PseudoLabels | None = None  # of the call that may still be running
+        self._unread: Measured | None = None  # of the call that may still be running
         self._right_and_known = np.zeros(2, np.int32)  # pseudo labels on this host, of images whose label is known
         self._started = time.perf_counter()
         self._waited = 0.0
@@ -33,28 +34,40 @@ class Window:
         started = time.perf_counter()
         yield
         # Time spent fetching is lost only if the devices ran out of work meanwhile.
-        if all(average.total.is_ready() for average in self.averages.values()):
+        if self._unread is None or self._unread.averages.packed.total.is_ready():
             self._waited += time.perf_counter() - started
 
     def add(self, measured: Measured) -> None:
         # Staying just one call ahead keeps the devices busy, and lets a signal be answered soon.
-        earlier = jax.block_until_ready(self.averages)
-        self.averages = merge(earlier, measured.averages) if earlier else measured.averages
-        self._score(self._unscored)
-        self._unscored = measured.pseudo_labels
+        self._read()
+        self._unread = measured
 
     def row(self, step: int) -> Row:
         """Ends the window. Every host must call this."""
-        self._score(self._unscored)
         means = self.means()
         seconds = time.perf_counter() - self._started
         speed = {"steps_per_second": (step - self.first_step) / seconds, "data_wait_share": self._waited / seconds}
         return {"step": step, **speed, **means, **self._pseudo_label_accuracy()}
 
     def means(self) -> Row:
-        """The mean of each of the steps' metrics. It waits for the devices."""
-        averages = jax.device_get(self.averages)
-        return {name: (average.total / np.float32(average.count)).tolist() for name, average in averages.items()}
+        """The mean of each metric, over the steps that reported it. It waits for the devices."""
+        self._read()
+        totals: dict[str, np.ndarray] = {}
+        counts: collections.Counter[str] = collections.Counter()
+        for averages in self._averages.values():
+            for name, total in averages.totals().items():
+                totals[name] = totals.get(name, 0) + total
+                counts[name] += int(averages.packed.count)
+        return {name: (totals[name] / counts[name]).tolist() for name in sorted(totals)}
+
+    def _read(self) -> None:
+        if self._unread is None:
+            return
+        averages = jax.tree.map(np.asarray, self._unread.averages)
+        earlier = self._averages.get(averages.shapes)
+        self._averages[averages.shapes] = earlier.merge(averages) if earlier else averages
+        self._score(self._unread.pseudo_labels)
+        self._unread = None
 
     def _score(self, pseudo_labels: PseudoLabels | None) -> None:
         if pseudo_labels is None or self._withheld_labels is None:

@@ -33,7 +33,8 @@ def started(**changes):
     return builder, source, builder.first_state(builder.first_weights(source.sample(), {}))
 
 
-def test_the_loop_makes_no_transfer_that_it_does_not_name(tmp_path):
+def test_the_loop_makes_no_transfer_that_it_does_not_name(tmp_path, monkeypatch):
+    monkeypatch.setattr("coaching_jax.training.trainer.platform_of", lambda mesh: "gpu")
     changes = {"steps": 9, "steps_per_call": 2, "start_on_labels": 3, "log_every": 2, "eval_every": 4}
     builder, source, state = started(**changes, checkpoint_every=5)
     with jax.transfer_guard("disallow"):
