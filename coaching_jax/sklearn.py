@@ -83,7 +83,7 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
             warnings.warn("y holds only -1 and 1, so -1 is taken for a class and not for unlabeled.", stacklevel=2)
             is_labeled[:] = True
         known = targets[is_labeled]
-        refuse_cast_minus_one(known, "y")
+        refuse_cast_minus_one(y, "y")
         if known.dtype == object and not any(isinstance(label, str) for label in known):  # numbers beside a None
             known = np.array(known.tolist())
         check_classification_targets(known)

@@ -14,7 +14,7 @@ from coaching_jax.apps.features.selection import select
 from coaching_jax.apps.fit import dataset
 from coaching_jax.apps.fit.fitting import fast_encoder
 from coaching_jax.data import copies
-from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.table import ImageTable, Mark, Role
 from coaching_jax.experiment.preparing import prepare_process
 from coaching_jax.support.errors import UserError

@@ -4,18 +4,18 @@ import abc
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
-import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from coaching_jax.data import images
+from coaching_jax.data.decoding import BLOCK, DamageCount, decode_all
 from coaching_jax.data.depth import Depth, Levels
 from coaching_jax.data.settings import Framing
 from coaching_jax.support.errors import UserError
@@ -27,20 +27,16 @@ T = TypeVar("T")
 
 NO_LABEL = -1
 CHECKSUM_TAIL = 256  # bytes
-_BLOCK = 512  # bounds the images that wait in memory
 _SAMPLED_FOR_DEPTH = 256
 _MAX_CLASSES_LISTED = 100
-# A few damaged images are part of any large collection. More than both of these means that something else is wrong.
-DAMAGED_SHARE = 0.05
-DAMAGED_COUNT = 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Collection(abc.ABC):
-    """A subclass says how to `read` an image's bytes, and lists in `columns` its fields that have a row an image."""
+    """A subclass says how to `read` the bytes of the images at some `positions` of its storage."""
 
-    columns: ClassVar[tuple[str, ...]] = ()
     run_length: ClassVar[int] = 1  # how many neighbours are best read together
+    may_be_deep: ClassVar[bool] = True  # whether its bytes may be files of more than 8 bits
 
     origin: str = ""  # names it in messages
     classes: tuple[str, ...]
@@ -79,15 +75,14 @@ class Collection(abc.ABC):
 
     def checksums(self) -> np.ndarray:
         """Returns the `checksum` of each image."""
-        blocks = (self.read(range(start, min(start + _BLOCK, len(self)))) for start in range(0, len(self), _BLOCK))
+        blocks = (self.read(range(start, min(start + BLOCK, len(self)))) for start in range(0, len(self), BLOCK))
         contents = itertools.chain.from_iterable(blocks)
         return np.fromiter((checksum(len(content), content) for content in contents), np.uint64)
 
     def take(self, indices: np.ndarray) -> Self:
         """Returns a collection of these images alone, without what the reader reported."""
-        columns = {name: getattr(self, name)[indices] for name in ("labels", *self.columns)}
-        columns["taken"] = self.positions(indices)
-        return dataclasses.replace(self, **columns, shard_ends=None, skipped=collections.Counter(), warnings=())
+        chosen = dataclasses.replace(self, labels=self.labels[indices], taken=self.positions(indices))
+        return dataclasses.replace(chosen, shard_ends=None, skipped=collections.Counter(), warnings=())
 
     def without(self, is_dropped: np.ndarray, reason: str = "") -> Self:
         """Returns the other images. With a `reason`, the dropped ones are counted as skipped."""
@@ -99,8 +94,16 @@ class Collection(abc.ABC):
         return dataclasses.replace(self.take(kept), shard_ends=shard_ends, skipped=skipped, warnings=self.warnings)
 
     def without_labels(self) -> Self:
-        labels = np.broadcast_to(np.int32(NO_LABEL), len(self))
-        return dataclasses.replace(self, classes=(), labels=labels, labeled_by="")
+        return dataclasses.replace(self, classes=(), labels=no_labels(len(self)), labeled_by="")
+
+    def labeled_rows(self, reason_to_skip: str = "") -> Self:
+        """Returns the images that have a label, with only the classes that they have."""
+        return self.without(self.labels == NO_LABEL, reason_to_skip).with_classes(self.classes_present())
+
+    def unlabeled_rows(self) -> list[Self]:
+        """Returns a collection of the images that have no label, if there are any."""
+        indices = np.flatnonzero(self.labels == NO_LABEL)
+        return [self.take(indices).without_labels()] if len(indices) else []
 
     def with_warnings(self, *warnings: str) -> Self:
         return dataclasses.replace(self, warnings=(*self.warnings, *warnings))
@@ -143,7 +146,7 @@ class Collection(abc.ABC):
 
     def deep_sample(self, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
         """Yields the stored values of some of these images, where they have more than 8 bits."""
-        for index in indices[:: 1 + len(indices) // _SAMPLED_FOR_DEPTH]:
+        for index in indices[:: 1 + len(indices) // _SAMPLED_FOR_DEPTH] if self.may_be_deep else ():
             with contextlib.suppress(images.DamagedImage):  # it is named when all are read
                 values = images.deep_values(self.read([int(index)])[0])
                 if values is not None and values.dtype != np.uint8:
@@ -153,50 +156,38 @@ class Collection(abc.ABC):
         self,
         use: Callable[[Image.Image, bytes], T],
         indices: np.ndarray,
-        damage: "DamageCount",
+        damage: DamageCount,
         doing: str = "Reading images",
         depth: Depth | None = None,
     ) -> Iterator[tuple[int, T]]:
-        """Yields the index of each whole image, and what `use` makes of it and its bytes. Decodes on every core."""
-        blank: list[int] = []
+        """Yields the index of each whole image, and what `use` makes of it and its bytes."""
 
-        def use_all(chunk: list[int]) -> list[T | images.DamagedImage]:
-            results: list[T | images.DamagedImage] = []
-            for index, content in zip(chunk, self.read(chunk), strict=True):
-                try:
-                    image = images.decode(content, depth or self.depth)
-                    results.append(use(image, content))
-                    if images.is_blank(image):
-                        blank.append(index)
-                except images.DamagedImage as reason:
-                    results.append(reason)
-            return results
+        def use_and_check(image: Image.Image, content: bytes) -> tuple[T, bool]:
+            return use(image, content), images.is_blank(image)
 
-        def results() -> Iterator[T | images.DamagedImage]:
-            with ThreadPoolExecutor(os.cpu_count()) as threads:
-                for start in range(0, len(indices), _BLOCK):
-                    block = indices[start : start + _BLOCK].tolist()
-                    chunks = (block[first : first + 16] for first in range(0, len(block), 16))
-                    yield from itertools.chain.from_iterable(threads.map(use_all, chunks))
-
-        for index, result in zip(map(int, indices), with_progress(results(), len(indices), doing), strict=True):
+        results = decode_all(self.read, indices, use_and_check, depth or self.depth)
+        blank = []
+        for index, result in zip(map(int, indices), with_progress(results, len(indices), doing), strict=True):
             if isinstance(result, images.DamagedImage):
                 damage.add(self.name(index), result)
-            else:
-                yield index, result
+                continue
+            made, is_blank = result
+            if is_blank:
+                blank.append(index)
+            yield index, made
         if blank:
             damage.note_blank(self.name(min(blank)), len(blank))
 
-    def framed(self, framing: Framing, indices: np.ndarray, damage: "DamageCount") -> Iterator[tuple[int, np.ndarray]]:
+    def framed(self, framing: Framing, indices: np.ndarray, damage: DamageCount) -> Iterator[tuple[int, np.ndarray]]:
         """Yields the index and the pixels of each whole image."""
         return self.each(lambda image, _: images.frame(image, framing), indices, damage, depth=framing.depth)
 
     def decoded(
-        self, framing: Framing, indices: np.ndarray | None = None, damage: "DamageCount | None" = None
+        self, framing: Framing, indices: np.ndarray | None = None, damage: DamageCount | None = None
     ) -> "Decoded":
         """Returns all images, or those at `indices`, in memory. Damaged ones are named, counted and left out."""
         wanted = np.arange(len(self)) if indices is None else indices
-        pixels, kept = self._pixels(framing, wanted, damage or DamageCount(self.origin, len(self)))
+        pixels, kept = self._framed_stack(framing, wanted, damage or DamageCount(self.origin, len(self)))
         keeps_shards = self.shard_ends is not None and indices is None
         return Decoded(
             origin=self.origin,
@@ -206,12 +197,14 @@ class Collection(abc.ABC):
             shard_ends=np.searchsorted(kept, np.asarray(self.shard_ends)) if keeps_shards else None,
             levels=self.levels,
             depth=framing.depth,
-            pixels=pixels,
+            array=LazyArray.of(pixels),
             kept=kept,
         )
 
-    def _pixels(self, framing: Framing, indices: np.ndarray, damage: "DamageCount") -> tuple[np.ndarray, np.ndarray]:
-        """Returns the framed pixels of the whole images among `indices`, and their indices."""
+    def _framed_stack(
+        self, framing: Framing, indices: np.ndarray, damage: DamageCount
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the pixels of the whole images among `indices` as one array, and their indices."""
         pixels = np.empty((len(indices), framing.size, framing.size, framing.channels), np.uint8)
         kept: list[int] = []
         for index, image in self.framed(framing, indices, damage):
@@ -220,34 +213,57 @@ class Collection(abc.ABC):
         return pixels[: len(kept)], np.array(kept, np.int64)
 
 
+@dataclasses.dataclass(frozen=True)
+class LazyArray:
+    """An array of which a header has told the shape and the type. Limits are checked on those, before it is loaded."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype  # as it is stored
+    load: Callable[[], np.ndarray]
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        return cls(array.shape, array.dtype, lambda: array)
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        return self.load()
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arrays(Collection):
-    """Images that are in memory."""
+    """Images that are loaded into memory all at once, when the first is needed."""
 
-    columns: ClassVar[tuple[str, ...]] = ("pixels",)
+    may_be_deep = False
 
-    pixels: np.ndarray  # uint8 or float32, of shape (count, height, width, channels)
+    array: LazyArray  # loads as uint8 or float32, of shape (count, height, width, channels)
 
     @property
     def channels(self) -> int:
-        return self.pixels.shape[-1]
+        return self.array.shape[-1]
+
+    @property
+    def pixels(self) -> np.ndarray:
+        return self.array.values if self.taken is None else self.array.values[self.taken]
 
     def read(self, indices: Sequence[int]) -> list[bytes]:
         """Images that no file could hold give their raw values, which serve only to compare them."""
-        encode = images.as_file if images.is_picture(self.pixels) else np.ndarray.tobytes
-        return [encode(self.pixels[index]) for index in indices]
+        encode = images.as_file if images.is_picture(self.array.values) else np.ndarray.tobytes
+        return [encode(self.array.values[position]) for position in self.positions(indices)]
 
-    def deep_sample(self, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
-        return iter(())
-
-    def framed(self, framing: Framing, indices: np.ndarray, damage: "DamageCount") -> Iterator[tuple[int, np.ndarray]]:
-        for start in range(0, len(indices), _BLOCK):
-            pixels, kept = self._pixels(framing, indices[start : start + _BLOCK], damage)
+    def framed(self, framing: Framing, indices: np.ndarray, damage: DamageCount) -> Iterator[tuple[int, np.ndarray]]:
+        for start in range(0, len(indices), BLOCK):
+            pixels, kept = self._framed_stack(framing, indices[start : start + BLOCK], damage)
             yield from zip(kept.tolist(), pixels, strict=True)
 
-    def _pixels(self, framing: Framing, indices: np.ndarray, damage: "DamageCount") -> tuple[np.ndarray, np.ndarray]:
-        is_everything = len(indices) == len(self) and np.array_equal(indices, np.arange(len(self)))
-        values = self.pixels if is_everything else self.pixels[indices]  # indexing would copy gigabytes
+    def _framed_stack(
+        self, framing: Framing, indices: np.ndarray, damage: DamageCount
+    ) -> tuple[np.ndarray, np.ndarray]:
+        values = self.array.values
+        positions = self.positions(indices)
+        is_everything = len(positions) == len(values) and np.array_equal(positions, np.arange(len(values)))
+        if not is_everything:  # indexing would copy gigabytes
+            values = values[positions]
         if not isinstance(self, Decoded):
             values = images.on_pixel_scale(values, framing)
         return images.frame_arrays(values, framing), indices
@@ -257,41 +273,7 @@ class Arrays(Collection):
 class Decoded(Arrays):
     """Framed images, in which white is 255 even in floats."""
 
-    columns: ClassVar[tuple[str, ...]] = ("pixels", "kept")
-
     kept: np.ndarray  # the index of each image in the collection that it came from
-
-
-@dataclasses.dataclass
-class DamageCount:
-    """Names each damaged image once, and stops the job when there are too many."""
-
-    origin: str
-    total: int
-    stops: bool = True
-    reasons: dict[str, str] = dataclasses.field(default_factory=dict)  # by the image's name
-    has_blank: bool = False
-
-    def note_blank(self, first: str, count: int) -> None:
-        if not self.has_blank:
-            logger.warning(
-                "Warning: blank images (%s so far), such as %s. Each has one colour, or has more than 8 bits and "
-                "other levels than the training images.",
-                f"{count:,}",
-                first,
-            )
-        self.has_blank = True
-
-    def add(self, name: str, reason: Exception) -> None:
-        if name not in self.reasons:
-            self.reasons[name] = str(reason)
-            logger.warning("Damaged image, passed over: %s (%s)", name, reason)
-        allowed = min(max(DAMAGED_COUNT, DAMAGED_SHARE * self.total), self.total - 1)
-        if self.stops and len(self.reasons) > allowed:
-            raise UserError(
-                f"Too many images of {self.origin} are damaged ({len(self.reasons):,} of {self.total:,}; the limit is "
-                f"{DAMAGED_SHARE:.0%}). The last was {name}: {reason}."
-            )
 
 
 def checksum(size: int, ending: bytes) -> int:
@@ -303,6 +285,11 @@ def measured_depth(parts: Sequence[Collection]) -> Depth:
     """Returns the levels of a sample of these images. Shards hold 8 bits, and record the depth of their source."""
     measured = Depth.of_images(values for part in parts for values in part.deep_sample(range(len(part))))
     return measured or parts[0].depth
+
+
+def no_labels(count: int) -> np.ndarray:
+    """Returns the labels of unlabeled images, in no memory."""
+    return np.broadcast_to(np.int32(NO_LABEL), count)
 
 
 def numbered(count: int) -> tuple[str, ...]:

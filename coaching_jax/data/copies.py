@@ -1,15 +1,12 @@
-"""Tells images apart by their bytes."""
+"""Tells the images of one table apart by their bytes."""
 
 import dataclasses
-import functools
 import hashlib
 from collections.abc import Container
 
 import numpy as np
 
 from coaching_jax.data import images
-from coaching_jax.data.collection import Collection
-from coaching_jax.data.shards.collection import Shards
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.progress import with_progress
@@ -17,37 +14,6 @@ from coaching_jax.support.progress import with_progress
 
 def content_digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:16]
-
-
-class CopyFinder:
-    """Finds the images that two collections share. It reads in full only those whose cheap checksums agree."""
-
-    def __init__(self, collection: Collection) -> None:
-        self.collection = collection
-
-    def also_in(self, other: "CopyFinder") -> np.ndarray:
-        """Returns a mask of the images that `other` has too. Shards are too large to read, and go by their parts."""
-        ours, theirs = self.collection, other.collection
-        if isinstance(ours, Shards) or isinstance(theirs, Shards):
-            return np.full(len(ours), ours.origin == theirs.origin)
-        if not len(ours) or not len(theirs):
-            return np.zeros(len(ours), bool)
-        # np.isin would sort both, in ten times their memory. An empty file is damaged, and no copy.
-        known = np.sort(other._checksums)
-        nearest = known.take(np.searchsorted(known, self._checksums), mode="clip")
-        is_shared = (nearest == self._checksums) & (nearest != 0)
-        their_candidates = np.flatnonzero(np.isin(other._checksums, self._checksums[is_shared]))
-        their_digests = {other._digest(index) for index in their_candidates.tolist()}
-        for index in np.flatnonzero(is_shared).tolist():
-            is_shared[index] = self._digest(index) in their_digests
-        return is_shared
-
-    @functools.cached_property
-    def _checksums(self) -> np.ndarray:
-        return self.collection.checksums()
-
-    def _digest(self, index: int) -> bytes:
-        return content_digest(self.collection.read([index])[0])
 
 
 def with_digests(table: ImageTable, known_whole: Container[bytes] = ()) -> ImageTable:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coaching_jax.data.collection import NO_LABEL, Collection, DamageCount
+from coaching_jax.data.collection import NO_LABEL, Collection
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.roles import Roles
 from coaching_jax.data.settings import Framing
 from coaching_jax.data.splits import Split

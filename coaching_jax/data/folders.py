@@ -3,17 +3,19 @@
 import collections
 import logging
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from coaching_jax.data import images, labels
+from coaching_jax.data.collection import Collection
 from coaching_jax.data.table import ImageTable
 from coaching_jax.support.errors import UserError
+from coaching_jax.support.paths import absolute
 
 logger = logging.getLogger(__name__)
 
 MAX_DEPTH = 64
-CLASS_FOLDERS = "class folders"
+_CLASS_FOLDERS = "class folders"
 # What archivers, network drives and Windows keep beside a user's files.
 _HIDDEN = frozenset(
     {"__MACOSX", "@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"}
@@ -50,6 +52,18 @@ def has_images(root: Path) -> bool:
     return any(walk_images(root, collections.Counter(), names_faults=False))
 
 
+def has_images_itself(root: Path) -> bool:
+    return any(Path(name).suffix.lower() in images.SUFFIXES for name in visible_names(root))
+
+
+def visible_names(root: Path) -> list[str]:
+    return [name for name in os.listdir(root) if not is_hidden(name)]  # noqa: PTH208, which is slower
+
+
+def filled_subfolders(root: Path) -> list[Path]:
+    return [folder for folder in subfolders(root) if has_images(folder)]
+
+
 def subfolders(root: Path) -> list[Path]:
     """Returns the folders in `root`, without hidden ones and links that lead back up."""
     above = {root.resolve(), *root.resolve().parents}
@@ -79,11 +93,23 @@ def list_class_folders(root: Path, known_classes: Container[str] = ()) -> ImageT
         paths,
         names,
         root=root,
-        labeled_by=CLASS_FOLDERS,
+        labeled_by=_CLASS_FOLDERS,
         has_checked_labels=True,
         skipped=found.skipped + collections.Counter({"outside the class folders": len(found) - len(paths)}),
         warnings=tuple(warnings),
     )
+
+
+def refuse_inside_classes(train: Collection, others: Sequence[object]) -> None:
+    """Refuses a path among `others` that lies in the class folders of `train`, unless in a folder for no label."""
+    if not isinstance(train, ImageTable) or train.labeled_by != _CLASS_FOLDERS:
+        return
+    for other in others:
+        path = Path(absolute(other)) if isinstance(other, str | os.PathLike) else train.root
+        if train.root in path.parents and not path.is_file():
+            folder = path.relative_to(train.root).parts[0]
+            if not labels.is_no_label(folder) and not is_hidden(folder):
+                raise UserError(f"{other} lies inside {train.root}, and would be taken for a class. Keep them apart.")
 
 
 def is_hidden(name: str) -> bool:

@@ -15,7 +15,7 @@ from coaching_jax.support.errors import UserError
 
 _ELSEWHERE = re.compile(r"/|[A-Za-z]:/|\w+://")  # on another machine, or behind a tool's server
 _LABEL_STUDIO = re.compile(r"(.*/)?((?P<upload>data/upload/|upload/\d+/)|data/local-files/\?d=)(?P<rest>.+)")
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio gives one to each file that it is sent
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}((-[0-9a-f]{4}){3}-[0-9a-f]{12})?-")  # Label Studio gives one to each file
 
 
 class SearchHint(NamedTuple):
@@ -79,8 +79,11 @@ class _NameIndex:
         served = _LABEL_STUDIO.fullmatch(slashed)
         *wanted_folders, name = _parts(urllib.parse.unquote(served["rest"]) if served else slashed)
         candidates = self._by_name.get(name, [])
-        if served and served["upload"] and not (candidates and _UPLOAD_PREFIX.match(name)):
+        has_upload_prefix = _UPLOAD_PREFIX.match(name)
+        was_uploaded = served["upload"] if served else has_upload_prefix and not wanted_folders
+        if was_uploaded and not (candidates and has_upload_prefix):
             candidates = self._by_upload_name.get(_as_uploaded(_UPLOAD_PREFIX.sub("", name)), [])
+            wanted_folders = []  # the number of the project, which tells nothing of the original's folder
         shared = {path: _shared_ending(_parts(path)[:-1], wanted_folders) for path in candidates}
         needed = max(shared.values(), default=0) if served or _ELSEWHERE.match(slashed) else len(wanted_folders)
         matches = [path for path, count in shared.items() if count == needed]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coaching_jax.core.batch import RawBatch
-from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.evaluation_set import EvaluationSet, evaluation_sets
 from coaching_jax.data.roles import Roles
 from coaching_jax.data.sampling import Sampler

@@ -11,10 +11,11 @@ import numpy as np
 from coaching_jax.data.collection import NO_LABEL, numbered
 from coaching_jax.support.errors import UserError
 
-OPENS_A_LIST = ('{"', '["', "['")  # as tools write several labels into one cell
+_LIST = re.compile(r"""(\{"|\[["']).*|\[[\d\s,-]*\]""")  # as tools write several labels into one cell
+_NUMBER = re.compile(r"(?P<sign>[+-]?)(?=[.,]?\d)0*(?P<whole>\d*)([.,](?=\d)(?P<fraction>\d*?)0*)?")
 _MISSING_VALUE = re.compile(r"|-1([.,]0+)?|None|nan|NaN|<NA>|NaT|null|NULL|#?N/A")  # as programs print one
 _NO_LABEL_NAMES = ("no_label", "_unlabeled", "unlabeled", "unlabelled")  # CVAT's, FiftyOne's and Roboflow's
-_PERHAPS_NO_LABEL = ("none", "nan", "na", "n/a", "null", "?", "-", "-100")  # but "NA" is North America too
+_PERHAPS_NO_LABEL = ("none", "nan", "na", "n/a", "null", "?", "-")  # but "NA" is North America too
 _SHORTEST_FOR_A_TYPO = 4
 _MAX_DOUBTS = 10
 
@@ -23,6 +24,15 @@ def is_no_label(value: Any) -> bool:
     """Returns whether a value stands for "no label". This is the one rule for files, arrays and lists."""
     text = _as_text(value).strip()
     return bool(_MISSING_VALUE.fullmatch(text)) or text.casefold() in _NO_LABEL_NAMES
+
+
+def is_list(name: str) -> bool:
+    return bool(_LIST.fullmatch(name))
+
+
+def as_whole_number(value: Any) -> Any:
+    """Returns 1 for 1.0, since one NaN turns a column of labels into floats. Any other value stays as it is."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def class_name(text: str, where: object, known: Container[str] = ()) -> str | None:
@@ -35,8 +45,7 @@ def class_name(text: str, where: object, known: Container[str] = ()) -> str | No
 
 def class_names(values: Any, where: str, known: Container[str] = ()) -> list[str | None]:
     """Returns the class or None for each label of an array or a list."""
-    refuse_cast_minus_one(values, where, known)
-    texts = [_as_text(value) for value in values]
+    texts = [_as_text(_only_value(value, where)) for value in values]
     name_of = {text: class_name(text, where, known) for text in dict.fromkeys(texts)}
     first_spelling: dict[str, str] = {}
     for name in filter(None, name_of.values()):
@@ -57,17 +66,19 @@ def names_of_indices(indices: Iterable[str | None], classes: Sequence[Any], wher
 
 
 def refuse_cast_minus_one(values: Any, where: str, known: Container[str] = ()) -> None:
-    """Refuses unsigned labels whose largest possible value, such as 255, stands far above a run of small ones."""
+    """Refuses a 255 far above a run of small labels, unless they are an array of a type that could hold -1."""
     array = np.asarray(values)
-    if array.dtype.kind != "u":
+    has_no_type = not hasattr(values, "dtype") and array.dtype.kind == "i" and (array >= 0).all()
+    if array.dtype.kind != "u" and not has_no_type:
         return
-    largest = np.iinfo(array.dtype).max
+    unsigned = np.dtype(np.uint8) if has_no_type else array.dtype
+    largest = np.iinfo(unsigned).max
     others = np.unique(array[array != largest])
     are_small = len(others) > 1 and others.max() < min(largest - 1, 10 * len(others))
     if are_small and largest in array and str(largest) not in known:
         raise UserError(
-            f"{where} holds {largest} beside labels up to {others.max()}, as if -1 had been cast to {array.dtype}. "
-            f"Give the labels as int64, with -1 for no label. In that type, {largest} can be a class."
+            f"{where} holds {largest} beside labels up to {others.max()}, as if -1 had been cast to {unsigned}. "
+            f"Give -1 for no label. If {largest} is a class, rename it, or give the labels as an array of int64."
         )
 
 
@@ -95,9 +106,9 @@ def doubts(names: Iterable[str | None], typed: bool) -> tuple[str, ...]:
     """Returns warnings of classes that may be none, or may be one. Names that were `typed` by hand may have typos."""
     counts = collections.Counter(filter(None, names))
     found = [
-        f"{name!r} is taken for a class. For an image with no label, leave it blank."
+        f"{name!r} is taken for a class. For an image with no label, give a blank or -1."
         for name in counts
-        if name.casefold() in _PERHAPS_NO_LABEL
+        if name.casefold() in _PERHAPS_NO_LABEL or re.fullmatch(r"-(2|9+|10+)", name)
     ]
     pairs = dict.fromkeys([*_respellings(counts), *(_typos(counts) if typed else ())])
     found += [
@@ -131,8 +142,21 @@ def _typos(counts: Mapping[str, int]) -> Iterator[tuple[str, str]]:
 
 
 def _plain_number(name: str) -> str:
-    """A spreadsheet turns 01 into 1, and pandas turns 1 into 1.0 in a column that has a blank."""
-    return re.sub(r"^(-?)0*(\d+)([.,]0+)?$", r"\1\2", name)
+    """A spreadsheet turns 01 into 1 and 0.50 into 0.5, and pandas turns 1 into 1.0 in a column that has a blank."""
+    number = _NUMBER.fullmatch(name)
+    if not number:
+        return name
+    return f"{number['sign'].strip('+')}{number['whole'] or 0}.{number['fraction'] or ''}".rstrip(".")
+
+
+def _only_value(label: Any, where: str) -> Any:
+    """Takes the label out of a tensor, or of a row of a column."""
+    if np.isscalar(label) or not (isinstance(label, list) or hasattr(label, "shape")):
+        return label
+    values = np.asarray(label).ravel()
+    if len(values) != 1:
+        raise UserError(f"{where} must hold one class for each image, not {label}.")
+    return values[0]
 
 
 def _as_text(value: Any) -> str:

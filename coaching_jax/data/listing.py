@@ -7,19 +7,20 @@ import dataclasses
 import difflib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from etils import epath
 
-from coaching_jax.data import labels, migration
+from coaching_jax.data import folders, labels, migration
 from coaching_jax.data.collection import Collection
-from coaching_jax.data.formats import Data, arrays, hugging_face
+from coaching_jax.data.formats import Data, arrays, hugging_face, open_dataset
 from coaching_jax.data.location import TFDS_PREFIX, absolute_location, split_part
-from coaching_jax.data.parts import ReadOptions
-from coaching_jax.data.roles import Inputs, Roles, assign_roles, keep_apart, refuse_inside_classes
+from coaching_jax.data.parts import TRAIN, UNLABELED, ReadOptions
+from coaching_jax.data.roles import Inputs, Roles, assign_roles, refuse_no_labels
+from coaching_jax.data.separation import keep_apart, keep_apart_as_tables
 from coaching_jax.data.settings import Columns
 from coaching_jax.data.splits import refuse_one_class
 from coaching_jax.data.table import ImageTable, Role
@@ -69,20 +70,21 @@ def list_table(
     """Returns the table, and logs what it read. Its classes are those of the labels, and the `named_classes`."""
     if workdir is not None and not str(workdir):
         raise UserError("--workdir must be a path, not ''.")
-    inputs = Inputs(**{flag: _as_inputs(getattr(images, flag), flag) for flag in _FLAGS})  # type: ignore[arg-type]
+    record = _fit_record(workdir) if workdir is not None else None
+    old_record = record if record and migration.is_old(record) else None
+    known_classes = old_record["split"]["classes"] if old_record else ()
+    labeled, unlabeled, test = (_as_inputs(getattr(images, flag), flag, known_classes) for flag in _FLAGS)
+    inputs = Inputs(labeled, unlabeled, test=test)
     options = ReadOptions(images.columns)
 
     def by_todays_rules() -> Roles:
-        roles = assign_roles(inputs, options, chooses_steps=False)
-        return keep_apart(roles.map(ImageTable.of_collection))  # as tables, shards too are compared by their bytes
+        return keep_apart_as_tables(assign_roles(inputs, options, chooses_steps=False))
 
-    record = _fit_record(workdir) if workdir is not None else None
-    is_old = record is not None and migration.is_old(record)
-    roles = migration.roles_of_fit(inputs, options, record, by_todays_rules) if record and is_old else by_todays_rules()
-    for labeled in roles.labeled:
-        refuse_inside_classes(labeled, [workdir])
-        if needs_two_classes and not len(labeled):
-            raise UserError(" ".join([f"No image of {labeled.origin} has a label.", *labeled.warnings]))
+    roles = migration.roles_of_fit(inputs, options, old_record, by_todays_rules) if old_record else by_todays_rules()
+    for part in roles.labeled:
+        folders.refuse_inside_classes(part, [workdir])
+        if needs_two_classes:
+            refuse_no_labels(part)
     if not quietly:
         roles.log()
 
@@ -93,12 +95,22 @@ def list_table(
     if needs_two_classes and len(classes) < 2 and roles.labeled:
         refuse_one_class(roles.labeled[0])
     table = _joined(roles, classes)
-    return migration.without_leaks(table) if is_old else table
+    return migration.without_leaks(table) if old_record else table
 
 
 def list_own_images(fit: str) -> ImageTable:
     """Returns the table that the fit in this directory was made from."""
     return list_table(with_own_images(Images(), fit), fit, quietly=True)
+
+
+def without_held_out_rows(pool: ImageTable, label_file: PathLike, columns: Columns) -> ImageTable:
+    """Returns the images that the labeling page may show: none that its file puts into a part other than training."""
+    parts = open_dataset(label_file, ReadOptions(columns)).parts
+    held_out = [part.read() for name, part in parts.items() if name not in (TRAIN, UNLABELED)]
+    (kept,) = keep_apart(Roles(unlabeled=[pool], test=held_out)).unlabeled
+    if not len(kept):
+        raise UserError(f"{label_file} holds every image of {pool.origin} out of training, so none is left to label.")
+    return ImageTable.of_collection(kept)
 
 
 def with_own_images(images: Images, model: str) -> Images:
@@ -134,7 +146,7 @@ def _each(given: Data | None) -> Sequence[Data]:
     return given if isinstance(given, Locations) else (given,)
 
 
-def _as_inputs(given: Data | None, flag: str) -> list[Data]:
+def _as_inputs(given: Data | None, flag: str, known_classes: Container[str]) -> list[Data]:
     """Checks a flag's paths, and reads a list of images or a pair of lists, whose images may have many sizes."""
     inputs = []
     for data in _each(given):
@@ -143,11 +155,11 @@ def _as_inputs(given: Data | None, flag: str) -> list[Data]:
         if _is_path(data) or isinstance(data, dict) or hugging_face.is_dataset(data):
             inputs.append(data)
         elif flag == "unlabeled":
-            inputs.append(arrays.read_list(data, None, flag))
+            inputs.append(arrays.read_list(data, None, flag, known_classes))
         elif len(data) != 2 or _is_path(data[0]) or not len(data[0]) or len(data[0]) != len(data[1]):
             raise UserError(f"`{flag}` must be a path, or a pair of images and as many labels.")
         else:
-            inputs.append(arrays.read_list(data[0], data[1], flag))
+            inputs.append(arrays.read_list(data[0], data[1], flag, known_classes))
     return inputs
 
 

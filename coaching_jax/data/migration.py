@@ -7,7 +7,6 @@ that was split so must still resume on the same images, or its checkpoints would
 import dataclasses
 import json
 import logging
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,11 +16,11 @@ import numpy as np
 
 from coaching_jax.data import folders, labels
 from coaching_jax.data.collection import NO_LABEL, Collection
-from coaching_jax.data.copies import CopyFinder
 from coaching_jax.data.formats import Data, image_folders, open_dataset
 from coaching_jax.data.location import absolute_location
 from coaching_jax.data.parts import TEST, TRAIN, UNLABELED, VALIDATION, DataSet, ReadOptions, standard_part
-from coaching_jax.data.roles import Inputs, Roles, labeled_rows, training_part, unlabeled_rows, without_repeated_files
+from coaching_jax.data.roles import Inputs, Roles
+from coaching_jax.data.separation import CopyFinder, without_repeated_files
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.data.shards.collection import Shards
 from coaching_jax.data.table import ImageTable, Role
@@ -42,10 +41,10 @@ def roles_of_run(
     options = _old_options(options, record)
     dataset, train = _open_training(data, options)
     has_arrays = dataset.pools_training_part
-    labeled = [labeled_rows(train)]
+    labeled = [train.labeled_rows()]
     pool = _old_pool(settings.unlabeled, options) if settings.unlabeled else []
     only_marks = train.take(np.zeros(0, np.int64))  # labeled files stayed in the pool a second time
-    pool = without_repeated_files([*pool, *unlabeled_rows(train)], [only_marks])
+    pool = without_repeated_files([*pool, *train.unlabeled_rows()], [only_marks])
     pool += _own(dataset, UNLABELED) if has_arrays else []
 
     validation = _own(dataset, VALIDATION) if has_arrays and not settings.num_validation else []
@@ -54,7 +53,7 @@ def roles_of_run(
     test = [] if settings.test else [part for part in _own(dataset, TEST) if part.classes_present()]
     if settings.test not in ("", "none"):
         test = _old_held_out(settings.test, options, (TEST, VALIDATION, TRAIN))
-    roles = Roles(labeled, pool, list(map(labeled_rows, validation)), list(map(labeled_rows, test)))
+    roles = Roles(labeled, pool, _labeled_rows(validation), _labeled_rows(test))
     _warn_if_different(roles, today)
     return roles
 
@@ -87,9 +86,9 @@ def roles_of_fit(inputs: Inputs, options: ReadOptions, record: Mapping[str, Any]
         scored = [] if inputs.test else [others.pop(name) for name in (TEST, VALIDATION) if name in others]
         learned += [train, *others.values(), *scored[1:]]
         test += scored[:1]
-    pool += [rows for part in learned for rows in unlabeled_rows(part)]
-    labeled = list(map(labeled_rows, learned))
-    roles = Roles(labeled, without_repeated_files(pool, labeled), test=list(map(labeled_rows, test)))
+    pool += [rows for part in learned for rows in part.unlabeled_rows()]
+    labeled = _labeled_rows(learned)
+    roles = Roles(labeled, without_repeated_files(pool, labeled), test=_labeled_rows(test))
     _warn_if_different(dataclasses.replace(roles, unlabeled=()), lambda: dataclasses.replace(today(), unlabeled=()))
     return roles  # its pool is not compared, since that still holds the test images
 
@@ -105,7 +104,7 @@ def without_leaks(table: ImageTable) -> ImageTable:
 
 def _old_options(options: ReadOptions, record: Mapping[str, Any]) -> ReadOptions:
     known_classes = frozenset(record["split"]["classes"])
-    return dataclasses.replace(options, known_classes=known_classes, reads_split_column=False, max_array_bytes=math.inf)
+    return dataclasses.replace(options, known_classes=known_classes, for_old_run=True)
 
 
 def _open_training(data: Data, options: ReadOptions) -> tuple[DataSet, Collection]:
@@ -116,7 +115,7 @@ def _open_training(data: Data, options: ReadOptions) -> tuple[DataSet, Collectio
         if options.known_classes <= names and any(map(standard_part, options.known_classes)):
             return DataSet(str(root), {}), folders.list_class_folders(root, options.known_classes)  # such as `test`
     dataset = open_dataset(data, options)
-    train = training_part(dataset).read()
+    train = dataset.training_part().read()
     if isinstance(train, ImageTable) and options.known_classes.isdisjoint(train.classes):
         train = _with_fiftyone_numbers(train)
     return dataset, train
@@ -135,6 +134,10 @@ def _with_fiftyone_numbers(train: ImageTable) -> ImageTable:
     if not Path(train.origin).is_file():
         order.sort(key=lambda row: (names[row] or "", Path(train.paths[row]).name))
     return dataclasses.replace(train, classes=classes, labels=indices).take(np.array(order))
+
+
+def _labeled_rows(parts: Sequence[Collection]) -> list[Collection]:
+    return [part.labeled_rows() for part in parts]
 
 
 def _own(dataset: DataSet, name: str) -> list[Collection]:

@@ -1,6 +1,7 @@
 """Opens a run's data from its `data.` keys, and decides whether it lives on the device or is streamed to it."""
 
 import dataclasses
+import functools
 import inspect
 import logging
 import re
@@ -15,16 +16,10 @@ from coaching_jax.data.formats import Data, arrays, digits, hugging_face, image_
 from coaching_jax.data.in_memory import ResidentSource
 from coaching_jax.data.location import TFDS_PREFIX, Location, absolute_location, split_part
 from coaching_jax.data.parts import MAX_ARRAY_BYTES, TEST, TRAIN, VALIDATION, ReadOptions
-from coaching_jax.data.roles import (
-    Inputs,
-    Roles,
-    assign_roles,
-    has_true_labels,
-    keep_apart,
-    labeled_rows,
-    open_to_score,
-    with_training_classes,
-)
+from coaching_jax.data.placeholders import has_true_labels
+from coaching_jax.data.roles import NOT_SCORED, Inputs, Roles, assign_roles, open_to_score
+from coaching_jax.data.scales import with_levels
+from coaching_jax.data.separation import keep_apart
 from coaching_jax.data.settings import GIVEN_IN_PYTHON, GIVEN_TO_FIT, Columns, DataSettings
 from coaching_jax.data.source import Source
 from coaching_jax.data.split_file import choose_split
@@ -41,7 +36,7 @@ def open_source(
     settings: DataSettings, inception: bool = False, given: Data | None = None, record: Record | None = None
 ) -> Source:
     """Returns the data to train on. `given` is data that was passed in Python, in place of `data.path`."""
-    roles = open_roles(settings, given, record)
+    roles = open_roles(settings, given, record, inception)
     roles.log()
     (train,) = roles.labeled
     depth = Depth.of_stored(record["split"].get("depth")) if record else measured_depth([train, *roles.unlabeled])
@@ -61,58 +56,38 @@ def open_source(
     return source
 
 
-def open_roles(settings: DataSettings, given: Data | None = None, record: Record | None = None) -> Roles:
+def open_roles(
+    settings: DataSettings, given: Data | None = None, record: Record | None = None, inception: bool = False
+) -> Roles:
     """Returns a run's images by role, with one labeled collection that is still to be split."""
-    options = _options(settings)
     data = _training_data(settings) if given is None else given
-
-    def by_todays_rules() -> Roles:
-        inputs = Inputs(
-            labeled=[data],
-            unlabeled=[settings.unlabeled] if settings.unlabeled else [],
-            validation=[settings.validation] if settings.validation else [],
-            test=[settings.test] if settings.test not in ("", "none") else [],
-            reads_own_test=settings.test != "none",
-        )
-        roles = keep_apart(assign_roles(inputs, options), validation_was_given=bool(settings.validation))
-        if (settings.unlabeled_imbalance or settings.num_unlabeled != "all") and any(map(len, roles.unlabeled)):
-            raise UserError(
-                "data.unlabeled_imbalance and data.num_unlabeled choose among training images, whose classes are "
-                f"known. They cannot shape a pool that has the unlabeled images of {roles.pool_origin}."
-            )
-        return roles
-
+    by_todays_rules = functools.partial(_roles_of_new_run, data, settings, inception)
     if record and migration.is_old(record):
-        roles = migration.roles_of_run(data, settings, options, record, by_todays_rules)
+        roles = migration.roles_of_run(data, settings, _options(settings), record, by_todays_rules)
     else:
         roles = by_todays_rules()
-    roles = with_training_classes(roles)
-    return dataclasses.replace(roles, labeled=[arrays.with_levels(roles.labeled[0], roles.unlabeled)])
+    roles = roles.with_training_classes()
+    return dataclasses.replace(roles, labeled=[with_levels(roles.labeled[0], roles.unlabeled)])
 
 
 def source_of(roles: Roles, settings: DataSettings, inception: bool) -> Source:
-    (train,) = roles.labeled
-    count = len(train) + sum(map(len, roles.unlabeled))
-    bytes_a_value = 1 if train.levels is None else 4
-    size = count * settings.image_size**2 * train.channels * bytes_a_value
-    if not inception and size <= MAX_ARRAY_BYTES:
-        return ResidentSource.of(roles, settings)
-    for collection in (train, *roles.unlabeled):
-        if isinstance(collection, Arrays):
-            pixels = f"{size / 2**30:.1f} GiB of pixels (the device holds 2 at most)"
-            need = "augment.crop=inception" if inception else pixels
-            raise UserError(f"{collection.origin} cannot be streamed, as {need} would need. Only files and shards can.")
-    return StreamedSource(roles, settings, inception)
+    if _is_streamed(roles, settings, inception):
+        return StreamedSource(roles, settings, inception)
+    return ResidentSource.of(roles, settings)
 
 
-def open_test(settings: DataSettings, classes: tuple[str, ...]) -> Collection | None:
+def open_test(settings: DataSettings, classes: tuple[str, ...], record: Record | None = None) -> Collection | None:
     """Returns the test images of a run that learned these `classes`, without reading its other parts."""
+    if settings.test == "none":
+        return None
     options = dataclasses.replace(_options(settings), known_classes=frozenset(classes))
+    if record and migration.is_old(record):
+        return next(iter(open_roles(settings, record=record).test), None)
     if settings.test:
-        return None if settings.test == "none" else open_to_score(settings.test, options)
+        return open_to_score(settings.test, options)
     part = formats.open_dataset(_training_data(settings), options).find(TEST)
     test = None if part is None else part.read()
-    return labeled_rows(test, "without a label") if test and has_true_labels(test, classes) else None
+    return test.labeled_rows(NOT_SCORED) if test and has_true_labels(test, classes) else None
 
 
 def has_validation(settings: DataSettings) -> bool:
@@ -124,6 +99,49 @@ def has_validation(settings: DataSettings) -> bool:
         return True
     part = formats.open_dataset(_training_data(settings), _options(settings)).find(VALIDATION)
     return part is not None and len(part.read().classes_present()) > 1
+
+
+def _roles_of_new_run(data: Data, settings: DataSettings, inception: bool) -> Roles:
+    inputs = Inputs(
+        labeled=[data],
+        unlabeled=[settings.unlabeled] if settings.unlabeled else [],
+        validation=[settings.validation] if settings.validation else [],
+        test=[settings.test] if settings.test not in ("", "none") else [],
+        scores_test=settings.test != "none",
+    )
+    assigned = assign_roles(inputs, _options(settings))
+    _is_streamed(assigned, settings, inception)  # refuses arrays that the device cannot hold, before they are loaded
+    assigned.check_scales()
+    roles = keep_apart(assigned)
+    if not inputs.scores_test:  # its images stay out all the same, so that the run can be scored on them later
+        roles = dataclasses.replace(roles, test=(), validation=(assigned if settings.validation else roles).validation)
+    if settings.validation and not roles.validation:
+        raise UserError(
+            f"All images of {assigned.validation[0].origin} are test images, and those never choose a step. Give other "
+            "images as data.validation. To validate on these and have no test score, set data.test=none."
+        )
+    if (settings.unlabeled_imbalance or settings.num_unlabeled != "all") and any(map(len, roles.unlabeled)):
+        raise UserError(
+            "data.unlabeled_imbalance and data.num_unlabeled choose among training images, whose classes are "
+            f"known. They cannot shape a pool that has the unlabeled images of {roles.pool_origin}."
+        )
+    return roles
+
+
+def _is_streamed(roles: Roles, settings: DataSettings, inception: bool) -> bool:
+    """Returns whether the training images must be streamed, and refuses them if they cannot be. It loads no pixels."""
+    (train,) = roles.labeled
+    count = len(train) + sum(map(len, roles.unlabeled))
+    has_floats = train.levels is not None or (isinstance(train, Arrays) and train.array.dtype.kind in "bf")
+    size = count * settings.image_size**2 * train.channels * (4 if has_floats else 1)
+    if not inception and size <= MAX_ARRAY_BYTES:
+        return False
+    for collection in (train, *roles.unlabeled):
+        if isinstance(collection, Arrays):
+            pixels = f"{size / 2**30:.1f} GiB of pixels (the device holds 2 at most)"
+            need = "augment.crop=inception" if inception else pixels
+            raise UserError(f"{collection.origin} cannot be streamed, as {need} would need. Only files and shards can.")
+    return True
 
 
 def _options(settings: DataSettings) -> ReadOptions:

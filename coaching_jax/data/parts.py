@@ -17,11 +17,12 @@ UNLABELED = "unlabeled"
 MAX_ARRAY_BYTES = 2**31 - 1  # of a file that is loaded whole, and of the images that live on a device
 
 # Hugging Face's words for the parts, which cover the other tools' too.
-_PART_OF_WORD = {
+PART_OF_WORD = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("validation", "valid", "val", "dev"), VALIDATION),
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), TEST),
 }
+UNLABELED_WORDS = frozenset({"unlabeled", "unlabelled"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,12 +32,11 @@ class ReadOptions:
     given_as: str = TRAIN  # the part that the user gave this data for
     expects_parts: bool = False  # whether a folder `train` with classes is a part, whatever stands beside it
     known_classes: frozenset[str] = frozenset()  # a stored model's, which are classes whatever they look like
-    reads_split_column: bool = True
-    max_array_bytes: float = MAX_ARRAY_BYTES
+    for_old_run: bool = False  # see migration.py: no column gives parts, and doubtful layouts and arrays pass
 
     def check_size(self, size: int, origin: object) -> None:
         """Refuses arrays that would be too large in memory. A reader takes `size` from a header."""
-        if size > self.max_array_bytes:
+        if size > MAX_ARRAY_BYTES and not self.for_old_run:
             raise UserError(
                 f"{origin} unpacks to {size / 2**30:.1f} GiB, and arrays are limited to 2 GiB. "
                 "Larger data is streamed from image files, shards or Parquet."
@@ -76,6 +76,18 @@ class DataSet:
         name = self.chosen[standard] if standard in self.chosen else find_name(self.parts, standard, self.origin)
         return None if name is None else self.parts[name]
 
+    def training_part(self) -> Part:
+        part = self.find(TRAIN)
+        if part is None:
+            raise UserError(f"No training data in {self.origin}. {self._advice()}")
+        return part
+
+    def only_part(self, role: str) -> Part:
+        """Returns the data set's one part, whatever it is called, for a `role` that no part is named after."""
+        if len(self.parts) != 1:
+            raise UserError(f"{self.origin} has no {role} part. {self._advice()}")
+        return next(iter(self.parts.values()))
+
     def with_part_as(self, name: str, standard: str) -> Self:
         """Returns the data set in which the user has chosen the part `name`, which then serves as nothing else."""
         if name not in self.parts:
@@ -97,13 +109,16 @@ class DataSet:
             chosen[UNLABELED] = find_name(self.parts, UNLABELED, self.origin) or TEST
         return dataclasses.replace(self, chosen=chosen)
 
+    def _advice(self) -> str:
+        return f"Its parts are: {', '.join(self.parts)}. To use one of them so, give it by its path or as PATH@NAME."
+
 
 def standard_part(name: str) -> str | None:
     """Returns the part that a name such as `Training`, `seg_test`, `trainLabels` or `unlabelled` stands for."""
     words = re.split(r"[\W_\d]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    if "unlabeled" in words or "unlabelled" in words:
+    if UNLABELED_WORDS.intersection(words):
         return UNLABELED
-    parts = {_PART_OF_WORD.get(word.removesuffix("set")) for word in words} - {None}
+    parts = {PART_OF_WORD.get(word.removesuffix("set")) for word in words} - {None}
     if not parts and ("labeled" in words or "labelled" in words):
         return TRAIN
     return parts.pop() if len(parts) == 1 else None
@@ -112,7 +127,7 @@ def standard_part(name: str) -> str | None:
 def find_name(names: Iterable[str], standard: str, origin: object) -> str | None:
     """Returns the name that stands for a part. `train` comes before `training`, and that before `train_masks`."""
     candidates = [name for name in names if standard_part(name) == standard]
-    candidates = [name for name in candidates if name.lower() in (*_PART_OF_WORD, "unlabelled", standard)] or candidates
+    candidates = [name for name in candidates if name.lower() in (*PART_OF_WORD, *UNLABELED_WORDS)] or candidates
     candidates = [name for name in candidates if name == standard] or candidates
     if len(candidates) > 1:
         raise UserError(

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from coaching_jax.data.collection import Arrays, Collection, Decoded
-from coaching_jax.data.label_rows import NoLabels, Sheet, column_key, read_sheet, read_text
 from coaching_jax.data.roles import Roles
 from coaching_jax.data.settings import Columns, DataSettings
+from coaching_jax.data.sheets import NoLabels, Sheet, read_sheet, read_text
 from coaching_jax.data.splits import Split, refuse_one_class, refuse_unlabeled_class, split
 from coaching_jax.data.spreadsheet import as_kept_text, from_text
 from coaching_jax.data.table import ImageTable
@@ -108,7 +108,7 @@ def _read_rows(file: str) -> Iterator[tuple[str, str, int, str]]:
             sheet = read_sheet(local, read_text(local), Columns("id", "part"))
     except NoLabels:
         sheet = Sheet([], [])
-    header = [column_key(name) for name in sheet.header]
+    header = sheet.keys
     if "part" not in header:
         raise UserError(f"{file} needs the columns id and part, as a run's split.csv has them.")
     for line, cells in sheet.lines:

@@ -10,7 +10,8 @@ import numpy as np
 
 from coaching_jax.core.batch import RawBatch
 from coaching_jax.data import images
-from coaching_jax.data.collection import Collection, DamageCount
+from coaching_jax.data.collection import Collection
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.evaluation_set import evaluation_sets
 from coaching_jax.data.roles import Roles
 from coaching_jax.data.sampling import Sampler

@@ -7,7 +7,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -44,8 +44,6 @@ _ROLE_TYPE = f"U{max(map(len, Role))}"
 class ImageTable(Collection):
     """It has a row for each image. Files that are no images are only counted, in `skipped`."""
 
-    columns: ClassVar[tuple[str, ...]] = ("roles",)
-
     root: Path = Path()
     paths: Sequence[str]  # relative to `root`. An image that is no file has a name such as "labeled[3]"
     roles: np.ndarray
@@ -81,9 +79,9 @@ class ImageTable(Collection):
         """Returns a table that reads its images from a collection of any format."""
         if isinstance(collection, ImageTable):
             return collection
-        if isinstance(collection, Arrays) and not images.is_picture(collection.pixels):
+        if isinstance(collection, Arrays) and not images.is_picture(collection.array.values):
             raise UserError(
-                f"{collection.origin} holds {collection.pixels.dtype} with {collection.channels} channels. Only "
+                f"{collection.origin} holds {collection.array.dtype} with {collection.channels} channels. Only "
                 "`train` takes such arrays: this command needs uint8, with 1 or 3 channels."
             )
         paths = [f"{collection.origin}[{position}]" for position in collection.positions(np.arange(len(collection)))]
@@ -116,7 +114,8 @@ class ImageTable(Collection):
     def take(self, indices: np.ndarray) -> Self:
         """The new table has no digests, since `originals` would name rows that are gone."""
         paths = [self.paths[row] for row in indices]
-        return dataclasses.replace(super().take(indices), paths=paths, digests=(), originals=self.originals[:0])
+        chosen = dataclasses.replace(super().take(indices), paths=paths, roles=self.roles[indices])
+        return dataclasses.replace(chosen, digests=(), originals=self.originals[:0])
 
     def without_labels(self) -> Self:
         return super().without_labels().with_role(np.arange(len(self)), Role.UNLABELED)
@@ -128,10 +127,10 @@ class ImageTable(Collection):
         return np.array([self.marks.get(past_links(path)) == mark for path in self.whole_paths()], bool)
 
     def deep_sample(self, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
-        def may_be_deep(path: str) -> bool:
+        def has_deep_format(path: str) -> bool:
             return path in self.embedded or path.lower().endswith(images.DEEP_SUFFIXES)
 
-        return super().deep_sample([int(row) for row in indices if may_be_deep(self.paths[row])])
+        return super().deep_sample([int(row) for row in indices if has_deep_format(self.paths[row])])
 
     def whole_paths(self) -> list[str]:
         return [

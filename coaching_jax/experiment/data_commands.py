@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from coaching_jax.data.collection import Arrays, Collection, DamageCount, measured_depth
+from coaching_jax.data.collection import Arrays, Collection, measured_depth
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.formats import open_dataset
 from coaching_jax.data.parts import TEST, TRAIN, UNLABELED, VALIDATION, ReadOptions
-from coaching_jax.data.roles import Inputs, Roles, assign_roles, keep_apart, with_training_classes
+from coaching_jax.data.roles import Inputs, Roles, assign_roles
+from coaching_jax.data.separation import keep_apart_as_tables
 from coaching_jax.data.settings import Columns
 from coaching_jax.data.shards.writer import write_shards
 from coaching_jax.data.table import ImageTable
@@ -29,13 +31,12 @@ def shard(location: str, output: str, num_shards: int | None, unlabeled: bool, c
     options = ReadOptions(columns, expects_parts=True)
     if unlabeled:
         inputs = Inputs(unlabeled=[location], test=_held_out_parts(location, options))
-        roles = keep_apart(assign_roles(inputs, options).map(ImageTable.of_collection))
-        roles = dataclasses.replace(roles, test=())
+        roles = dataclasses.replace(keep_apart_as_tables(assign_roles(inputs, options)), test=())
     else:
-        roles = keep_apart(assign_roles(Inputs(labeled=[location]), options).map(ImageTable.of_collection))
+        roles = keep_apart_as_tables(assign_roles(Inputs(labeled=[location]), options))
         if not len(roles.labeled[0]):
             raise UserError(f"No image in {location} has a label. Add --unlabeled.")
-        roles = with_training_classes(roles)
+        roles = roles.with_training_classes()
     roles.log()
     depth = measured_depth([*roles.labeled, *roles.unlabeled])
     tables = {}
@@ -65,8 +66,9 @@ def check(location: str, num_classes: int, unlabeled: bool, test: str | None, co
             dataset = dataset.with_part_as(next(iter(dataset.parts)), TRAIN)
         inputs = Inputs(labeled=[dataset], test=tests)
     roles = assign_roles(inputs, options)
+    roles.check_scales()
     if not unlabeled and not test and len(roles.labeled[0]):
-        roles = with_training_classes(roles)
+        roles = roles.with_training_classes()
     roles.log()
     depth = measured_depth([*roles.labeled, *roles.unlabeled])
 

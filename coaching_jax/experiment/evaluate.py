@@ -6,10 +6,10 @@ import numpy as np
 
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.evaluation_set import EvaluationSet
-from coaching_jax.data.formats.arrays import check_scale
 from coaching_jax.data.opening import open_test
 from coaching_jax.data.parts import ReadOptions
 from coaching_jax.data.roles import open_to_score
+from coaching_jax.data.scales import check_scale
 from coaching_jax.data.settings import GIVEN_IN_PYTHON, GIVEN_TO_FIT, Columns
 from coaching_jax.data.source import Source
 from coaching_jax.experiment.configuration import settings_of_record
@@ -69,7 +69,7 @@ def _own_split(model: StoredModel, run: RunDirectory, split: str) -> EvaluationS
     record = run.read_record()
     settings = settings_of_record(record, run.config)
     if split == "test":
-        test = open_test(settings.data, model.classes)
+        test = open_test(settings.data, model.classes, record)
         if test is not None:
             return _examples(test, model)
     elif record["split"][split]:

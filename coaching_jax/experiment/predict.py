@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from coaching_jax.data import folders
-from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.spreadsheet import as_path, as_text
 from coaching_jax.data.table import ImageTable
 from coaching_jax.experiment.preparing import prepare_process

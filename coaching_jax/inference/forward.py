@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from coaching_jax.data.collection import Collection, DamageCount
+from coaching_jax.data.collection import Collection
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.models.network import Network, Outputs
 from coaching_jax.support import compiler

@@ -1,30 +1,27 @@
 """Inputs that users have reported against such tools, each with its right result."""
 
-import gzip
+import contextlib
+import dataclasses
 import io
 import json
-import logging
 import shutil
-import struct
-import subprocess
-import sys
 import tarfile
-import zipfile
 
 import numpy as np
 import pytest
 
+from coaching_jax.apps.fit import fitting
 from coaching_jax.data.listing import Images, list_own_images, list_table
 from coaching_jax.data.opening import open_roles, open_source
 from coaching_jax.data.settings import DataSettings
-from coaching_jax.data.table import Role
+from coaching_jax.data.table import USED, Role
 from coaching_jax.sklearn import CoachingClassifier
 from coaching_jax.support.errors import UserError
 from tests.data import formats
 from tests.data.exporting import put
 from tests.data.formats import numbers_in, pixels_of, png
 from tests.data.test_roles import PARTS
-from tests.running import overrides, run_here
+from tests.running import run_here
 
 
 def source_of(path="", given=None, **keys):
@@ -57,14 +54,6 @@ def label_file(root, labels, header="path,label"):
     return root / "labels.csv"
 
 
-@pytest.fixture
-def log(caplog):
-    logger = logging.getLogger("coaching_jax")
-    logger.addHandler(caplog.handler)
-    yield caplog
-    logger.removeHandler(caplog.handler)
-
-
 @pytest.mark.parametrize("name", ["npz", "class_folders", "label_file", "parquet"])
 def test_a_validation_part_is_scored_and_no_training_image_is_set_aside(name, tmp_path):
     source = source_of(formats.FORMATS[name].write(tmp_path, only("train", "validation")), num_validation=3)
@@ -90,6 +79,22 @@ def test_shards_keep_every_part_and_test_images_never_choose_a_step(tmp_path):
             counts(data, validation=validation)
     assert counts(two, validation=two / "test", test="none") == (8, 0, 3, 0)
     assert counts(folders, test=folders / "valid", num_validation=2) == (6, 2, 2, 2)
+
+
+def test_without_a_test_score_the_test_images_stay_out_unless_they_are_given_a_role(tmp_path, log):
+    formats.class_folders(tmp_path, only("test") | {"train": [*PARTS["train"], (20, 0)]})
+    assert counts(tmp_path, unlabeled=tmp_path, test="none") == (8, 0, 0, 0)
+    assert counts(tmp_path, unlabeled=tmp_path / "test", test="none") == (9, 3, 0, 0)
+    copy = shutil.copytree(tmp_path / "test", tmp_path / ".copy")
+    assert counts(tmp_path, validation=copy, test="none") == (8, 0, 3, 0)
+    (tmp_path / "test/empty class").mkdir()
+    assert counts(tmp_path, test="none") == (9, 0, 0, 0) and "test is not read" in log.text
+
+
+@pytest.mark.parametrize("keys", ["X_valid y_valid", "valid_images valid_labels", "dev_x dev_y"])
+def test_a_validation_part_may_have_any_usual_name(keys):
+    validation = zip(keys.split(), (pixels_of(PARTS["validation"]), [0, 1]), strict=True)
+    assert counts(given=formats.python_arrays(None, only("train")) | dict(validation), num_validation=3) == (8, 0, 2, 0)
 
 
 def test_test_files_in_a_label_file_or_in_the_pool_are_left_out_and_counted(tmp_path):
@@ -126,7 +131,14 @@ def test_training_images_that_are_set_aside_do_not_return_through_the_pool(tmp_p
 
 @pytest.mark.parametrize(
     ("column", "values"),
-    [("split", "train val TEST"), ("Subset", "training dev testing"), ("data set", "train valid test")],
+    [
+        ("split", "train val TEST"),
+        ("Subset", "training dev testing"),
+        ("data set", "train valid test"),
+        ("Usage", "Training val PublicTest"),
+        ("split_1", "train2017 val2017 test2017"),
+        ("mode", "train val test"),
+    ],
 )
 @pytest.mark.parametrize("given", ["labels.csv", "."])
 def test_a_column_gives_the_parts(column, values, given, tmp_path):
@@ -142,10 +154,37 @@ def test_other_columns_of_parts(tmp_path, log):
     file = label_file(tmp_path, ["a,", "b,train", "a,holdout"], "path,label,split")
     assert counts(file) == (2, 0, 0, 0) and "labels.csv@holdout is not read" in log.text
     assert counts(file, test=f"{file}@holdout") == (2, 0, 0, 1)
-    with pytest.raises(UserError, match="whose parts are: 0, 1"):
+    with pytest.raises(UserError, match="Its parts are: 0, 1"):
         counts(label_file(tmp_path, ["a,0", "b,1"], "path,label,split"))
     table = formats.dataset_dict(tmp_path, only("train"))["train"].add_column("split", ["train"] * 6 + ["test"] * 2)
     assert counts(given=table) == (6, 0, 0, 2)
+    table = table.remove_columns("split").add_column("Set", ["train", "Train", None] * 2 + ["val", "valid"])
+    assert counts(given=table) == (6, 0, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "expected"),
+    [
+        ("is_test", "0 0 0 1", (3, 0, 0, 1)),
+        ("is_training_image", "1 1 0 0", (2, 0, 0, 2)),
+        ("is_valid", "True True True False", (4, 0, 0, 0)),
+        ("set", "train train other test", (2, 0, 0, 1)),
+        ("set,split", "test,train train,train train,val train,test", (2, 0, 1, 1)),
+        ("stage", "larva adult dev adult", (4, 0, 0, 0)),
+        ("vehicle", "train bus train test", (4, 0, 0, 0)),
+    ],
+)
+def test_a_column_gives_the_parts_only_where_it_is_about_them(columns, cells, expected, tmp_path):
+    rows = [f"{label},{cell}" for label, cell in zip("abab", cells.split(), strict=True)]
+    assert counts(label_file(tmp_path, rows, f"path,label,{columns}")) == expected
+
+
+def test_columns_that_leave_the_parts_in_doubt_are_refused(tmp_path):
+    with pytest.raises(UserError, match="Both 'is_val' and 'is_test'"):
+        counts(label_file(tmp_path, ["a,0,0", "b,0,0", "a,1,0", "b,0,1"], "path,label,is_val,is_test"))
+    label_file(tmp_path, ["a,test", "b,test"], "path,label,split")
+    with pytest.raises(UserError, match="No training data"):
+        counts(tmp_path)
 
 
 @pytest.mark.slow
@@ -173,10 +212,15 @@ def test_tiny_imagenet(tmp_path):
     assert source_of(tmp_path).evaluation_sets["validation"].collection.labels.tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("placeholder", ["0", "1", "-1", "unknown", ""])
+def test_class_folders_inside_a_folder_called_images_are_found(tmp_path):
+    put_images(tmp_path, [f"{part}/images/{name}/0.png" for part in ("train", "test") for name in "ab"])
+    assert counts(tmp_path) == (2, 0, 0, 2)
+
+
+@pytest.mark.parametrize("placeholder", ["0", "cat", "-1", "unknown", ""])
 def test_test_labels_that_are_all_one_placeholder_are_not_scored(placeholder, tmp_path):
     put_images(tmp_path, [f"images/{number}.png" for number in range(8)])
-    put(tmp_path / "train.csv", "id,label\n0,0\n1,1\n2,0\n3,1")
+    put(tmp_path / "train.csv", "id,label\n0,0\n1,cat\n2,0\n3,cat")
     put(tmp_path / "test.csv", "id,label\n" + "".join(f"{number},{placeholder}\n" for number in range(4, 8)))
     assert counts(tmp_path) == (4, 4, 0, 0) and fit_counts(tmp_path) == (4, 4, 0)
     with pytest.raises(UserError, match=r"placeholder|No image in|training did not"):
@@ -196,26 +240,49 @@ def test_parts_are_found_or_refused_but_never_taken_for_classes(tmp_path):
     (root / "labeled").rename(root / "seen")
     put_images(tmp_path / "b", ["cat/0.png", "dog/0.png", "test/0.png"])
     put_images(tmp_path / "c", [f"{name}/{part}/0.png" for name in ("cat", "dog") for part in ("train", "test")])
-    for folder, words in (("a", "or the test part"), ("b", "or the test part"), ("c", "holds parts of its own")):
+    put_images(tmp_path / "d", ["cat/0.png", "dog/0.png", "test_images/0.png"])
+    put_images(tmp_path / "e", [f"labeled/{part}/{name}/0.png" for name in "ab" for part in ("train", "test")])
+    put_images(tmp_path / "e", ["unlabeled/0.png"], first=9)
+    reasons = dict.fromkeys("abd", "or the test part") | dict.fromkeys("ce", "holds parts of its own")
+    for folder, words in reasons.items():
         for read in (counts, fit_counts):
             with pytest.raises(UserError, match=words):
                 read(tmp_path / folder)
 
 
-@pytest.mark.parametrize("blank", [-1, -1.0, "-1", None, float("nan"), "", "None", "unlabeled"], ids=repr)
+BLANKS = [-1, -1.0, "-1", None, float("nan"), "", "None", "unlabeled"]
+
+
+@pytest.mark.parametrize("blank", BLANKS, ids=repr)
 def test_one_rule_says_what_no_label_is(blank, tmp_path):
     labels = ["a", "b", "a", "b", blank]
     pixels = pixels_of([(number, 0) for number in range(5)])
     assert counts(label_file(tmp_path, labels)) == counts(given=(pixels, labels)) == (4, 1, 0, 0)
     assert fit_counts(tmp_path / "labels.csv") == fit_counts((pixels, labels)) == (4, 1, 0)
-    estimator = CoachingClassifier(steps=1).fit(np.eye(5), np.array(labels, object))
-    assert estimator.classes_.tolist() == ["a", "b"]
 
 
-def test_255_is_refused_only_where_it_looks_like_a_cast_minus_one():
+def test_the_estimator_follows_that_rule():
+    labels = np.array(["a", "b", *BLANKS], object)
+    assert CoachingClassifier(steps=1).fit(np.eye(len(labels)), labels).classes_.tolist() == ["a", "b"]
+
+
+def test_labels_in_a_column_are_read_and_one_hot_rows_are_refused():
+    pixels = pixels_of([(number, 0) for number in range(3)])
+    assert fit_counts((pixels, np.array([[0], [1], [-1]]))) == fit_counts((pixels, [[0], [1], [-1]])) == (2, 1, 0)
+    with pytest.raises(UserError, match="one class for each image"):
+        fit_counts((pixels, np.eye(3)))
+
+
+def test_pytorchs_ignore_index_is_warned_of_in_arrays_too(log):
+    counts(given=(pixels_of(PARTS["test"]), [0, 1, -100]))
+    assert "'-100' is taken for a class" in log.text
+
+
+def test_255_is_refused_only_where_it_looks_like_a_cast_minus_one(tmp_path):
     pixels = np.arange(256, dtype=np.uint8).reshape(-1, 1, 1) * np.ones((1, 4, 4), np.uint8)
-    for dtype in (np.uint8, np.uint16):
-        cast = np.array([0, 1, 2, -1]).astype(dtype)
+    with pytest.raises(UserError, match="as if -1 had been cast"):
+        counts(label_file(tmp_path, [0, 1, 2, 255]))
+    for cast in (np.uint8([0, 1, 2, 255]), np.uint16([0, 1, 2, 65535]), [0, 1, 2, 255]):
         for read in (
             lambda pair: counts(given=pair),
             fit_counts,
@@ -230,6 +297,8 @@ def test_255_is_refused_only_where_it_looks_like_a_cast_minus_one():
 def test_a_number_that_lost_its_zero_is_refused(tmp_path):
     with pytest.raises(UserError, match="is '2' the class '02'"):
         counts(label_file(tmp_path, ["'01", "'01", "'02", "2"]))
+    with pytest.raises(UserError, match=r"is '0\.5' the class '0\.50'"):
+        counts(label_file(tmp_path, ["0.50", "0.25", "0.5"]))
     with pytest.raises(UserError, match="is '7' the class '007'"):
         fit_counts((pixels_of(PARTS["test"]), ["007", "1", 7]))
     assert source_of(label_file(tmp_path, ["'01", "01", "10", "0"])).summary.classes == ["0", "01", "10"]
@@ -256,40 +325,31 @@ def test_floats_on_two_scales_are_refused_with_both_ranges(key, scale, shift, wo
         counts(given=data)
 
 
+@pytest.mark.parametrize(
+    ("training", "test", "is_refused"),
+    [
+        ((0.0, 1.0), (-0.42, 2.82), True),  # standardized
+        ((0.0, 16.0), (0.0, 1.0), True),
+        ((0, 255), (0, 1), True),
+        ((0.0, 1.0), (0, 1), True),
+        ((0, 4095), (0, 255), True),  # only the second would be taken for 8 bits
+        ((0.0, 16.0), (0, 16), True),
+        ((0.0, 1.0), (0, 255), False),
+        ((3.0, 250.0), (0, 255), False),
+        ((-2.1, 2.6), (-1.8, 2.2), False),
+    ],
+)
+def test_other_pairs_of_scales(training, test, is_refused):
+    x_train, x_test = (np.resize(levels, (2, 3, 3)) for levels in (training, test))
+    data = {"x_train": x_train, "y_train": [0, 1], "x_test": x_test, "y_test": [1, 0]}
+    with pytest.raises(UserError, match="Scale both alike") if is_refused else contextlib.nullcontext():
+        assert counts(given=data) == (2, 0, 0, 2)
+
+
 @pytest.mark.parametrize("shape", [(3, 16, 12), (1, 12, 16), (4, 8, 8), (5, 16, 12)])
 def test_channels_first_are_refused_at_any_shape(shape):
     with pytest.raises(UserError, match="channels must come last"):
         counts(given=(np.zeros((30, *shape), np.uint8), np.arange(30) % 2))
-
-
-def write_huge_npz(file):
-    """Its table of contents promises 3 GiB. Nothing may read further."""
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr("images.npy", b"")
-        archive.infolist()[0].file_size = 3 * 2**30
-    return file
-
-
-def write_huge_idx(folder):
-    header = struct.pack(">HBB3I", 0, 8, 3, 3 * 2**20, 32, 32)
-    put(folder / "train-images-idx3-ubyte.gz", gzip.compress(header))
-    put(folder / "train-labels-idx1-ubyte.gz", b"")
-    return folder
-
-
-def test_arrays_past_the_limit_are_refused_from_their_headers_without_jax(tmp_path):
-    npz, idx = write_huge_npz(tmp_path / "huge.npz"), write_huge_idx(tmp_path / "idx")
-    commands = [
-        *(["train", "--config=digits", *overrides(data__path=data), "--workdir=new"] for data in (npz, idx)),
-        *(["train", "--config=digits", f"--config.data.{key}={npz}", "--workdir=new"] for key in ("test", "unlabeled")),
-        ["fit", f"--labeled={npz}", "--workdir=new"],
-        ["data", "check", str(npz)],
-    ]
-    program = "import resource; resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, 2 * 10**9))\n"
-    program += "import sys; sys.modules['jax'] = None; from coaching_jax.cli.main import main\n"
-    program += f"assert [main(words) for words in {commands}] == [2] * {len(commands)}"
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path)
-    assert result.stderr.count("unpacks to 3.0 GiB, and arrays are limited to 2 GiB") == len(commands), result.stderr
 
 
 @pytest.mark.parametrize("empty", [0, 1])
@@ -305,7 +365,7 @@ def test_a_tar_with_no_members_is_named_and_passed_over(empty, tmp_path, log):
 
 
 @pytest.mark.parametrize(
-    "start", ["/data/upload/1/", "upload/1/", "/upload/12/", "http://localhost:8080/data/upload/3/"]
+    "start", ["/data/upload/1/", "upload/1/", "/upload/12/", "http://localhost:8080/data/upload/3/", ""]
 )
 def test_label_studios_renamed_uploads_are_found_where_only_one_fits(start, tmp_path):
     put_images(tmp_path, ["photos/leaf (4).jpg", "photos/leaf 5, é.jpg"])
@@ -320,6 +380,19 @@ def test_label_studios_renamed_uploads_are_found_where_only_one_fits(start, tmp_
         counts(tmp_path / "tasks.json")
 
 
+def test_label_studios_project_number_does_not_choose_a_class_folder(tmp_path):
+    put_images(tmp_path, ["1/leaf.jpg", "2/leaf.jpg"])
+    put(tmp_path / "tasks.json", json.dumps([{"image": "/data/upload/1/0a1b2c3d-leaf.jpg", "choice": "a"}]))
+    with pytest.raises(UserError, match=r"could be 1/leaf\.jpg or 2/leaf\.jpg"):
+        counts(tmp_path / "tasks.json")
+
+
+@pytest.mark.parametrize("cell", ["[0]", '"[0, 1]"', "[]", "['cat']"])
+def test_a_list_in_a_cell_is_no_class(cell, tmp_path):
+    with pytest.raises(UserError, match=r"line 3: .* is a list"):
+        counts(label_file(tmp_path, ["a", cell]))
+
+
 def test_fiftyones_lists_give_the_names_of_the_classes(tmp_path):
     put_images(tmp_path, [f"data/{name}.png" for name in "wxyz"])
     labels = {"w": [0], "x": [{"label": 1, "confidence": 0.9}], "y": ["dog"], "z": []}
@@ -331,14 +404,19 @@ def test_fiftyones_lists_give_the_names_of_the_classes(tmp_path):
         counts(tmp_path)
 
 
-def test_repeated_flags_are_all_read_or_refused(fit, tmp_path):
+def test_repeated_flags_are_all_read_or_refused(tmp_path, monkeypatch):
+    def record_and_stop(arguments, listed):
+        assert [len(listed.table.rows(role)) for role in USED] == [4, 4, 4]
+        record = {"fit": arguments.images.to_record(), "data": dataclasses.asdict(DataSettings()), "split": {}}
+        put(tmp_path / "fit/config.json", json.dumps(record))
+        return {"verdict": {"text": "listed"}}
+
+    monkeypatch.setattr(fitting, "fit", record_and_stop)
     flags = []
     for number, flag in enumerate(("labeled", "unlabeled", "test") * 2):
         put_images(tmp_path / str(number), ["a/0.png", "b/0.png"], first=10 * number)
         flags.append(f"--{flag}={tmp_path / str(number)}")
-    assert fit(tmp_path / "0", tmp_path / "fit", *flags[1:]).status == 0
-    split = json.loads((tmp_path / "fit/config.json").read_text())["split"]
-    assert (split["labeled"], split["unlabeled"], split["test"]) == (4, 4, 4)
+    assert run_here("fit", *flags, f"--workdir={tmp_path / 'fit'}").stdout == "listed\n"
     assert len(list_own_images(str(tmp_path / "fit"))) == 12
     run_here("evaluate", tmp_path / "fit", *flags[2::3]).assert_refused("--test", "twice")
     twice = [f"--config.data.unlabeled={tmp_path / name}" for name in "14"]

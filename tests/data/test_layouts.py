@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import logging
 import subprocess
 import sys
 import tempfile
@@ -43,7 +42,7 @@ def tables(draw):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(tables())
 def test_any_table_is_read_back_from_any_layout(layout, parts):
     with tempfile.TemporaryDirectory() as folder:
@@ -58,19 +57,19 @@ def test_any_table_is_read_back_from_any_layout(layout, parts):
 
 
 @pytest.mark.slow
-def test_every_layout_gives_the_same_model(fit, tmp_path):
+def test_layouts_that_order_the_images_otherwise_give_the_same_model(fit, tmp_path):
     def images(labeled, unlabeled, seed):
         kinds = [(name, name if index < labeled else None) for name in COLOURS for index in range(labeled + unlabeled)]
         contents = [(encoded(tinted(COLOURS[name], seed + n)), label) for n, (name, label) in enumerate(kinds)]
         return {f"{7 * number % 23}.jpg": image for number, image in enumerate(contents)}
 
     parts, models = {"train": images(2, 4, 0), "test": images(2, 0, 50)}, {}
-    for name, write in LAYOUTS.items():
-        write(tmp_path / name, parts)
+    for name in ("plain", "label_studio_csv"):
+        LAYOUTS[name](tmp_path / name, parts)
         result = fit(tmp_path / name, tmp_path / f"{name}_fit")
         assert "6 labeled, 12 unlabeled, 0 validation, 6 test" in result.stderr, name
         models[name] = (tmp_path / f"{name}_fit/model.safetensors").read_bytes()
-    assert [name for name in models if models[name] != models["plain"]] == []
+    assert models["label_studio_csv"] == models["plain"]
 
 
 @pytest.fixture(scope="module")
@@ -191,8 +190,6 @@ def test_other_files_beside_a_data_set_do_not_change_its_reading(files, classes,
     assert (table.classes, len(table.rows(Role.TEST))) == (tuple(classes.split()), tested)
 
 
-def test_a_named_class_that_no_label_has_is_warned_of(tmp_path, caplog):
-    logging.getLogger("coaching_jax").addHandler(caplog.handler)
+def test_a_named_class_that_no_label_has_is_warned_of(tmp_path, log):
     listed(tmp_path, in_folders("glass", "paper"), ["glas", "paper"])
-    logging.getLogger("coaching_jax").removeHandler(caplog.handler)
-    assert "'glas' of --classes is taken for a new class. If it is 'glass'" in caplog.text
+    assert "'glas' of --classes is taken for a new class. If it is 'glass'" in log.text

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from coaching_jax.data.collection import Arrays, numbered
+from coaching_jax.data.collection import Arrays, LazyArray, numbered
 from coaching_jax.data.opening import open_source
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.data.splits import split
@@ -18,7 +18,7 @@ UNLABELED = [4000, 2397, 1437, 861, 516, 309, 185, 111, 66, 40]
 def counts(sizes, **keys):
     """Returns each class's labeled, unlabeled and validation images."""
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    train = Arrays(classes=numbered(len(sizes)), labels=labels, pixels=np.empty((len(labels), 0, 0, 1)))
+    train = Arrays(classes=numbered(len(sizes)), labels=labels, array=LazyArray.of(np.empty((len(labels), 0, 0, 1))))
     parts = split(train, DataSettings(**keys))
     assert set(parts.labeled) <= set(parts.pool) and set(parts.pool).isdisjoint(parts.validation)
     chosen = (parts.labeled, np.setdiff1d(parts.pool, parts.labeled), parts.validation)

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from coaching_jax.apps.fit import dataset
+from coaching_jax.data.copies import with_digests, without_copies
+from coaching_jax.data.listing import Images, list_table
 from tests.running import run_here
 
 pytestmark = pytest.mark.slow
@@ -39,6 +42,10 @@ def test_a_run_resumes_on_the_split_that_it_began_with_and_says_so(name, root):
         assert results[part]["loss"] == pytest.approx(expected[part]["loss"], rel=1e-4)
     score = run_here("evaluate", run, "--split=validation").json()
     assert score["loss"] == pytest.approx(expected["validation"]["loss"], rel=1e-4)
+    if "test" in expected:
+        assert run_here("evaluate", run).json()["loss"] == pytest.approx(expected["test"]["loss"], rel=1e-4)
+    else:  # today's rules may find test rows, which this run has learned from
+        run_here("evaluate", run).assert_refused("has no test images")
 
 
 @pytest.mark.parametrize("name", ["npz_validation", "leaks"])
@@ -57,11 +64,9 @@ def test_its_config_starts_a_new_run_on_the_right_split(root, tmp_path):
     assert started.json()["validation"]["examples"] == 2 and NOTICE not in started.stderr
 
 
-def test_a_fit_is_finished_on_the_split_that_it_began_with(root, monkeypatch):
-    monkeypatch.chdir(root)
-    finished = run_here("fit", *(root / "fit_flags").read_text().split(), "--workdir=runs/fit")
-    assert finished.status == 0 and NOTICE in finished.stderr
-    results, expected = (
-        json.loads((root / "runs/fit" / name).read_text()) for name in ("results.json", "expected.json")
-    )
-    assert results["test"]["examples"] == expected["test"]["examples"]
+def test_a_fit_lists_the_images_that_it_began_with(root, log):
+    """A fit is finished only on the images of its fingerprint. test_stored_formats.py finishes one."""
+    table = list_table(Images(root / "leaky", root / "folders"), root / "runs/fit")
+    record = json.loads((root / "runs/fit/config.json").read_text())
+    assert dataset.fingerprint(without_copies(with_digests(table))) == record["fit"]["fingerprints"]["images"]
+    assert NOTICE in log.text

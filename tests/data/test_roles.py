@@ -1,21 +1,27 @@
 """Every command gives the same images the same roles, in every format, and no test image is learned from."""
 
+import contextlib
+import io
 import itertools
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import coaching_jax
+from coaching_jax.data.collection import Arrays
 from coaching_jax.data.listing import Images, list_table
 from coaching_jax.data.opening import open_source, open_test
 from coaching_jax.data.parts import ReadOptions
-from coaching_jax.data.roles import open_to_score
+from coaching_jax.data.roles import Roles, open_to_score
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import DataSettings, Framing
+from coaching_jax.data.streamed import StreamedSource
 from coaching_jax.data.table import Role
 from tests.data import formats
 from tests.data.exporting import put
@@ -26,7 +32,7 @@ from tests.running import assert_same_bits, run_here
 
 @st.composite
 def datasets(draw, format):
-    """Returns parts that the format can hold, and the same with copies of held-out images among the others."""
+    """Returns parts that the format can hold, and the same with a copy of each held-out part's image in the others."""
     classes = draw(st.lists(st.integers(0, 4), min_size=2, max_size=3, unique=True))
     numbers = iter(draw(st.permutations(range(60))))
 
@@ -35,13 +41,12 @@ def datasets(draw, format):
         return [(next(numbers), label) for label in draw(st.permutations(labels))]
 
     parts = {}
-    missing = draw(st.sets(st.sampled_from(format.parts[1:]), max_size=2))
+    missing = draw(st.sets(st.sampled_from(format.parts[1:]), max_size=1))
     for part in sorted(set(format.parts[1:]) - missing):
         count = draw(st.integers(0, 3))
         parts[part] = images([None], [None], count) if part == "unlabeled" else images(classes, classes, count)
-    held_out = [image for part in ("validation", "test") for image in parts.get(part, ())]
-    can_leak = held_out and not format.is_sharded
-    leaks = draw(st.lists(st.sampled_from(held_out), max_size=2)) if can_leak else []
+    can_leak = not format.is_sharded
+    leaks = [draw(st.sampled_from(parts[part])) for part in ("validation", "test") if part in parts and can_leak]
     possible = [*classes, None] if format.has_blank_labels else classes
     parts["train"] = images(classes, possible, 10 - len(classes) - len(leaks))  # CIFAR-10 has five equal files
 
@@ -49,7 +54,7 @@ def datasets(draw, format):
     if "unlabeled" in parts:
         written["unlabeled"] = parts["unlabeled"] + [(number, None) for number, _ in leaks]
     if "validation" in parts and "test" in parts and can_leak:
-        written["validation"] = parts["validation"] + parts["test"][: draw(st.integers(0, 1))]
+        written["validation"] = parts["validation"] + parts["test"][:1]
     return parts, written
 
 
@@ -68,16 +73,33 @@ def contents(collection, indices=None):
     return sorted(zip(numbers_in(decoded.pixels), names, strict=True), key=lambda image: image[0])
 
 
-def check_train(data, expected):
+def drawn_from_device(source):
+    """Returns the labeled images with their classes, and the unlabeled images, of more than an epoch."""
+    fed = next(source.feed(Sampler(0, 16, 32), 0))
+    batch = source.assemble(source.resident, fed)
+    classes = np.array(source.summary.classes)[batch.labels]
+    return set(zip(numbers_in(batch.labeled), classes, strict=True)), set(numbers_in(batch.unlabeled))
+
+
+def drawn_from_stream(source):
+    """Returns all the images that a stream fetches in more than an epoch. TensorFlow would only decode them."""
+    with contextlib.closing(source.fetch(Sampler(0, 16, 32), 0)) as steps:
+        return set(numbers_in(np.array([as_small_array(content) for content in set(next(steps).contents)])))
+
+
+def as_small_array(content):
+    return np.asarray(Image.open(io.BytesIO(content)).convert("RGB").resize((1, 1)))
+
+
+def check_train(data, expected, **keys):
     is_path = isinstance(data, Path)
-    source = open_source(DataSettings(path=str(data) * is_path, image_size=4), given=None if is_path else data)
-    labeled, pooled = set(), set()
-    for fed in itertools.islice(source.feed(Sampler(0, 8, 8), 0), 4):  # a whole epoch, and more
-        batch = source.assemble(source.resident, fed)
-        labeled |= set(zip(numbers_in(batch.labeled), np.array(source.summary.classes)[batch.labels], strict=True))
-        pooled |= set(numbers_in(batch.unlabeled))
-    assert sorted(labeled) == expected["labeled"]
-    assert pooled == {number for number, _ in expected["labeled"] + expected["unlabeled"]}
+    settings = DataSettings(path=str(data) * is_path, image_size=4, **keys)
+    source = open_source(settings, given=None if is_path else data)
+    pool = {number for number, _ in expected["labeled"] + expected["unlabeled"]}
+    assert drawn_from_device(source) == (set(expected["labeled"]), pool)
+    roles, _ = source.listed
+    if not isinstance(roles.labeled[0], Arrays):
+        assert drawn_from_stream(StreamedSource(roles, settings, inception=True)) == pool
     for role in ("validation", "test"):
         found = source.evaluation_sets.get(role)
         assert (contents(found.collection, found.indices) if found else []) == expected[role]
@@ -102,21 +124,24 @@ def check_evaluate(path, expected):
 
 
 def check_data_check(path, expected):
-    """It counts the parts as they are stored, and the images that two of them share."""
-    report = run_here("data", "check", path).json()
-    for role in ("labeled", "unlabeled", "validation", "test"):
+    """It reports on the parts as they are stored, and counts the images that two of them share."""
+    with mock.patch.object(Roles, "log", autospec=True) as log:
+        report = run_here("data", "check", path).json()
+    (roles,) = log.call_args.args
+    for role, parts in roles.by_role().items():
+        assert sorted(image for part in parts for image in contents(part)) == expected[role]
         part = report.get("train" if role == "labeled" else role, {"images": 0})
         assert part["images"] == len(expected[role])
         for name, count in part.get("per_class", {}).items():
             assert count == sum(label == name for _, label in expected[role])
-    for role in {"validation", "test"} & set(report):
-        shared = set(expected[role]) & set(expected["labeled"])
-        assert report[role]["also_in_train"]["count"] == len(shared)
+    for role, other in itertools.permutations(report, 2):
+        if f"also_in_{other}" in report[role]:
+            ours, theirs = ([n for n, _ in expected[name.replace("train", "labeled")]] for name in (role, other))
+            assert report[role][f"also_in_{other}"]["count"] == sum(number in theirs for number in ours)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "tfds")) for name in FORMATS])
-@settings(max_examples=7, phases=[Phase.generate])
+@settings(max_examples=4, phases=[Phase.generate])
 @given(st.data())
 def test_every_command_gives_the_same_images_the_same_roles(name, drawing):
     format = FORMATS[name]
@@ -128,6 +153,7 @@ def test_every_command_gives_the_same_images_the_same_roles(name, drawing):
         (root := Path(folder, "data set [1]")).mkdir()
         data = format.write(root, written)
         check_train(data, expected)
+        check_train(data, expected | {"test": []}, test="none")
         check_fit(data, expected)
         if isinstance(data, Path):
             check_evaluate(data, expected)

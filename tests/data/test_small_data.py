@@ -1,5 +1,6 @@
 """Readers of the data sets that fit on a device, their splits, and the order in which they are drawn."""
 
+import dataclasses
 import gzip
 import json
 import struct
@@ -10,15 +11,16 @@ import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coaching_jax.data.collection import Arrays, numbered
+from coaching_jax.data.collection import Arrays, LazyArray, numbered
 from coaching_jax.data.opening import open_roles, open_source
 from coaching_jax.data.sampling import Sampler, shuffled
 from coaching_jax.data.settings import DataSettings, Framing
 from coaching_jax.data.splits import split
+from coaching_jax.experiment.preparing import data_change
 from coaching_jax.support.errors import UserError
 from tests.data.reading import read_part
 from tests.making import write_classes, write_data_set
-from tests.running import overrides, run_here
+from tests.running import QUICK, run_here
 
 
 def examples(count, channels=3, seed=0):
@@ -70,7 +72,7 @@ def test_published_formats_are_read_in_order_and_a_cut_or_missing_file_is_named(
     for length in (0, 3, len(whole) // 2, len(whole) - 9):
         (folder / file).write_bytes(whole[:length])
         with pytest.raises(UserError, match=f"{file} is damaged or truncated"):
-            read_part(folder)
+            read_part(folder).decoded(Framing(4))
     (folder / file).unlink()
     with pytest.raises(UserError, match="No training data" if name == "svhn" else file.removesuffix(".gz")):
         open_roles(DataSettings(path=str(folder)))
@@ -136,7 +138,7 @@ def test_tfds_gives_the_papers_split_although_it_shuffles(tmp_path, monkeypatch)
         open_roles(DataSettings(name="cifar1O"))
 
 
-def test_every_file_in_the_folders_is_counted(tmp_path):
+def test_every_file_in_the_folders_is_counted(tmp_path, log):
     data = write_data_set(tmp_path / "data")
     write_classes(tmp_path / "more", 2)
     for name, content in {
@@ -149,20 +151,23 @@ def test_every_file_in_the_folders_is_counted(tmp_path):
     (tmp_path / "more/as downloaded.tar").write_bytes(b"x")
     write_classes(data / "masks", 1)
     (data / "train/red/gone.jpg").symlink_to("nowhere")
-    changes = overrides(
-        steps=1, data__path=data, data__unlabeled=tmp_path / "more", data__num_labeled=9, data__num_validation=6
-    )
-    command = ["train", "--config=digits:supervised", *changes, f"--workdir={tmp_path / 'run'}"]
-    log = run_here(*command).stderr
-    assert "red/cut.jpg" in log and "masks is not read" in log
-    counts = json.loads((tmp_path / "run/config.json").read_text())["split"]
+    settings = DataSettings(path=str(data), unlabeled=str(tmp_path / "more"), num_labeled=9, num_validation=6)
+    counts = dataclasses.asdict(open_source(settings).summary)
+    assert "red/cut.jpg" in log.text and "masks is not read" in log.text
     assert [counts[part] for part in ("labeled", "unlabeled", "validation", "test")] == [9, 21 + 6, 6, 9]
     reasons = ("hidden", "not an image", "damaged", "outside the class folders", "broken link")
     assert counts["skipped"] == dict.fromkeys(reasons, 1) | {"not an image": 2}
 
-    (tmp_path / "run/results.json").unlink()
     (data / "train/blue/000.jpg").unlink()
-    run_here(*command).assert_refused("The data has changed")
+    assert data_change(counts, open_source(settings).summary) == "split.unlabeled was 27 and is 26"
+
+
+def test_a_run_does_not_resume_on_changed_data(copied):
+    (copied / "results.json").unlink()
+    record = json.loads((copied / "config.json").read_text())
+    record["split"]["unlabeled"] += 1
+    (copied / "config.json").write_text(json.dumps(record))
+    run_here("train", *QUICK, f"--workdir={copied}").assert_refused("The data has changed")
 
 
 def test_folders_that_cannot_train_are_refused(tmp_path):
@@ -191,7 +196,7 @@ def test_a_class_may_be_called_train(tmp_path):
 @given(st.lists(st.integers(8, 40), min_size=2, max_size=6), st.integers(0, 2**31 - 1), st.integers(1, 3))
 def test_a_stratified_split_is_disjoint_and_balanced(sizes, seed, per_class):
     labels = np.repeat(np.arange(len(sizes)), sizes)
-    train = Arrays(origin="", classes=numbered(len(sizes)), labels=labels, pixels=np.empty((len(labels), 0, 0, 1)))
+    train = Arrays(classes=numbered(len(sizes)), labels=labels, array=LazyArray.of(np.empty((len(labels), 0, 0, 1))))
     parts = split(
         train, DataSettings(num_labeled=per_class * len(sizes), num_validation=len(labels) // 4, split_seed=seed)
     )

@@ -16,7 +16,7 @@ from coaching_jax.apps.distill.teacher import encode_teacher
 from coaching_jax.apps.features.encoder import Encoder
 from coaching_jax.apps.fit import dataset, directory
 from coaching_jax.data import copies
-from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.listing import Images
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.experiment.configuration import stored_settings

@@ -8,7 +8,7 @@ import numpy as np
 
 from coaching_jax.apps.fit.dataset import counted_once, near_copy_groups, sorted_by_content, training_rows
 from coaching_jax.core.batch import RawBatch
-from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.evaluation_set import EvaluationSet
 from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.settings import Framing

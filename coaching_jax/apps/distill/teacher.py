@@ -8,7 +8,7 @@ from coaching_jax.apps.features.encoder import Encoder, encode_side_by_side
 from coaching_jax.apps.features.full_model import without_head
 from coaching_jax.apps.features.logistic import Linear
 from coaching_jax.apps.features.projection import to_unit_length
-from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.table import ImageTable
 from coaching_jax.inference.stored_model import StoredModel
 

@@ -15,8 +15,8 @@ from PIL import Image
 from coaching_jax.apps.features.cache import FeatureCache, open_cache
 from coaching_jax.apps.features.projection import to_unit_length
 from coaching_jax.data import images
-from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.copies import content_digest
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.depth import Depth
 from coaching_jax.data.table import ImageTable
 from coaching_jax.inference.forward import Inference

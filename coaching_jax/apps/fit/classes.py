@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from coaching_jax.data import labels
-from coaching_jax.data.label_rows import NoLabels, column_key, read_sheet, read_text
 from coaching_jax.data.settings import Columns
+from coaching_jax.data.sheets import NoLabels, column_key, read_sheet, read_text
 from coaching_jax.data.spreadsheet import from_text
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import PathLike

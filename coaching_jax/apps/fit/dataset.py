@@ -9,8 +9,9 @@ import numpy as np
 
 from coaching_jax.apps.features import near_copies
 from coaching_jax.apps.features.cache import open_cache
-from coaching_jax.data.collection import NO_LABEL, DamageCount
+from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.data.copies import content_digest
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.depth import Depth
 from coaching_jax.data.listing import Images
 from coaching_jax.data.source import Summary

@@ -17,7 +17,7 @@ from coaching_jax.apps.fit.listing import FitArguments, Listed
 from coaching_jax.apps.fit.recipe import fit_request, on_backbone
 from coaching_jax.apps.fit.result import FitResult
 from coaching_jax.data import copies
-from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.depth import Depth
 from coaching_jax.data.table import ImageTable
 from coaching_jax.experiment.configuration import stored_settings

@@ -15,7 +15,7 @@ from coaching_jax.apps.fit.directory import COACHING, FINETUNE, LABELS_ONLY, MOV
 from coaching_jax.apps.fit.frozen import TableFeatures
 from coaching_jax.apps.fit.recipe import baseline_settings, with_networks
 from coaching_jax.apps.fit.result import FitResult, HeldOut
-from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.opening import source_of
 from coaching_jax.data.roles import Roles
 from coaching_jax.data.table import USED, Role

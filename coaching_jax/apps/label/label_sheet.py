@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from coaching_jax.data import label_rows
 from coaching_jax.data.formats.label_file import check_rows
-from coaching_jax.data.label_rows import column_key
+from coaching_jax.data.label_rows import rows_of_sheet
+from coaching_jax.data.parts import TRAIN, UNLABELED, ReadOptions, standard_part
 from coaching_jax.data.settings import Columns
+from coaching_jax.data.sheets import column_key, read_sheet
 from coaching_jax.data.spreadsheet import as_kept_text, as_path
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import past_links
@@ -36,17 +37,18 @@ class LabelSheet:
     delimiter: str
     header: list[str]
     lines: list[list[str]]
-    columns: Mapping[str, int]  # the indices of "path", of an entry's fields, and perhaps of "reviewed"
+    columns: Mapping[str, int]  # the indices of "path", of an entry's fields, and perhaps of "reviewed" and "split"
     root: Path  # what its paths are relative to
     images: list[str | None]  # for each line, the absolute path of its image, if there is one
     entries: Mapping[str, Entry]  # by those paths, in the order of the file
     has_bare_names: bool  # file names without folders, which are only looked up if no line has a folder
+    held_out: frozenset[str | None]  # the images of the rows that are for neither training nor the pool
 
     @classmethod
     def parse(cls, file: Path, text: str, columns: Columns) -> "LabelSheet":
         """Refuses the same files as `fit`."""
-        sheet = label_rows.read_sheet(file, text, columns)
-        rows, _, indices = label_rows.rows_of_sheet(file, sheet, columns, guesses=False)
+        sheet = read_sheet(file, text, columns)
+        rows, _, indices = rows_of_sheet(file, sheet, ReadOptions(columns), guesses=False)
         root, checked = check_rows(file, rows)
         image_at: dict[str, str | None] = {}
         entries: dict[str, Entry] = {}
@@ -67,7 +69,10 @@ class LabelSheet:
         images = [image_at.get(place) for place, _ in sheet.lines]
         written = [row.path for row, found in zip(rows, checked, strict=True) if found.path]
         has_bare_names = bool(written) and not (root / written[0]).is_file()
-        return cls(sheet.above, sheet.delimiter, header, lines, indices, root, images, entries, has_bare_names)
+        held_out = frozenset(image_at[row.place] for row in rows if row.part not in (TRAIN, UNLABELED)) - {None}
+        return cls(
+            sheet.above, sheet.delimiter, header, lines, indices, root, images, entries, has_bare_names, held_out
+        )
 
     def changed(self, changes: Mapping[str, Entry]) -> "LabelSheet":
         """Returns the sheet with these entries, by absolute path. An image without a line gets one at the end."""
@@ -101,6 +106,8 @@ class LabelSheet:
         if "label" in cells:
             name = as_kept_text(cells["label"])
             cells = cells | {"label": name, "reviewed": "yes" if name else "no"}
+            if name and "split" in self.columns and standard_part(line[self.columns["split"]]) == UNLABELED:
+                cells["split"] = TRAIN  # a label in the unlabeled part would not be read
         filled = list(line)
         for key, column in self.columns.items():
             filled[column] = cells.get(key, line[column])

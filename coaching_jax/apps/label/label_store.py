@@ -8,8 +8,8 @@ from pathlib import Path
 
 from coaching_jax.apps.label.label_sheet import BLANK, HEADER, Entry, LabelSheet
 from coaching_jax.data import labels
-from coaching_jax.data.label_rows import read_text
 from coaching_jax.data.settings import Columns
+from coaching_jax.data.sheets import read_text
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import write_whole
 
@@ -27,6 +27,7 @@ class LabelStore:
         self._stamp = self._stamp_now()
         is_new = not file.exists() or not file.stat().st_size
         self._sheet = LabelSheet.parse(file, HEADER if is_new else read_text(file), columns)
+        self._held_out = self._sheet.held_out  # the page was listed without these
         self._ours: dict[str, Entry] = {}  # this session's changes
         self._replaced: dict[str, set[Entry]] = {}  # earlier entries, which an open spreadsheet may still hold
         self._unreadable: tuple[tuple[int, ...], str] | None = None  # the stamp of an unreadable save, and the error
@@ -88,7 +89,10 @@ class LabelStore:
     def _read_theirs(self, stamp: tuple[int, ...]) -> LabelSheet:
         """Reads another program's save. If that fails, it first writes the session's labels to a second file."""
         try:
-            return LabelSheet.parse(self._file, read_text(self._file), self._columns)
+            theirs = LabelSheet.parse(self._file, read_text(self._file), self._columns)
+            if not theirs.held_out <= self._held_out:
+                raise UserError(f"{self._file} now holds more images out of training. Start `coaching label` again.")
+            return theirs
         except UserError as error:
             rescue = self._file.with_name(f"{self._file.stem}_rescued_{time.strftime('%Y%m%d_%H%M%S')}.csv")
             write_whole(rescue, self._sheet.encode())

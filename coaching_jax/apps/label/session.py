@@ -256,7 +256,7 @@ class LabelingSession:
     def _class_name(self, text: str, ignoring: str = "") -> str:
         """Checks a class's name. If a known class differs from it only in case, it returns that class's name."""
         name = labels.class_name(text, "The class")
-        if name is None or len(name) > MAX_NAME or name.startswith(labels.OPENS_A_LIST):
+        if name is None or len(name) > MAX_NAME or labels.is_list(name):
             raise UserError(f"{text[:MAX_NAME]!r} cannot name a class.")
         others = (other for other in self._classes if other != ignoring)
         return next((other for other in others if labels.plain(other) == labels.plain(name)), name)

@@ -17,7 +17,7 @@ from coaching_jax.apps.label.arguments import LabelArguments
 from coaching_jax.apps.label.query_strategy import QueryStrategy
 from coaching_jax.apps.label.worker_process import Failed, FitFinished, ModelState, Snapshot, StartFit
 from coaching_jax.data import copies
-from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.listing import Images
 from coaching_jax.data.settings import Columns
 from coaching_jax.data.table import ImageTable

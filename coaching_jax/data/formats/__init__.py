@@ -71,13 +71,9 @@ def check_quickly(text: str, options: ReadOptions) -> None:
     if location.is_remote or text.startswith(TFDS_PREFIX):
         return
     reader = detect(location)
-    if reader is arrays:
-        arrays.check_npz(location, options)
-        return
     may_hold_many_datasets = options.given_as == TRAIN and TRAIN not in location.names  # data.name then chooses one
-    if reader in _SLOW_TO_OPEN or (
-        reader is image_folders and (may_hold_many_datasets or options.given_as == UNLABELED)
-    ):
+    is_any_folder = reader is image_folders and (may_hold_many_datasets or options.given_as == UNLABELED)
+    if is_any_folder or reader in _SLOW_TO_OPEN:
         return
     dataset = open_dataset(text, options)
     part = dataset.find(options.given_as) or dataset.find(TRAIN)

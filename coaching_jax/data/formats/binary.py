@@ -1,12 +1,12 @@
 """What the readers of the classic binary files share."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from coaching_jax.data.collection import Arrays
+from coaching_jax.data.collection import Arrays, LazyArray
 from coaching_jax.data.location import Location
 from coaching_jax.support.errors import UserError
 
@@ -30,9 +30,17 @@ def checked_labels(origin: Path, labels: np.ndarray, num_images: int, classes: t
     return labels.astype(np.int32)
 
 
-def as_arrays(origin: Path, pixels: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> Arrays:
-    labels = checked_labels(origin, labels, len(pixels), classes)
-    return Arrays(classes=classes, labels=labels, pixels=np.ascontiguousarray(pixels, np.uint8))
+def as_arrays(
+    origin: Path, shape: tuple[int, ...], load: Callable[[], np.ndarray], labels: np.ndarray, classes: tuple[str, ...]
+) -> Arrays:
+    """`load` gives the pixels, of this `shape`, when they are needed."""
+
+    def load_or_refuse() -> np.ndarray:
+        with reading(origin):
+            return np.ascontiguousarray(load(), np.uint8)
+
+    array = LazyArray(shape, np.dtype(np.uint8), load_or_refuse)
+    return Arrays(classes=classes, labels=checked_labels(origin, labels, shape[0], classes), array=array)
 
 
 @contextlib.contextmanager
@@ -40,7 +48,7 @@ def reading(file: Path) -> Iterator[None]:
     """Turns any failure to read `file` into an error that names it."""
     try:
         yield
-    except UserError:
+    except (UserError, MemoryError):
         raise
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing.") from error

@@ -53,7 +53,11 @@ def _read_part(files: list[Path], label_bytes: int, classes: tuple[str, ...], op
         with binary.reading(file):
             if not size or size % record_size or size < max(sizes):
                 raise ValueError(f"it is cut short at {size:,} bytes")
-            batches.append(np.fromfile(file, np.uint8).reshape(-1, record_size))
-    records = np.concatenate(batches)
-    pixels = records[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-    return binary.as_arrays(files[0].parent, pixels, records[:, label_bytes - 1], classes)
+            batches.append(np.memmap(file, np.uint8, "r").reshape(-1, record_size))
+
+    def load() -> np.ndarray:
+        planes = np.concatenate([records[:, label_bytes:] for records in batches])
+        return planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+
+    labels = np.concatenate([records[:, label_bytes - 1] for records in batches])
+    return binary.as_arrays(files[0].parent, (len(labels), 32, 32, 3), load, labels, classes)

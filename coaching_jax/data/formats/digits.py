@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from coaching_jax.data.collection import Arrays, numbered
+from coaching_jax.data.collection import Arrays, LazyArray, numbered
 from coaching_jax.data.parts import TEST, TRAIN, DataSet
 from coaching_jax.data.splits import proportional_order
 
@@ -23,4 +23,5 @@ def read_digits(part: str) -> Arrays:
     order = proportional_order(digits.target, np.random.RandomState(0))
     chosen = np.sort(order[:_TEST_IMAGES] if part == TEST else order[_TEST_IMAGES:])
     pixels = np.round(digits.images[chosen, :, :, None] * (255 / 16)).astype(np.uint8)
-    return Arrays(origin="digits", classes=numbered(10), labels=digits.target[chosen].astype(np.int32), pixels=pixels)
+    labels = digits.target[chosen].astype(np.int32)
+    return Arrays(origin="digits", classes=numbered(10), labels=labels, array=LazyArray.of(pixels))

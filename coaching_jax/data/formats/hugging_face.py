@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coaching_jax.data import folders, labels
-from coaching_jax.data.collection import NO_LABEL, Collection
-from coaching_jax.data.label_rows import OTHER_LABEL_COLUMNS, column_key
+from coaching_jax.data.collection import Collection, no_labels
 from coaching_jax.data.location import Location
+from coaching_jax.data.part_column import find_part_column, has_usual_name
 from coaching_jax.data.parts import TRAIN, UNLABELED, DataSet, ReadOptions, standard_part
 from coaching_jax.data.shards import parquet
+from coaching_jax.data.sheets import LABEL_COLUMNS, column_key
 from coaching_jax.support.errors import UserError
 
 _SAVED_TO_DISK = ({"dataset_dict.json"}, {"state.json", "dataset_info.json"})
@@ -82,18 +83,34 @@ def read_object(data: Any, origin: str, options: ReadOptions) -> DataSet:
 
 
 def _as_dataset(origin: str, tables: dict[str, _Rows], options: ReadOptions) -> DataSet:
-    """A data set of one table may have a column `split`, which then gives the parts."""
-    readers = {part: functools.partial(_read_part, rows, origin, options) for part, rows in tables.items()}
+    """A data set of one table may have a column such as `split`, which then gives the parts."""
     rows, *others = tables.values()
-    if others or "split" not in rows.schema.names:
-        return DataSet.of(origin, readers)
-    everything = _read_part(rows, origin, options)
-    names, codes = _names_and_codes(rows, "split", origin)
-    parts = np.array([name or TRAIN for name in names])[codes]
-    return DataSet.of(origin, {str(p): functools.partial(everything.without, parts != p) for p in np.unique(parts)})
+    found = None if others else _parts_of_rows(rows, origin, options.columns.label)
+    if found is None:
+        return DataSet.of(
+            origin, {part: functools.partial(_read_part, tables[part], origin, options) for part in tables}
+        )
+    column, rows_of_part = found
+    everything = _read_part(rows, origin, options, column)
+    return DataSet.of(origin, {part: functools.partial(everything.without, ~own) for part, own in rows_of_part.items()})
 
 
-def _read_part(rows: _Rows, origin: str, options: ReadOptions) -> Collection:
+def _parts_of_rows(rows: _Rows, origin: str, label_column: str) -> tuple[str, dict[str, np.ndarray]] | None:
+    """Returns the column that gives the parts, if there is one, and a mask of the rows of each part."""
+    cells = {}
+    for field in rows.schema:
+        if has_usual_name(field.name) and field.name != label_column and not field.type.num_fields:
+            names, codes = _names_and_codes(rows, field.name, origin)
+            cells[field.name] = np.array([name or "" for name in names], object)[codes]
+    found = find_part_column({name: collections.Counter(values) for name, values in cells.items()}, origin)
+    if found is None:
+        return None
+    column, part_of = found
+    parts = np.array([part_of[value] for value in cells[column]], object)
+    return column, {part: parts == part for part in sorted(set(parts))}
+
+
+def _read_part(rows: _Rows, origin: str, options: ReadOptions, part_column: str = "split") -> Collection:
     listed = ", ".join(map(repr, rows.schema.names))
     candidates = _image_columns(rows.schema)
     candidates = [name for name in candidates if name == (options.columns.path or "image")] or candidates
@@ -105,15 +122,14 @@ def _read_part(rows: _Rows, origin: str, options: ReadOptions) -> Collection:
     images = rows.images(candidates[0])
     if options.given_as == UNLABELED:
         return images
-    column = _label_column(rows.schema, options.columns.label)
+    column = _label_column(rows.schema, options.columns.label, part_column)
     if column is None:
         advice = "If one holds the labels, name it with --label-column or data.label_column."
         return images.with_warnings(f"{origin} has the columns {listed}. {advice}")
     names, codes = _names_and_codes(rows, column, origin)
     classes, label_of_code = labels.number_classes(names)
-    return dataclasses.replace(
-        images, classes=classes, labels=label_of_code[codes], labeled_by=f"the column {column!r}"
-    )
+    images = dataclasses.replace(images, classes=classes, labels=label_of_code[codes])
+    return dataclasses.replace(images, labeled_by=f"the column {column!r}", warnings=labels.doubts(names, typed=False))
 
 
 def _names_and_codes(rows: _Rows, column: str, origin: str) -> tuple[list[str | None], np.ndarray]:
@@ -129,8 +145,7 @@ def _names_and_codes(rows: _Rows, column: str, origin: str) -> tuple[list[str | 
     encoded = values.combine_chunks().dictionary_encode(null_encoding="encode")
     distinct = encoded.dictionary
     labels.refuse_cast_minus_one(distinct.drop_null().to_numpy(zero_copy_only=False), where)
-    whole = [int(value) if isinstance(value, float) and value.is_integer() else value for value in distinct.to_pylist()]
-    names = labels.class_names(whole, where)
+    names = labels.class_names(map(labels.as_whole_number, distinct.to_pylist()), where)
     declared = _features(rows.schema).get(column, {}).get("names")
     if declared:
         names = labels.names_of_indices(names, declared, where)
@@ -147,11 +162,13 @@ def _image_columns(schema: Any) -> list[str]:
     return [field.name for field in schema if re.match(r"(struct<bytes: )?(large_)?binary", str(field.type))]
 
 
-def _label_column(schema: Any, named: str) -> str | None:
-    if named or "label" in schema.names:
-        return (named or "label") if (named or "label") in schema.names else None
-    declared = [name for name, feature in _features(schema).items() if feature.get("names") and name != "split"]
-    candidates = declared or [name for name in schema.names if column_key(name) in ("label", *OTHER_LABEL_COLUMNS)]
+def _label_column(schema: Any, named: str, part_column: str) -> str | None:
+    if named:
+        return named if named in schema.names else None
+    if "label" in schema.names:
+        return "label"
+    declared = [name for name, feature in _features(schema).items() if feature.get("names") and name != part_column]
+    candidates = declared or [name for name in schema.names if column_key(name) in LABEL_COLUMNS]
     return candidates[0] if len(candidates) == 1 else None
 
 
@@ -166,8 +183,7 @@ def _rows_of_dataset(dataset: Any) -> _Rows:
         return pa.chunked_array(batches, dataset.features.arrow_schema.field(name).type)
 
     def images(name: str) -> Collection:
-        no_labels = np.full(len(dataset), NO_LABEL, np.int32)
-        return _DatasetImages(classes=(), labels=no_labels, dataset=select(name))
+        return _DatasetImages(classes=(), labels=no_labels(len(dataset)), dataset=select(name))
 
     return _Rows(dataset.features.arrow_schema, column, images)
 

@@ -4,11 +4,12 @@ import functools
 import gzip
 import math
 import re
+import struct
 from pathlib import Path
 
 import numpy as np
 
-from coaching_jax.data.collection import Arrays, numbered
+from coaching_jax.data.collection import Arrays, LazyArray, numbered
 from coaching_jax.data.formats import binary
 from coaching_jax.data.labels import refuse_cast_minus_one
 from coaching_jax.data.location import Location
@@ -39,20 +40,29 @@ def read(location: Location, options: ReadOptions) -> DataSet:
 def _read_part(prefix: Path, files: dict[str, Path], options: ReadOptions) -> Arrays:
     if len(files) < 2:
         raise UserError(f"{prefix}-{'labels-idx1' if 'images' in files else 'images-idx3'}-ubyte[.gz] is missing.")
-    pixels = _read_array(files["images"], 3, options)
-    labels = _read_array(files["labels"], 1, options)
+    pixels = _open_array(files["images"], 3, options)
+    labels = _open_array(files["labels"], 1, options).values
     refuse_cast_minus_one(labels, str(files["labels"]), options.known_classes)
-    return binary.as_arrays(files["images"], pixels[..., None], labels, numbered(int(labels.max()) + 1))
+    classes = numbered(int(labels.max()) + 1)
+    return binary.as_arrays(files["images"], (*pixels.shape, 1), lambda: pixels.load()[..., None], labels, classes)
 
 
-def _read_array(file: Path, axes: int, options: ReadOptions) -> np.ndarray:
-    with binary.reading(file), gzip.open(file) if file.suffix == ".gz" else file.open("rb") as opened:
+def _open_array(file: Path, axes: int, options: ReadOptions) -> LazyArray:
+    """Reads the header: a mark of the type, and then four bytes for the length of each axis."""
+    open_file = gzip.open if file.suffix == ".gz" else open
+    with binary.reading(file), open_file(file, "rb") as opened:
         if opened.read(4) != _UNSIGNED_BYTES + bytes([axes]):
             raise ValueError(f"it is not an IDX file of bytes with {axes} axes")
-        shape = np.frombuffer(opened.read(4 * axes), ">u4", count=axes).tolist()
-        size = math.prod(shape)
-        options.check_size(size, file)
-        content = opened.read(size + 1)
-        if not size or len(content) != size:
-            raise ValueError(f"it does not hold the {size:,} values that its header promises")
+        shape = struct.unpack(f">{axes}I", opened.read(4 * axes))
+    size = math.prod(shape)
+    options.check_size(size, file)
+
+    def load() -> np.ndarray:
+        with binary.reading(file), open_file(file, "rb") as opened:
+            opened.seek(4 + 4 * axes)
+            content = opened.read(size + 1)
+            if not size or len(content) != size:
+                raise ValueError(f"it does not hold the {size:,} values that its header promises")
         return np.frombuffer(content, np.uint8).reshape(shape)
+
+    return LazyArray(shape, np.dtype(np.uint8), load)

@@ -31,14 +31,14 @@ def matches(location: Location) -> bool:
 
 
 def read(location: Location, options: ReadOptions) -> DataSet:
-    return as_dataset(location.path, read_rows(location.path, options.columns), options)
+    return as_dataset(location.path, read_rows(location.path, options), options)
 
 
 def as_dataset(file: Path, rows: Rows, options: ReadOptions) -> DataSet:
     """Returns a part for each value of the column `split`. A file without one is a single training part."""
     by_part: dict[str, list[Row]] = {}
     for row in rows.rows:
-        by_part.setdefault(row.part if options.reads_split_column else TRAIN, []).append(row)
+        by_part.setdefault(row.part, []).append(row)
     readers = {
         part: functools.partial(as_table, file, rows._replace(rows=own_rows), options)
         for part, own_rows in (by_part or {TRAIN: []}).items()
@@ -54,6 +54,8 @@ def as_table(file: Path, rows: Rows, options: ReadOptions, hint: SearchHint | No
     blank = {row.path for row in checked if row.path} - name_of.keys()
     left_out = {path for path in blank if marks.get(path) == Mark.NONE_OF_THESE}
     paths = sorted(name_of) + sorted(blank - left_out)
+    if all(name.isdecimal() for name in name_of.values()):
+        labels.refuse_cast_minus_one([int(name) for name in name_of.values()], str(file), options.known_classes)
 
     offered = _offered(rows.rows)
     warnings = [*labels.doubts(name_of.values(), typed=not offered), *_new_classes(name_of.values(), offered)]
@@ -110,8 +112,8 @@ def _class_names(file: Path, rows: list[Row], known_classes: Container[str]) -> 
         names.append(name)
         if name is None:
             continue
-        if name.startswith(labels.OPENS_A_LIST):
-            raise UserError(f"{where}: {name} is several labels, and an image can have only one.")
+        if labels.is_list(name) and name not in known_classes:
+            raise UserError(f"{where}: {name} is a list of several labels, and an image can have only one.")
         first = first_spelling.setdefault(labels.plain(name), name)
         are_known = name in known_classes and first in known_classes  # folders may well be called "A" and "a"
         if first != name and not are_known:

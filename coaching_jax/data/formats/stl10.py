@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from coaching_jax.data import images
-from coaching_jax.data.collection import NO_LABEL, Collection, numbered
+from coaching_jax.data.collection import Collection, no_labels, numbered
 from coaching_jax.data.formats import binary
 from coaching_jax.data.location import Location
 from coaching_jax.data.parts import TEST, TRAIN, UNLABELED, DataSet, ReadOptions
@@ -23,6 +23,8 @@ _IMAGE_BYTES = math.prod(_SHAPE)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Records(Collection):
+    may_be_deep = False
+
     file: Path
 
     def read(self, indices: Sequence[int]) -> list[bytes]:
@@ -49,7 +51,7 @@ def _read_part(folder: Path, part: str) -> _Records:
         if rest or not count:
             raise ValueError(f"it is cut short after {count:,} images")
     if part == UNLABELED:
-        return _Records(classes=(), labels=np.full(count, NO_LABEL, np.int32), file=file)
+        return _Records(classes=(), labels=no_labels(count), file=file)
 
     class_file = folder / "class_names.txt"
     classes = binary.read_class_names(class_file) if class_file.exists() else numbered(10)

@@ -28,10 +28,13 @@ def _read_part(file: Path, options: ReadOptions) -> Arrays:
     import scipy.io
 
     with binary.reading(file):
-        options.check_size(sum(math.prod(shape) for _, shape, _ in scipy.io.whosmat(file)), file)
-        content = scipy.io.loadmat(file)
-        pixels = content["X"].transpose(3, 0, 1, 2)
-        labels = content["y"].ravel()
-    return binary.as_arrays(
-        file, pixels, np.where(labels == 10, 0, labels), numbered(10)
-    )  # the digit 0 is stored as 10
+        shapes = {name: shape for name, shape, _ in scipy.io.whosmat(file)}
+        height, width, channels, count = shapes["X"]
+        options.check_size(math.prod(shapes["X"]), file)
+        stored = scipy.io.loadmat(file, variable_names=["y"])["y"].ravel()
+
+    def load() -> np.ndarray:
+        return scipy.io.loadmat(file, variable_names=["X"])["X"].transpose(3, 0, 1, 2)
+
+    labels = np.where(stored == 10, 0, stored)  # the digit 0 is stored as 10
+    return binary.as_arrays(file, (count, height, width, channels), load, labels, numbered(10))

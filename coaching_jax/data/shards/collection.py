@@ -2,11 +2,11 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from coaching_jax.data.collection import NO_LABEL, Collection
+from coaching_jax.data.collection import NO_LABEL, Collection, no_labels
 from coaching_jax.data.location import Location
 from coaching_jax.data.shards.index import Shard, load_index
 from coaching_jax.data.shards.ranges import Range, fetch
@@ -19,14 +19,14 @@ _LONGEST_GAP = 2**16  # bytes between two images that are still fetched in one r
 class Shards(Collection):
     # One request fetches this many neighbouring records. A request for each image would be too many for a bucket.
     run_length = 8
-    columns = ("index",)
+    may_be_deep = False
 
     folder: Location
     shards: Sequence[Shard]
-    index: np.ndarray
+    index: np.ndarray  # a row for each position
 
     def read(self, indices: Sequence[int]) -> list[bytes]:
-        rows = self.index[np.asarray(indices)]
+        rows = self.index[self.positions(indices)]
         shards = rows["shard"].tolist()
         starts = rows["offset"].tolist()
         stops = (rows["offset"] + rows["length"]).tolist()
@@ -43,11 +43,8 @@ class Shards(Collection):
     def is_upright(self, content: bytes) -> bool:
         return True
 
-    def deep_sample(self, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
-        return iter(())
-
     def name(self, index: int) -> str:
-        row = self.index[index]
+        (row,) = self.index[self.positions([index])]
         return f"{self.folder.join(self.shards[row['shard']].name)} at byte {row['offset']}"
 
 
@@ -70,8 +67,7 @@ def open_shards(
         if not shard.size and shard.records != 0:
             raise UserError(f"The shard {folder.join(shard.name)} is empty.")
     index = load_index(folder, shards)
-    no_labels = np.broadcast_to(np.int32(NO_LABEL), len(index))
-    unlabeled = Shards(origin=folder.url, classes=(), labels=no_labels, folder=folder, shards=shards, index=index)
+    unlabeled = Shards(classes=(), labels=no_labels(len(index)), folder=folder, shards=shards, index=index)
     if not classes:
         return unlabeled
 

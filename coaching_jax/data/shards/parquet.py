@@ -18,7 +18,7 @@ import filelock
 import numpy as np
 
 from coaching_jax.data import images
-from coaching_jax.data.collection import NO_LABEL, Collection, checksum
+from coaching_jax.data.collection import Collection, checksum, no_labels
 from coaching_jax.data.location import Location
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import cache_directory, write_whole, writing
@@ -36,18 +36,16 @@ class ArrowImages(Collection):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _UnpackedImages(ArrowImages):
-    columns = ("index",)
-
     file: Path  # the images' bytes, one after another
     index: np.ndarray
 
     def read(self, indices: Sequence[int]) -> list[bytes]:
-        rows = self.index[np.asarray(indices)].tolist()
+        rows = self.index[self.positions(indices)].tolist()
         with self.file.open("rb", buffering=0) as file:
             return [os.pread(file.fileno(), length, offset) for offset, length, _ in rows]
 
     def checksums(self) -> np.ndarray:
-        return self.index["checksum"]
+        return self.index["checksum"] if self.taken is None else self.index["checksum"][self.taken]
 
 
 def image_bytes(cell: bytes | dict[str, Any] | None, folder: str = "") -> bytes:
@@ -94,8 +92,7 @@ def open_images(location: Location, files: Sequence[str], column: str) -> Collec
             index_file.unlink(missing_ok=True)
             write_whole(index_file, _unpack(location, files, column, unpacked))
     index = np.load(index_file, mmap_mode="r")
-    no_labels = np.broadcast_to(np.int32(NO_LABEL), len(index))
-    return _UnpackedImages(classes=(), labels=no_labels, file=unpacked, index=index)
+    return _UnpackedImages(classes=(), labels=no_labels(len(index)), file=unpacked, index=index)
 
 
 def _unpack(location: Location, files: Sequence[str], column: str, target: Path) -> bytes:

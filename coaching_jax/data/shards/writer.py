@@ -13,7 +13,7 @@ from etils import epath
 from PIL import ExifTags, Image
 from tqdm import tqdm
 
-from coaching_jax.data.collection import DamageCount
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.formats.tfrecords import MANIFEST, MANIFEST_VERSION, shard_name
 from coaching_jax.data.parts import TEST, TRAIN, UNLABELED, VALIDATION
 from coaching_jax.data.shards.records import classic_record, example_type, scan_tfrecord

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 
 from coaching_jax.core.batch import Batch, View
 from coaching_jax.core.learner import Learner, Metrics
-from coaching_jax.data.collection import Arrays
+from coaching_jax.data.collection import Arrays, LazyArray
 from coaching_jax.data.evaluation_set import EvaluationSet
 from coaching_jax.data.settings import Framing
 from coaching_jax.data.source import Source
@@ -82,7 +82,9 @@ def time_evaluation(learner: Learner, framing: Framing, mesh: Mesh) -> float:
     count = batch_size_per_device(framing.size) * mesh.size
     pixels = np.zeros((count, framing.size, framing.size, framing.channels), np.uint8)
     classes = tuple(map(str, range(learner.num_classes)))
-    images = Arrays(origin="made-up images", classes=classes, labels=np.zeros(count, np.int32), pixels=pixels)
+    images = Arrays(
+        origin="made-up images", classes=classes, labels=np.zeros(count, np.int32), array=LazyArray.of(pixels)
+    )
     examples = EvaluationSet.of(images, framing)
     evaluate(learner.network, learner.weights(), examples, mesh)  # compiles
     started = time.perf_counter()

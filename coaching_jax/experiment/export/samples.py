@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from coaching_jax.data.collection import Collection, DamageCount
+from coaching_jax.data.collection import Collection
+from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.listing import list_own_images
 from coaching_jax.data.opening import open_roles
 from coaching_jax.data.roles import open_pool
