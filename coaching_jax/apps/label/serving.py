@@ -20,9 +20,11 @@ from coaching_jax.apps.label.label_store import LabelStore, check_label_path
 from coaching_jax.apps.label.routes import make_app
 from coaching_jax.apps.label.session import LabelingSession, fit_summary
 from coaching_jax.apps.label.worker_process import WorkerProcess
-from coaching_jax.data import folders
 from coaching_jax.data.collection import measured_depth
+from coaching_jax.data.listing import without_held_out_rows
+from coaching_jax.data.roles import open_pool
 from coaching_jax.data.settings import Columns
+from coaching_jax.data.table import ImageTable
 from coaching_jax.support.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -39,14 +41,16 @@ def serve(arguments: LabelArguments, port: int, opens_browser: bool) -> None:
     file = Path(arguments.labels)
     check_label_path(file)
     classes = read_classes(arguments.classes) if arguments.classes is not None else {}
-    if not Path(arguments.folder).is_dir():
-        raise UserError(f"{arguments.folder} is not a folder.")
-    table = folders.list_images(Path(arguments.folder))
-    table = dataclasses.replace(table, depth=measured_depth([table]))
-    table.log("To label")
+    columns = Columns.of_overrides(arguments.overrides)
+    pool = open_pool(arguments.folder) if Path(arguments.folder).is_dir() else None
+    if not isinstance(pool, ImageTable):
+        raise UserError(f"{arguments.folder} is not a folder of image files.")
 
     with _locked(file), _listening(port) as listener:
-        store = LabelStore(file, Columns.of_overrides(arguments.overrides))
+        store = LabelStore(file, columns)
+        table = without_held_out_rows(pool, file, columns)
+        table = dataclasses.replace(table, depth=measured_depth([table]))
+        table.log("To label")
         session = LabelingSession(arguments, table, store, classes)
         counts = ", ".join(f"{each['name']}: {each['count']:,}" for each in session.state()["classes"])
         logger.info("The labels are kept in %s%s.", file, f" ({counts})" * bool(counts))
