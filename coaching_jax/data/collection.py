@@ -246,9 +246,13 @@ class Arrays(Collection):
     def pixels(self) -> np.ndarray:
         return self.array.values if self.taken is None else self.array.values[self.taken]
 
+    def holds_pictures(self) -> bool:
+        """Returns whether image files could hold them. It loads them only if the header leaves that open."""
+        return self.array.dtype.kind in "ui" and self.channels in (1, 3) and images.is_picture(self.array.values)
+
     def read(self, indices: Sequence[int]) -> list[bytes]:
         """Images that no file could hold give their raw values, which serve only to compare them."""
-        encode = images.as_file if images.is_picture(self.array.values) else np.ndarray.tobytes
+        encode = images.as_file if self.holds_pictures() else np.ndarray.tobytes
         return [encode(self.array.values[position]) for position in self.positions(indices)]
 
     def framed(self, framing: Framing, indices: np.ndarray, damage: DamageCount) -> Iterator[tuple[int, np.ndarray]]:

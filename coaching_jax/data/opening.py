@@ -71,9 +71,9 @@ def open_roles(
 
 
 def source_of(roles: Roles, settings: DataSettings, inception: bool) -> Source:
-    if _is_streamed(roles, settings, inception):
-        return StreamedSource(roles, settings, inception)
-    return ResidentSource.of(roles, settings)
+    reason = _reason_to_stream(roles, settings, inception, has_floats=roles.labeled[0].levels is not None)
+    _refuse_to_stream_arrays(roles, reason)
+    return StreamedSource(roles, settings, inception) if reason else ResidentSource.of(roles, settings)
 
 
 def open_test(settings: DataSettings, classes: tuple[str, ...], record: Record | None = None) -> Collection | None:
@@ -110,11 +110,15 @@ def _roles_of_new_run(data: Data, settings: DataSettings, inception: bool) -> Ro
         scores_test=settings.test != "none",
     )
     assigned = assign_roles(inputs, _options(settings))
-    _is_streamed(assigned, settings, inception)  # refuses arrays that the device cannot hold, before they are loaded
+    # The limit is checked before any pixels load, so every type but uint8 is counted as the floats that it may become.
+    (train,) = assigned.labeled
+    may_have_floats = isinstance(train, Arrays) and train.array.dtype != "uint8"
+    _refuse_to_stream_arrays(assigned, _reason_to_stream(assigned, settings, inception, may_have_floats))
     assigned.check_scales()
     roles = keep_apart(assigned)
     if not inputs.scores_test:  # its images stay out all the same, so that the run can be scored on them later
-        roles = dataclasses.replace(roles, test=(), validation=(assigned if settings.validation else roles).validation)
+        validation = assigned.validation if settings.validation else roles.validation  # the user may choose those
+        roles = dataclasses.replace(roles, test=(), validation=validation)
     if settings.validation and not roles.validation:
         raise UserError(
             f"All images of {assigned.validation[0].origin} are test images, and those never choose a step. Give other "
@@ -128,20 +132,25 @@ def _roles_of_new_run(data: Data, settings: DataSettings, inception: bool) -> Ro
     return roles
 
 
-def _is_streamed(roles: Roles, settings: DataSettings, inception: bool) -> bool:
-    """Returns whether the training images must be streamed, and refuses them if they cannot be. It loads no pixels."""
+def _reason_to_stream(roles: Roles, settings: DataSettings, inception: bool, has_floats: bool) -> str:
+    """Returns why the training images cannot live on the device, or a blank if they can."""
+    if inception:
+        return "augment.crop=inception crops each image from its original"
     (train,) = roles.labeled
     count = len(train) + sum(map(len, roles.unlabeled))
-    has_floats = train.levels is not None or (isinstance(train, Arrays) and train.array.dtype.kind in "bf")
     size = count * settings.image_size**2 * train.channels * (4 if has_floats else 1)
-    if not inception and size <= MAX_ARRAY_BYTES:
-        return False
-    for collection in (train, *roles.unlabeled):
-        if isinstance(collection, Arrays):
-            pixels = f"{size / 2**30:.1f} GiB of pixels (the device holds 2 at most)"
-            need = "augment.crop=inception" if inception else pixels
-            raise UserError(f"{collection.origin} cannot be streamed, as {need} would need. Only files and shards can.")
-    return True
+    if size <= MAX_ARRAY_BYTES:
+        return ""
+    return (
+        f"At data.image_size={settings.image_size}, the images take {size / 2**30:.1f} GiB "
+        f"in {'float32' if has_floats else 'uint8'}, and the device holds 2 at most"
+    )
+
+
+def _refuse_to_stream_arrays(roles: Roles, reason: str) -> None:
+    for part in (*roles.labeled, *roles.unlabeled):
+        if reason and isinstance(part, Arrays):
+            raise UserError(f"{reason}. But {part.origin} cannot be streamed: only image files, shards and Parquet can.")
 
 
 def _options(settings: DataSettings) -> ReadOptions:

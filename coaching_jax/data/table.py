@@ -79,7 +79,7 @@ class ImageTable(Collection):
         """Returns a table that reads its images from a collection of any format."""
         if isinstance(collection, ImageTable):
             return collection
-        if isinstance(collection, Arrays) and not images.is_picture(collection.array.values):
+        if isinstance(collection, Arrays) and not collection.holds_pictures():
             raise UserError(
                 f"{collection.origin} holds {collection.array.dtype} with {collection.channels} channels. Only "
                 "`train` takes such arrays: this command needs uint8, with 1 or 3 channels."

@@ -12,6 +12,7 @@ import pytest
 import scipy.io
 
 from coaching_jax.data.collection import LazyArray
+from coaching_jax.data.listing import Images, list_table
 from coaching_jax.data.opening import open_source
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.support.errors import UserError
@@ -87,14 +88,22 @@ MANY = {"train": [(number % 60, number % 2) for number in range(600)]} | only("t
 def test_arrays_that_the_device_cannot_hold_are_refused_before_they_load(name, key, tmp_path, no_pixels_load):
     keys = {"path": str(formats.class_folders(tmp_path / "folders", only("train")))}
     keys[key] = str(formats.FORMATS[name].write(tmp_path, MANY))
-    with pytest.raises(UserError, match=r"cannot be streamed, as [27]\.\d GiB of pixels"):
+    with pytest.raises(UserError, match=r"take [27]\.\d GiB in uint8, .* cannot be streamed"):
         open_source(DataSettings(image_size=2048, **keys))
-    with pytest.raises(UserError, match=r"cannot be streamed, as augment\.crop=inception"):
+    with pytest.raises(UserError, match=r"augment\.crop=inception .* cannot be streamed"):
         open_source(DataSettings(**keys), inception=True)
 
 
-def test_floats_and_every_file_count_toward_the_devices_limit(tmp_path, no_pixels_load):
-    np.savez(tmp_path / "a.npz", images=np.zeros((70, 4, 4), np.float16), labels=np.arange(70) % 2)
-    np.savez(tmp_path / "b.npz", unlabeled=np.zeros((90, 4, 4), np.float16))
-    with pytest.raises(UserError, match=r"2\.5 GiB of pixels"):
+@pytest.mark.parametrize("dtype", [np.float16, np.uint16])
+def test_floats_and_every_file_count_toward_the_devices_limit(dtype, tmp_path, no_pixels_load):
+    np.savez(tmp_path / "a.npz", images=np.zeros((70, 4, 4), dtype), labels=np.arange(70) % 2)
+    np.savez(tmp_path / "b.npz", unlabeled=np.zeros((90, 4, 4), dtype))
+    with pytest.raises(UserError, match=r"2\.5 GiB in float32"):
         open_source(DataSettings(path=str(tmp_path / "a.npz"), unlabeled=str(tmp_path / "b.npz"), image_size=2048))
+
+
+@pytest.mark.parametrize("images", [np.zeros((2, 8, 8), np.float32), np.zeros((2, 8, 8, 5), np.uint8)])
+def test_arrays_that_only_train_takes_are_refused_by_fit_before_they_load(images, tmp_path, no_pixels_load):
+    np.savez(tmp_path / "a.npz", images=images, labels=[0, 1])
+    with pytest.raises(UserError, match="Only `train` takes such arrays"):
+        list_table(Images(tmp_path / "a.npz"))
