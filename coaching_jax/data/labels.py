@@ -12,10 +12,11 @@ from coaching_jax.data.collection import NO_LABEL, numbered
 from coaching_jax.support.errors import UserError
 
 _LIST = re.compile(r"""(\{"|\[["']).*|\[[\d\s,-]*\]""")  # as tools write several labels into one cell
-_NUMBER = re.compile(r"(?P<sign>[+-]?)(?=[.,]?\d)0*(?P<whole>\d*)([.,](?=\d)(?P<fraction>\d*?)0*)?")
-_MISSING_VALUE = re.compile(r"|-1([.,]0+)?|None|nan|NaN|<NA>|NaT|null|NULL|#?N/A")  # as programs print one
+_NUMBER = re.compile(r"'?(?P<sign>[+-]?)(?=[.,]?\d)0*(?P<whole>\d*)([.,](?=\d)(?P<fraction>\d*?)0*)?")
+_MISSING_VALUE = re.compile(r"|-1([.,]0+)?|None|nan|NaN|<NA>|NaT|null|NULL|#?N/A|n/a")  # as programs print one
 _NO_LABEL_NAMES = ("no_label", "_unlabeled", "unlabeled", "unlabelled")  # CVAT's, FiftyOne's and Roboflow's
-_PERHAPS_NO_LABEL = ("none", "nan", "na", "n/a", "null", "?", "-")  # but "NA" is North America too
+_PERHAPS_NO_LABEL = ("none", "nan", "na", "null", "?", "-", "-2")  # but "NA" is North America too
+_STAND_IN = re.compile(r"NA|-9+|-10+")  # for a missing number: R's, a survey's, and PyTorch's ignore_index
 _SHORTEST_FOR_A_TYPO = 4
 _MAX_DOUBTS = 10
 
@@ -30,11 +31,6 @@ def is_list(name: str) -> bool:
     return bool(_LIST.fullmatch(name))
 
 
-def as_whole_number(value: Any) -> Any:
-    """Returns 1 for 1.0, since one NaN turns a column of labels into floats. Any other value stays as it is."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def class_name(text: str, where: object, known: Container[str] = ()) -> str | None:
     """Returns the class that `text` names, or None. `known` are names that are classes whatever they look like."""
     name = unicodedata.normalize("NFC", text.strip())  # macOS stores accents apart from their letters
@@ -45,13 +41,14 @@ def class_name(text: str, where: object, known: Container[str] = ()) -> str | No
 
 def class_names(values: Any, where: str, known: Container[str] = ()) -> list[str | None]:
     """Returns the class or None for each label of an array or a list."""
-    texts = [_as_text(_only_value(value, where)) for value in values]
+    texts = [_spelling(_only_value(value, where), known) for value in values]
     name_of = {text: class_name(text, where, known) for text in dict.fromkeys(texts)}
     first_spelling: dict[str, str] = {}
     for name in filter(None, name_of.values()):
         first = first_spelling.setdefault(_plain_number(name), name)
         if first != name and name not in known:
             raise UserError(f"{where}: is {name!r} the class {first!r}? Spell it one way.")
+    refuse_stand_ins(name_of.values(), where, known)
     return [name_of[text] for text in texts]
 
 
@@ -63,6 +60,17 @@ def names_of_indices(indices: Iterable[str | None], classes: Sequence[Any], wher
         return [name_of[index] for index in indices]
     except KeyError as stray:
         raise UserError(f"{where} holds {stray.args[0]}, which is no index into its {len(classes)} classes.") from None
+
+
+def refuse_stand_ins(names: Iterable[str | None], where: object, known: Container[str] = ()) -> None:
+    """Refuses a label such as NA or -100 where all others are the numbers of classes."""
+    classes = set(filter(None, names))
+    stand_ins = {name for name in classes if _STAND_IN.fullmatch(name) and name not in known}
+    others = classes - stand_ins
+    if stand_ins and others and all(name.isdecimal() for name in others):
+        raise UserError(
+            f"{where} holds {min(stand_ins)} among numbers. Give -1 for no label. If it is a class, rename it."
+        )
 
 
 def refuse_cast_minus_one(values: Any, where: str, known: Container[str] = ()) -> None:
@@ -108,7 +116,7 @@ def doubts(names: Iterable[str | None], typed: bool) -> tuple[str, ...]:
     found = [
         f"{name!r} is taken for a class. For an image with no label, give a blank or -1."
         for name in counts
-        if name.casefold() in _PERHAPS_NO_LABEL or re.fullmatch(r"-(2|9+|10+)", name)
+        if name.casefold() in _PERHAPS_NO_LABEL or _STAND_IN.fullmatch(name)
     ]
     pairs = dict.fromkeys([*_respellings(counts), *(_typos(counts) if typed else ())])
     found += [
@@ -153,10 +161,16 @@ def _only_value(label: Any, where: str) -> Any:
     """Takes the label out of a tensor, or of a row of a column."""
     if np.isscalar(label) or not (isinstance(label, list) or hasattr(label, "shape")):
         return label
-    values = np.asarray(label).ravel()
+    values = np.ma.asarray(label).ravel().tolist()  # a masked one becomes None
     if len(values) != 1:
         raise UserError(f"{where} must hold one class for each image, not {label}.")
     return values[0]
+
+
+def _spelling(label: Any, known: Container[str]) -> str:
+    """Spells 1.0 as 1, since one NaN turns a column of labels into floats."""
+    is_whole = isinstance(label, float | np.floating) and label.is_integer()
+    return str(int(label)) if is_whole and str(label) not in known else _as_text(label)
 
 
 def _as_text(value: Any) -> str:

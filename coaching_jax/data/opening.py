@@ -150,7 +150,9 @@ def _reason_to_stream(roles: Roles, settings: DataSettings, inception: bool, has
 def _refuse_to_stream_arrays(roles: Roles, reason: str) -> None:
     for part in (*roles.labeled, *roles.unlabeled):
         if reason and isinstance(part, Arrays):
-            raise UserError(f"{reason}. But {part.origin} cannot be streamed: only image files, shards and Parquet can.")
+            raise UserError(
+                f"{reason}. But {part.origin} cannot be streamed: only image files, shards and Parquet can."
+            )
 
 
 def _options(settings: DataSettings) -> ReadOptions:

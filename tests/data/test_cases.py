@@ -250,7 +250,7 @@ def test_parts_are_found_or_refused_but_never_taken_for_classes(tmp_path):
                 read(tmp_path / folder)
 
 
-BLANKS = [-1, -1.0, "-1", None, float("nan"), "", "None", "unlabeled"]
+BLANKS = [-1, -1.0, "-1", None, float("nan"), "", "None", "n/a", "unlabeled"]
 
 
 @pytest.mark.parametrize("blank", BLANKS, ids=repr)
@@ -273,9 +273,22 @@ def test_labels_in_a_column_are_read_and_one_hot_rows_are_refused():
         fit_counts((pixels, np.eye(3)))
 
 
-def test_pytorchs_ignore_index_is_warned_of_in_arrays_too(log):
-    counts(given=(pixels_of(PARTS["test"]), [0, 1, -100]))
-    assert "'-100' is taken for a class" in log.text
+@pytest.mark.parametrize(
+    "labels", [np.float32([0, 1, np.nan]), [0.0, 1.0, None], np.ma.masked_equal([0, 1, 7], 7)], ids=repr
+)
+def test_a_missing_number_does_not_change_the_names_of_the_others(labels):
+    pair = (pixels_of(PARTS["test"]), labels)
+    assert source_of(given=pair).summary.classes == list(list_table(Images(pair)).classes) == ["0", "1"]
+
+
+@pytest.mark.parametrize("stand_in", ["NA", -100, -999])
+def test_another_programs_missing_number_is_refused_among_numbers(stand_in, tmp_path, log):
+    pair = (pixels_of(PARTS["test"]), [0, 1, stand_in])
+    for read in (lambda: counts(given=pair), lambda: fit_counts(pair), lambda: counts(label_file(tmp_path, pair[1]))):
+        with pytest.raises(UserError, match=f"holds {stand_in} among numbers"):
+            read()
+    assert counts(label_file(tmp_path, ["EU", "SA", stand_in])) == (3, 0, 0, 0)
+    assert f"'{stand_in}' is taken for a class" in log.text
 
 
 def test_255_is_refused_only_where_it_looks_like_a_cast_minus_one(tmp_path):
@@ -297,6 +310,8 @@ def test_255_is_refused_only_where_it_looks_like_a_cast_minus_one(tmp_path):
 def test_a_number_that_lost_its_zero_is_refused(tmp_path):
     with pytest.raises(UserError, match="is '2' the class '02'"):
         counts(label_file(tmp_path, ["'01", "'01", "'02", "2"]))
+    with pytest.raises(UserError, match="the class '02'"):
+        counts(label_file(tmp_path, ["'01", "'02", "'2"]))
     with pytest.raises(UserError, match=r"is '0\.5' the class '0\.50'"):
         counts(label_file(tmp_path, ["0.50", "0.25", "0.5"]))
     with pytest.raises(UserError, match="is '7' the class '007'"):
@@ -308,11 +323,8 @@ def test_a_number_that_lost_its_zero_is_refused(tmp_path):
 def test_only_the_classes_that_exist_are_learned(name, tmp_path):
     parts = {part: [(number, label + 1) for number, label in PARTS[part]] for part in ("train", "test")}
     source = source_of(formats.FORMATS[name].write(tmp_path, parts))
-    assert source.summary.classes == ["1", "2"] and source.evaluation_sets["test"].collection.labels.tolist() == [
-        0,
-        1,
-        1,
-    ]
+    assert source.summary.classes == ["1", "2"]
+    assert source.evaluation_sets["test"].collection.labels.tolist() == [0, 1, 1]
 
 
 @pytest.mark.parametrize("key", ["x_test", "val_images", "unlabeled"])

@@ -154,7 +154,10 @@ def _as_images(stored: LazyArray, where: str, options: ReadOptions) -> LazyArray
     _, height, width, channels = shape
     has_channels_first = height < min(width, channels) and (channels > 4 or channels == width)
     if has_channels_first and not options.for_old_run:
-        raise UserError(f"{where} has the shape {shape}. Its channels must come last: transpose(0, 2, 3, 1).")
+        raise UserError(
+            f"{where} has the shape {shape}. Its channels must come last: transpose(0, 2, 3, 1). "
+            f"If it does have {channels} channels, swap its height and its width."
+        )
 
     def load() -> np.ndarray:
         array = stored.load().reshape(shape)
@@ -169,12 +172,12 @@ def _as_images(stored: LazyArray, where: str, options: ReadOptions) -> LazyArray
 
 
 def _as_labels(given: Any, count: int, where: str) -> list[Any]:
-    """Returns one label for each image, with whole floats as integers."""
-    array = np.asarray(given)
+    """Returns one label for each image, and None for a masked one."""
+    array = np.ma.asarray(given)
     if array.shape not in ((count,), (count, 1)):
         raise UserError(f"{where} must hold one class for each of the {count:,} images, not the shape {array.shape}.")
-    values = [labels.as_whole_number(value) for value in array.ravel().tolist()]
+    values = array.ravel().tolist()
     for value in values:
-        if isinstance(value, float) and not np.isnan(value):
+        if isinstance(value, float) and not value.is_integer() and not np.isnan(value):
             raise UserError(f"{where} holds {value}, and a class is a whole number or a name.")
     return values

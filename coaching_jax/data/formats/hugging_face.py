@@ -145,7 +145,7 @@ def _names_and_codes(rows: _Rows, column: str, origin: str) -> tuple[list[str | 
     encoded = values.combine_chunks().dictionary_encode(null_encoding="encode")
     distinct = encoded.dictionary
     labels.refuse_cast_minus_one(distinct.drop_null().to_numpy(zero_copy_only=False), where)
-    names = labels.class_names(map(labels.as_whole_number, distinct.to_pylist()), where)
+    names = labels.class_names(distinct.to_pylist(), where)
     declared = _features(rows.schema).get(column, {}).get("names")
     if declared:
         names = labels.names_of_indices(names, declared, where)

@@ -54,6 +54,7 @@ def as_table(file: Path, rows: Rows, options: ReadOptions, hint: SearchHint | No
     blank = {row.path for row in checked if row.path} - name_of.keys()
     left_out = {path for path in blank if marks.get(path) == Mark.NONE_OF_THESE}
     paths = sorted(name_of) + sorted(blank - left_out)
+    labels.refuse_stand_ins(name_of.values(), file, options.known_classes)
     if all(name.isdecimal() for name in name_of.values()):
         labels.refuse_cast_minus_one([int(name) for name in name_of.values()], str(file), options.known_classes)
 
