@@ -31,6 +31,7 @@ class Rows(NamedTuple):
     rows: list[Row]
     labeled_by: str  # where the labels were found, in words
     columns: dict[str, int]  # the indices of those of "path", "label" and "split" that the file has
+    label_column: str  # its name, or a blank if there is one for each class
 
 
 def read_rows(file: Path, options: ReadOptions, guesses: bool = True) -> Rows:
@@ -73,7 +74,8 @@ def rows_of_sheet(file: Path, sheet: Sheet, options: ReadOptions, guesses: bool)
         Row(place, cells[path], name, part, {key: cells[column] for key, column in ours.items()})
         for (place, cells), name, part in zip(sheet.lines, labels, parts, strict=True)
     ]
-    return Rows([row for row in rows if row.path or row.label], labeled_by, found)
+    label_column = "" if label is None else sheet.header[label]
+    return Rows([row for row in rows if row.path or row.label], labeled_by, found, label_column)
 
 
 def _read_any_sheet(file: Path, columns: Columns) -> Sheet:

@@ -90,11 +90,14 @@ def assign_roles(inputs: Inputs, options: ReadOptions, chooses_steps: bool = Tru
     for dataset, train in zip(datasets, training, strict=True):
         folders.refuse_inside_classes(train, [*inputs.unlabeled, *inputs.validation, *inputs.test])
         pool += train.unlabeled_rows()
-        own_validation = [] if inputs.validation else reader.unused(dataset, VALIDATION)
-        own_test = [] if inputs.test else reader.own_test(dataset, classes, inputs.scores_test)
-        for scored, own in ((validation, own_validation), (test, own_test)):
-            scored += [part.labeled_rows(NOT_SCORED) for part in own if has_true_labels(part, classes)]
-            pool += [without_placeholders(part) for part in own if not has_true_labels(part, classes)]
+        if not inputs.validation:
+            scored, pooled = _scored_or_pooled(reader.unused(dataset, VALIDATION), classes)
+            validation += scored
+            pool += pooled
+        if not inputs.test:
+            scored, pooled = _scored_or_pooled(reader.own_test(dataset, classes, inputs.scores_test), classes)
+            test += scored
+            pool += pooled
         pool += [part.without_labels() for part in reader.unused(dataset, UNLABELED)]
 
     labeled = [train.labeled_rows() for train in training]
@@ -119,6 +122,15 @@ def open_pool(data: Data) -> Collection:
 def refuse_no_labels(labeled: Collection) -> None:
     if not len(labeled):
         raise UserError(" ".join([f"No image of {labeled.origin} has a label.", *labeled.warnings]))
+
+
+def _scored_or_pooled(
+    parts: Sequence[Collection], training_classes: Container[str]
+) -> tuple[list[Collection], list[Collection]]:
+    """Divides validation or test parts into those that can be scored, and those that join the pool."""
+    scored = [part.labeled_rows(NOT_SCORED) for part in parts if has_true_labels(part, training_classes)]
+    pooled = [without_placeholders(part) for part in parts if not has_true_labels(part, training_classes)]
+    return scored, pooled
 
 
 class _Reader:

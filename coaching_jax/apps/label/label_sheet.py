@@ -48,7 +48,7 @@ class LabelSheet:
     def parse(cls, file: Path, text: str, columns: Columns) -> "LabelSheet":
         """Refuses the same files as `fit`."""
         sheet = read_sheet(file, text, columns)
-        rows, _, indices = rows_of_sheet(file, sheet, ReadOptions(columns), guesses=False)
+        rows, _, indices, _ = rows_of_sheet(file, sheet, ReadOptions(columns), guesses=False)
         root, checked = check_rows(file, rows)
         image_at: dict[str, str | None] = {}
         entries: dict[str, Entry] = {}

@@ -152,7 +152,7 @@ class _FileReader:
         return taken.with_warnings(f"{conflict} These are by {taken.labeled_by}.")
 
     def _has_column_called_label(self) -> bool:
-        return self.rows.labeled_by.lower().endswith(" and 'label'")
+        return self.rows.label_column.lower() == "label"
 
     def _names_other_classes(self, folder: Path) -> bool:
         try:
