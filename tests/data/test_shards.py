@@ -302,7 +302,7 @@ def test_the_high_data_recipe_from_shards_to_another_image_size(tmp_path):
     small += overrides(student__arch="wrn10_1", student__lr=0.05, teacher__arch="cnn4", teacher__lr=0.01, log_every=10)
     first = [*small, "--config.student.arch=cnn4", f"--workdir={tmp_path / 'first'}"]
     run_here("train", "--config=imagenet_openimages:supervised", *first).json()
-    changes = overrides(teacher__init=tmp_path / "first", data__unlabeled=tmp_path / "unlabeled")
+    changes = overrides(teacher__init=tmp_path / "first", data__unlabeled=tmp_path / "unlabeled", remat=True)
     result = run_here("train", "--config=imagenet_openimages", *small, *changes, f"--workdir={tmp_path / 'coached'}")
     assert "30 labeled, 9 unlabeled, 6 validation, 9 test" in result.stderr
     assert rows(tmp_path / "coached")[-1]["student_loss"] < rows(tmp_path / "coached")[0]["student_loss"]
