@@ -202,8 +202,13 @@ class _Reader:
 
     def warnings(self) -> list[str]:
         """Names the parts and the flags that were not used."""
-        origins = dict.fromkeys(part.origin for dataset in self._datasets for part in dataset.parts.values())
-        found = [f"{origin} is not read. To use it, give it itself." for origin in origins if origin not in self._used]
+        unused = dict.fromkeys(
+            f"{part.origin}@{name}" if part.origin == dataset.origin else part.origin
+            for dataset in self._datasets
+            for name, part in dataset.parts.items()
+            if part.origin not in self._used
+        )
+        found = [f"{part} is not read. To use it, give it itself." for part in unused]
         if any(self._options.columns) and not any("column" in part.labeled_by for part in self._used.values()):
             found.append("The names of the columns are not used, since no labels were read from a file with columns.")
         return found

@@ -13,6 +13,8 @@ import pytest
 from coaching_jax.apps.fit import fitting
 from coaching_jax.data.listing import Images, list_own_images, list_table
 from coaching_jax.data.opening import open_roles, open_source
+from coaching_jax.data.parts import ReadOptions
+from coaching_jax.data.roles import open_to_score
 from coaching_jax.data.settings import DataSettings
 from coaching_jax.data.table import USED, Role
 from coaching_jax.sklearn import CoachingClassifier
@@ -154,6 +156,7 @@ def test_other_columns_of_parts(tmp_path, log):
     file = label_file(tmp_path, ["a,", "b,train", "a,holdout"], "path,label,split")
     assert counts(file) == (2, 0, 0, 0) and "labels.csv@holdout is not read" in log.text
     assert counts(file, test=f"{file}@holdout") == (2, 0, 0, 1)
+    assert "labels.csv@train is not read" in open_to_score(f"{file}@holdout", ReadOptions()).warnings[0]
     with pytest.raises(UserError, match="Its parts are: 0, 1"):
         counts(label_file(tmp_path, ["a,0", "b,1"], "path,label,split"))
     table = formats.dataset_dict(tmp_path, only("train"))["train"].add_column("split", ["train"] * 6 + ["test"] * 2)
