@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnxruntime
@@ -16,7 +17,7 @@ from flax import linen as nn
 
 import coaching_jax
 from coaching_jax.data.settings import Framing
-from coaching_jax.experiment.export import onnx_model
+from coaching_jax.experiment.export import onnx_model, verification
 from coaching_jax.experiment.export.onnx_model import encode_onnx
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.models import Network, initial_weights, make_backbone
@@ -109,6 +110,21 @@ class Sparse(nn.Module):
         return (nn.ConvTranspose(4, (2, 2), (2, 2))(x) if self.transposed else nn.silu(x)).mean(axis=(1, 2))
 
 
+class Attending(nn.Module):
+    @nn.compact
+    def __call__(self, images):
+        x = nn.avg_pool(nn.gelu(nn.Conv(8, (3, 3), 3)(images)), (2, 2), padding="SAME")
+        x = x.reshape(x.shape[0], -1, 8)
+        token = self.param("token", nn.initializers.normal(1), (1, 1, 8))
+        x = jnp.concatenate([jnp.tile(token, (x.shape[0], 1, 1)), x], axis=1)
+        x += nn.MultiHeadDotProductAttention(num_heads=2)(nn.LayerNorm()(x))
+        heads = [part.reshape(x.shape[0], -1, 2, 4) for part in jnp.split(nn.Dense(24)(x), 3, axis=-1)]
+        x += nn.dot_product_attention(*heads).reshape(x.shape) + jax.nn.dot_product_attention(*heads).reshape(x.shape)
+        gate, values = jnp.unstack(jnp.stack([x, nn.Dense(8)(x)], axis=2).reshape(-1, 2, 8), axis=1)
+        x = (nn.gelu(gate, approximate=False) * values).reshape(x.shape)
+        return x[:, 0] + jnp.where(x > 0, jnp.sqrt(abs(x)), jnp.log(1 + x**2))[:, 1:].mean(axis=1)
+
+
 def model_of(arch):
     weights = initial_weights(Network(make_backbone(arch), 3), jax.random.key(0), 12, 3)
     return StoredModel(arch, arch, ("a", "b", "c"), Framing(12), jax.device_get(weights))
@@ -121,6 +137,13 @@ def test_grouped_and_dilated_convolutions_are_written_and_others_refused_by_name
     run_here("export", tmp_path / "transposed", *words).assert_refused("conv_general_dilated", "savedmodel")
     printed = run_here("export", tmp_path / "plain", *words).json()
     assert printed["compared_on"] == "16 made-up images" and printed["largest_difference"] < 1e-6
+
+
+@pytest.mark.slow
+def test_a_transformer_of_flaxs_own_layers_translates_to_onnx(tmp_path):
+    (tmp_path / "model").write_bytes(model_of(name_of_network(Attending())).encode())
+    words = ["--format=onnx", f"--output={tmp_path / 'out'}", "--trust-code"]
+    assert run_here("export", tmp_path / "model", *words).json()["largest_difference"] < 1e-5
 
 
 def test_a_wrong_translation_is_caught_and_leaves_no_file(fitted, tmp_path, monkeypatch):
@@ -147,6 +170,8 @@ def test_int8_is_smaller_is_calibrated_on_the_users_images_and_warns_of_a_loss(f
     assert given.json()["compared_on"] == "15 of your images"
     run_here("export", fitted, "--format=savedmodel", "--quantize=int8", "--output=b").assert_refused("--format=onnx")
     monkeypatch.setitem(onnx_model._ELEMENTWISE, "sub", "Max")
+    export(fitted, "spoiled", "--quantize=int8").assert_refused("of the answers, so nothing was written")
+    monkeypatch.setattr(verification, "_LEAST_AGREEMENT", 0)
     assert "quantising has cost accuracy: 100.0% became" in export(fitted, "spoiled", "--quantize=int8").stderr
 
 

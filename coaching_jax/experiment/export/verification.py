@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from coaching_jax.experiment.export.samples import Samples, as_inputs
 from coaching_jax.inference.forward import Inference
+from coaching_jax.inference.scores import wilson_interval
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support.errors import UserError
 
@@ -21,6 +22,7 @@ _BATCH_SIZE = 4
 _TOLERANCE = 0.01  # in a probability. A larger difference is a fault of the translation, and not rounding
 _NOTABLE_ACCURACY_LOSS = 0.01
 _NOTABLE_DISAGREEMENT = 0.03
+_LEAST_AGREEMENT = 0.8  # below it, a quantized file is another model
 
 
 def verify(model: StoredModel, format: str, path: Path, samples: Samples, is_quantized: bool) -> dict[str, Any]:
@@ -39,6 +41,8 @@ def verify(model: StoredModel, format: str, path: Path, samples: Samples, is_qua
     if not difference <= (1 if is_quantized else _TOLERANCE):  # a NaN fails too
         raise UserError(f"As {format}, a probability is {difference:.2g} off the model's, so nothing was written.")
     agreement = float(np.mean(expected.argmax(axis=1) == exported.argmax(axis=1)))
+    if is_quantized and wilson_interval(agreement, len(pixels))[1] < _LEAST_AGREEMENT:
+        raise UserError(f"--quantize changes {1 - agreement:.0%} of the answers, so nothing was written.")
     compared_on = f"{len(pixels):,} {samples.description}"
     report = {"compared_on": compared_on, "agreement": agreement, "largest_difference": difference}
     if is_quantized and samples.labels is not None:
