@@ -13,6 +13,9 @@ from PIL import Image, ImageOps
 
 def preprocess(image: Image.Image, framing: dict) -> np.ndarray:
     """Converts, crops and resizes an image as the model's training images were."""
+    is_deep_colour = len(image.getbands()) > 1 and ";16" in str(image.tile)
+    if is_deep_colour and framing["depth"]["integers"] != [0, 65535]:
+        sys.exit(f"{image.filename} has 16-bit colour, and Pillow drops the low bits, which this model needs.")
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # gray, of more than 8 bits
         image = Image.fromarray(to_uint8(np.asarray(image), framing["depth"]))

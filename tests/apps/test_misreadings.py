@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -144,6 +145,12 @@ def test_deep_images_score_as_their_8_bit_forms_in_the_onnx_example_too(convert,
     for line, row in zip(printed.splitlines(), expected, strict=True):
         _, label, confidence = line.split("\t")
         assert (label, float(confidence)) == (row["label"], pytest.approx(float(row["confidence"]), abs=2e-4))
+
+    if suffix == ".png":
+        (tmp_path / "colour.png").write_bytes(imagecodecs.png_encode(np.full((8, 8, 3), 190, np.uint16)))
+        words = [sys.executable, EXAMPLE, tmp_path / "model.onnx", tmp_path / "colour.png"]
+        refused = subprocess.run(words, capture_output=True, text=True)
+        assert refused.returncode and "16-bit colour" in refused.stderr
 
 
 def test_blank_images_are_warned_of(fitted, tmp_path):
