@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from etils import epath
 
 from coaching_jax.support.errors import UserError
-from coaching_jax.support.paths import PathLike, write_whole
+from coaching_jax.support.paths import PathLike, write_new, write_whole
 
 
 def read_json(path: PathLike, objects: type[dict[str, Any]] = dict) -> dict[str, Any]:
@@ -31,8 +31,9 @@ def read_stored(path: PathLike, version: int) -> dict[str, Any]:
     return content
 
 
-def write_json(path: PathLike, content: dict[str, Any]) -> None:
-    write_whole(path, (json.dumps(content, indent=2) + "\n").encode())
+def write_json(path: PathLike, content: dict[str, Any], is_new: bool = False) -> None:
+    write = write_new if is_new else write_whole
+    write(path, (json.dumps(content, indent=2) + "\n").encode())
 
 
 def check_format(content: dict[str, Any], supported: int, origin: PathLike) -> None:

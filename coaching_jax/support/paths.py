@@ -10,6 +10,8 @@ from pathlib import Path
 import fsspec
 from etils import epath
 
+from coaching_jax.support.errors import UserError
+
 os.environ.setdefault("EPATH_USE_TF", "0")  # buckets go through gcsfs, and need no TensorFlow
 for _protocol in ("gs", "gcs"):  # gcsfs keeps a listing forever, and would hide what another host has written since
     fsspec.config.conf.setdefault(_protocol, {})["use_listings_cache"] = False
@@ -73,12 +75,50 @@ def write_whole(path: PathLike, content: bytes) -> None:
     if is_remote(path):
         epath.Path(path).write_bytes(content)  # an object appears only once it is complete
         return
+    with _partial_file(path, content) as partial:
+        partial.replace(path)
+
+
+def write_new(path: PathLike, content: bytes) -> None:
+    """Like `write_whole`, but refuses a path that exists. Of two processes that write at once, one is refused."""
+    if not is_remote(path):
+        with _partial_file(path, content) as partial:
+            move_to_new(partial, Path(path))
+        return
+    bucket, name = fsspec.url_to_fs(str(path))
+    try:
+        bucket.pipe_file(name, content, mode="create")
+    except FileExistsError:
+        if bucket.cat_file(name) != content:  # an upload that is tried again may meet its own first try
+            raise output_exists(path) from None
+
+
+def move_to_new(source: Path, target: Path) -> None:
+    """Renames a file or a folder, and refuses a `target` that exists."""
+    # A rename would replace it, so an empty placeholder claims the name first. Hard links are not on every disk.
+    try:
+        if source.is_dir():
+            target.mkdir()
+        else:
+            target.touch(exist_ok=False)
+    except FileExistsError:
+        raise output_exists(target) from None
+    source.replace(target)
+
+
+def output_exists(path: PathLike) -> UserError:
+    return UserError(f"{path} exists already. Remove it, or choose another --output.")
+
+
+@contextlib.contextmanager
+def _partial_file(path: PathLike, content: bytes) -> Iterator[Path]:
+    """Yields a hidden file beside `path`, with the content safely on disk."""
     partial = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with writing(path), partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        yield partial
     finally:
         partial.unlink(missing_ok=True)

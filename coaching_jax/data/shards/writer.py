@@ -67,7 +67,7 @@ def _claim(output: epath.Path, manifest: dict[str, Any]) -> None:
     if output.exists() and any(not path.name.startswith(".") for path in output.iterdir()):
         raise UserError(f"{output} is not empty. Choose another --output.")
     output.mkdir(parents=True, exist_ok=True)
-    write_json(output / MANIFEST, manifest)
+    write_json(output / MANIFEST, manifest, is_new=True)
 
 
 def _write_part(files: ImageTable, output: epath.Path, part: str, total: int) -> list[dict[str, Any]]:

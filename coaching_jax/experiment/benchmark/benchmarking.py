@@ -18,9 +18,8 @@ from coaching_jax.experiment.benchmark import timing
 from coaching_jax.experiment.benchmark.agreement import compare_with_cpu
 from coaching_jax.experiment.benchmark.made_up import made_up_source
 from coaching_jax.methods.interface import Curating, State
-from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import write_json
-from coaching_jax.support.paths import absolute
+from coaching_jax.support.paths import absolute, output_exists
 from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.state import StateBuilder
@@ -48,7 +47,7 @@ def benchmark(settings: Settings, output: str | None = None) -> dict[str, Any]:
     """Returns the figures that docs/performance.md describes, and stores them in `output`, which must be new."""
     target = None if output is None else epath.Path(absolute(output))
     if target and target.exists():
-        raise UserError(f"{target} exists already. Remove it, or choose another --output.")
+        raise output_exists(target)
     preparing.prepare_process()
     mesh = make_mesh()
     check_divides(settings.batch_sizes, mesh.size)
@@ -81,16 +80,16 @@ def benchmark(settings: Settings, output: str | None = None) -> dict[str, Any]:
         "run_seconds": run_seconds,
     }
     logger.info("%.3g steps a second, and %.1f minutes for the run.", report["steps_per_second"], run_seconds / 60)
-    _store(report, target)  # now, since a check that fails or is stopped must not cost the timings
+    _store(report, target, is_new=True)  # now, since a check that fails or is stopped must not cost the timings
     if _is_accelerator(device):
         report |= _check(settings, device)
-        _store(report, target)
+        _store(report, target, is_new=False)
     return report
 
 
-def _store(report: dict[str, Any], target: epath.Path | None) -> None:
+def _store(report: dict[str, Any], target: epath.Path | None, is_new: bool) -> None:
     if target and jax.process_index() == 0:
-        write_json(target, report)
+        write_json(target, report, is_new)
 
 
 def _is_accelerator(device: Any) -> bool:

@@ -12,7 +12,7 @@ from coaching_jax.experiment.export.samples import as_inputs, samples_for
 from coaching_jax.experiment.export.verification import verify
 from coaching_jax.experiment.preparing import prepare_process
 from coaching_jax.support.errors import UserError
-from coaching_jax.support.paths import absolute, is_remote, writing
+from coaching_jax.support.paths import absolute, is_remote, move_to_new, output_exists, write_new, writing
 from coaching_jax.training.loading import load_model
 
 
@@ -21,7 +21,7 @@ def export(model_name: str, format: str, output: str, quantize: str | None, imag
         raise UserError("--quantize needs --format=onnx.")
     target = epath.Path(absolute(output))
     if target.exists():
-        raise UserError(f"{target} exists already. Remove it, or choose another --output.")
+        raise output_exists(target)
     prepare_process()
     model = load_model(model_name)
     model.check_classifies()
@@ -55,7 +55,7 @@ def export(model_name: str, format: str, output: str, quantize: str | None, imag
 
 @contextlib.contextmanager
 def _atomic_output(target: epath.Path) -> Iterator[Path]:
-    """Yields a temporary local path for a file or a folder, and moves it to `target` if the block succeeds."""
+    """Yields a temporary local path for a file or a folder, and moves it to a new `target` if the block succeeds."""
     local_parent = None if is_remote(target) else Path(target).parent
     if local_parent:
         local_parent.mkdir(parents=True, exist_ok=True)
@@ -63,15 +63,15 @@ def _atomic_output(target: epath.Path) -> Iterator[Path]:
         partial = Path(folder, "model")
         yield partial
         if local_parent:
-            partial.rename(target)
+            move_to_new(partial, Path(target))
         else:
             _upload(partial, target)
 
 
 def _upload(local: Path, target: epath.Path) -> None:
     if local.is_file():
-        target.write_bytes(local.read_bytes())
+        write_new(target, local.read_bytes())
         return
     # A bucket cannot rename a folder, so saved_model.pb goes last. Without it, the folder is no SavedModel.
-    for child in sorted(local.iterdir(), key=lambda child: child.name == "saved_model.pb"):
+    for child in sorted(local.iterdir(), key=lambda child: (child.name == "saved_model.pb", child.name)):
         _upload(child, target / child.name)

@@ -19,7 +19,7 @@ from coaching_jax.experiment.report.inspection import inspect
 from coaching_jax.inference.scores import wilson_interval
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import check_format, read_json
-from coaching_jax.support.paths import absolute, write_whole
+from coaching_jax.support.paths import absolute, write_new, write_whole
 from coaching_jax.training.log_files import Row, read_rows
 from coaching_jax.training.run_directory import FIT_RUN, RunDirectory
 
@@ -62,6 +62,12 @@ class _Run:
             rows.append(row)
         return rows
 
+    @property
+    def is_scored_by_teacher(self) -> bool:
+        """Whether it is a distilled student that had no labels to be scored on."""
+        verdict = self.results.get("verdict", {})
+        return "agreement" in verdict and "top1" not in verdict
+
     def interval(self, split: str) -> list[float]:
         """Returns the 95% interval of the top-1 on `split`. A fit's own interval allows for cross-validation."""
         score = self.results[split]
@@ -70,8 +76,7 @@ class _Run:
 
 def write_report(names: Sequence[str], output: str) -> str:
     target = epath.Path(absolute(output))
-    if target.exists() and _GENERATOR_TAG not in target.read_bytes()[:1000]:
-        raise UserError(f"{target} exists and is no report. Choose another --output.")
+    _holds_report(target)  # so that a mistake is refused at once
     prepare_process()
     runs = [_read(*found) for given in names for found in _runs_in(given)]
     comparisons = [summary.read(RunDirectory.at(name).path) for name in names]
@@ -85,8 +90,18 @@ def write_report(names: Sequence[str], output: str) -> str:
     environment.filters |= {"format": format, "file_name": lambda name: Path(name).name}
     page = environment.get_template("page.html").render(runs=runs, charts=charts, gains=bars, colour=figures.colour)
     target.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(target, page.encode(errors="backslashreplace"))
+    write = write_whole if _holds_report(target) else write_new
+    write(target, page.encode(errors="backslashreplace"))
     return str(target)
+
+
+def _holds_report(target: epath.Path) -> bool:
+    """Returns whether an earlier report is there, and refuses any other file."""
+    if not target.exists():
+        return False
+    if _GENERATOR_TAG not in target.read_bytes()[:1000]:
+        raise UserError(f"{target} exists and is no report. Choose another --output.")
+    return True
 
 
 def _runs_in(name: str) -> list[tuple[str, *tuple[RunDirectory, ...]]]:
