@@ -9,20 +9,22 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from coaching_jax.cli.arguments import parse
+from coaching_jax.cli.early_checks import check_output_suffix
 from coaching_jax.configs import config_file
 from coaching_jax.launch import actions, gcloud, package
 from coaching_jax.launch.plan import Command, Job, Plan
 from coaching_jax.launch.slices import Slice
 from coaching_jax.launch.user_code import UserCode
 from coaching_jax.support import import_paths
-from coaching_jax.support.errors import UserError
+from coaching_jax.support.errors import UserError, unknown
+from coaching_jax.support.model_names import ModelName
 from coaching_jax.support.paths import is_remote
 
 if TYPE_CHECKING:
@@ -99,17 +101,15 @@ def _check(tpu: Slice, words: list[str], dry_run: bool) -> None:
     wrapped = parse(words, needs_workdir=False)
     if wrapped.command not in ("train", "rounds"):
         raise UserError("`coaching launch check` compiles the step of `train` or `rounds`.")
-    if wrapped.start_from:
-        raise UserError("`coaching launch check` opens no run. In place of --from, give its config.json as --config.")
-    for settings in _load_settings(tpu, wrapped, dry_run):
-        if dry_run:
-            return logger.info("The config is sound. Without --dry-run, this compiles its step for %s.", tpu)
-        from coaching_jax.launch.check import check
+    (settings,) = _load_settings(tpu, wrapped)
+    if dry_run:
+        return logger.info("The config is sound. Without --dry-run, this compiles its step for %s.", tpu)
+    from coaching_jax.launch.check import check
 
-        report = check(settings, tpu)
-        print(json.dumps(report, indent=2))
-        if not report["fits"]:
-            raise UserError(f"The step does not fit in a {tpu} chip's memory. {report['advice']}")
+    report = check(settings, tpu)
+    print(json.dumps(report, indent=2))
+    if not report["fits"]:
+        raise UserError(f"The step does not fit in a {tpu} chip's memory. {report['advice']}")
 
 
 def _make_job(tpu: Slice, arguments: argparse.Namespace) -> Job:
@@ -120,9 +120,14 @@ def _make_job(tpu: Slice, arguments: argparse.Namespace) -> Job:
     environment = dict(map(_read_variable, arguments.env))
     for requirement in arguments.pip:
         _check_requirement(requirement)
+    check_output_suffix(wrapped)
+    if arguments.supervise or arguments.max_hours:
+        _check_outlasts_slice(wrapped)
     config = getattr(wrapped, "config", None) or ""
     with _importable(arguments.code) as code:
-        runs = _load_settings(tpu, wrapped, arguments.dry_run) if config else []
+        runs = _load_settings(tpu, wrapped) if _has_settings_here(wrapped) else []
+    if wrapped.overrides and not runs:
+        _check_overrides(wrapped.overrides)
     workdir = getattr(wrapped, "workdir", None) or ""
     if "workdir" in wrapped and not is_remote(workdir):
         logger.warning(
@@ -141,6 +146,40 @@ def _make_job(tpu: Slice, arguments: argparse.Namespace) -> Job:
     for module in sorted(import_paths.given_modules()):
         _check_module(module, job)
     return job
+
+
+def _check_outlasts_slice(wrapped: argparse.Namespace) -> None:
+    """Refuses to write results into a worker's home directory, where the command starts. Other paths may be mounts."""
+    for flag in ("workdir", "output"):
+        path = getattr(wrapped, flag, None)
+        if not path or is_remote(path):
+            continue
+        if Path(os.path.normpath(Path.home() / Path(path).expanduser())).is_relative_to(Path.home()):
+            raise UserError(f"--{flag}={path} is on a worker's disk, and would be deleted with the slice. Use gs://.")
+
+
+def _has_settings_here(wrapped: argparse.Namespace) -> bool:
+    """Returns whether this machine can read the command's whole config. Only the workers may mount a parent's disk."""
+    parent = getattr(wrapped, "start_from", None)
+    if not parent:
+        return bool(getattr(wrapped, "config", None))
+    if is_remote(parent):
+        return True
+    logger.warning("--from=%s is not in a bucket, so it must exist on every worker.", parent)
+    return Path(ModelName.parse(parent).path).expanduser().exists()
+
+
+def _check_overrides(overrides: Mapping[str, str]) -> None:
+    """Checks keys, and notes the modules that they name, without the rest of the config. The method is then unknown."""
+    from coaching_jax.experiment.choices import code_names
+    from coaching_jax.training.settings import Settings
+
+    known = Settings().to_flat_dict()
+    for key in overrides:
+        if key not in known and not key.startswith("method."):
+            raise unknown("config key", key, known)
+    for name in code_names(overrides):
+        import_paths.note_given(name)
 
 
 def _read_variable(flag: str) -> tuple[str, str]:
@@ -198,7 +237,7 @@ def _warnings_about_inputs(settings: "Settings") -> Iterator[str]:
             yield f"{key}={location} is not in a bucket, so it must exist on every worker."
 
 
-def _load_settings(tpu: Slice, wrapped: argparse.Namespace, dry_run: bool) -> "list[Settings]":
+def _load_settings(tpu: Slice, wrapped: argparse.Namespace) -> "list[Settings]":
     """Returns the checked settings of the command's run, or of each arm of a comparison."""
     from coaching_jax.experiment.compare.arms import files_in, read_arms
     from coaching_jax.experiment.configuration import load_settings
@@ -210,13 +249,25 @@ def _load_settings(tpu: Slice, wrapped: argparse.Namespace, dry_run: bool) -> "l
     local = [file for file in files if not is_remote(file)]
     if local:
         raise UserError(f"The workers get a copy of --config's file alone. Put {', '.join(local)} in a bucket.")
-    if dry_run and (files or config_file(wrapped.config)):  # a dry run opens no path
-        return []
     with import_paths.trusting(wrapped.trust_code):
         if wrapped.command == "compare":
             runs = [arm.settings for arm in read_arms(wrapped.config, wrapped.methods, wrapped.overrides)]
+        elif getattr(wrapped, "start_from", None):
+            runs = [_forked_settings(wrapped)]
         else:
             runs = [load_settings(wrapped.config, wrapped.overrides)]
     for settings in runs:
         check_divides(settings.batch_sizes, tpu.chips)
     return runs
+
+
+def _forked_settings(wrapped: argparse.Namespace) -> "Settings":
+    """Reads the parent's config as `train --from` or `rounds --from` will."""
+    from coaching_jax.experiment import forking, rounds
+    from coaching_jax.training.run_directory import RunDirectory
+
+    workdir = RunDirectory.at(wrapped.workdir) if wrapped.workdir else None  # `check` needs none
+    if wrapped.command == "rounds":
+        return rounds.first_round(wrapped.start_from, wrapped.config, wrapped.overrides, workdir).settings
+    parent = forking.Parent.named(wrapped.start_from)
+    return forking.requested_settings(parent, wrapped.config, wrapped.overrides, workdir)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from coaching_jax.experiment.configuration import override, settings_of_record
+from coaching_jax.experiment.configuration import load_changes, override, settings_of_record, stored_settings
 from coaching_jax.experiment.preparing import data_change, with_absolute_paths
 from coaching_jax.methods.interface import Curating, State
 from coaching_jax.support.errors import UserError
@@ -49,6 +49,21 @@ class Parent(NamedTuple):
         values = before.to_flat_dict()
         changed = {key: values.get(key) for key in settings.changes_from(before)}
         return {"run": str(self.run.path), "step": step, "changed": changed}
+
+
+def requested_settings(
+    parent: Parent, config: str, overrides: Mapping[str, Any], fork: RunDirectory | None
+) -> Settings:
+    """Returns the settings with which `train --from` starts, or resumes in the directory `fork`."""
+    stored = stored_settings(fork.path) if fork else None
+    if fork and stored:
+        return resumed_settings(fork, parent, load_changes(config, overrides, stored))
+    before = parent.settings()
+    settings = forked_settings(parent, before, load_changes(config, overrides, before))
+    is_at_the_end = parent.run.results.exists() and parent.step in ("last", str(before.steps))
+    if is_at_the_end and settings.steps == before.steps and settings.changes_from(before).keys() - {"select"}:
+        raise UserError(f"{parent.run.path} has taken all its {before.steps} steps. Raise steps, or give RUN@STEP.")
+    return settings
 
 
 def forked_settings(parent: Parent, before: Settings, changes: Mapping[str, Any]) -> Settings:

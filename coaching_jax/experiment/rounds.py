@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,27 +46,7 @@ class Rounds:
 
     def train_from(self, name: str, config: str, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
         """Goes on from another series, or from a run that counts as round 1. The rounds keep their numbers."""
-        parent = Parent.named(name)
-        if self.root.path in (parent.run.path, parent.run.path.parent):
-            raise UserError(f"--from leaves {parent.run.path} as it is. Give a --workdir apart from it.")
-        started = _rounds_in(self.root)
-        if started:
-            number = _number_of(started[0])
-            stored = settings_of_record(started[0].read_record(), started[0].config)
-            changes = _in_round(number, load_changes(config, overrides, stored))
-            return self._train(number, forking.resumed_settings(started[0], parent, changes))
-
-        has_step = bool(ModelName.parse(name).step)
-        parent = _latest_round(parent, has_step)
-        number = _number_of(parent.run)
-        before = parent.settings()
-        changes = load_changes(config, overrides, before)
-        delivered = _delivered(parent.run, override(before.to_dict(), changes))
-        if delivered.results.exists() and not has_step:
-            number += 1
-            before = _next_round(before, delivered)
-            parent = Parent(parent.run, "0")
-        return self._train(number, forking.forked_settings(parent, before, _in_round(number, changes)), parent)
+        return self._train(*first_round(name, config, overrides, self.root))
 
     def _train(self, first: int, settings: Settings, parent: Parent | None = None) -> list[dict[str, Any]]:
         self._check(first, settings)
@@ -115,6 +95,37 @@ class Rounds:
 
     def _command(self) -> list[str]:
         return ["rounds", f"--rounds={self.last}", *([f"--patience={self.patience}"] if self.patience else [])]
+
+
+class FirstRound(NamedTuple):
+    number: int
+    settings: Settings
+    parent: Parent | None = None  # a round that has started has recorded its own
+
+
+def first_round(name: str, config: str, overrides: Mapping[str, Any], root: RunDirectory | None) -> FirstRound:
+    """Returns the round with which `rounds --from` starts, or has started in the directory `root`."""
+    parent = Parent.named(name)
+    if root and root.path in (parent.run.path, parent.run.path.parent):
+        raise UserError(f"--from leaves {parent.run.path} as it is. Give a --workdir apart from it.")
+    started = _rounds_in(root) if root else []
+    if started:
+        number = _number_of(started[0])
+        stored = settings_of_record(started[0].read_record(), started[0].config)
+        changes = _in_round(number, load_changes(config, overrides, stored))
+        return FirstRound(number, forking.resumed_settings(started[0], parent, changes))
+
+    has_step = bool(ModelName.parse(name).step)
+    parent = _latest_round(parent, has_step)
+    number = _number_of(parent.run)
+    before = parent.settings()
+    changes = load_changes(config, overrides, before)
+    delivered = _delivered(parent.run, override(before.to_dict(), changes))
+    if delivered.results.exists() and not has_step:
+        number += 1
+        before = _next_round(before, delivered)
+        parent = Parent(parent.run, "0")
+    return FirstRound(number, forking.forked_settings(parent, before, _in_round(number, changes)), parent)
 
 
 def _delivered(run: RunDirectory, settings: Settings) -> RunDirectory:

@@ -14,7 +14,7 @@ from coaching_jax.data.settings import GIVEN_TO_FIT
 from coaching_jax.data.source import Source
 from coaching_jax.data.split_file import encode_split
 from coaching_jax.experiment import forking
-from coaching_jax.experiment.configuration import load_changes, settings_of_record, stored_settings
+from coaching_jax.experiment.configuration import settings_of_record
 from coaching_jax.experiment.forking import Parent
 from coaching_jax.experiment.preparing import (
     check_same_data,
@@ -117,15 +117,7 @@ def train_from(
 ) -> dict[str, Any]:
     """Starts, resumes or finishes a fork of the checkpoint RUN[@STEP], and returns its results."""
     parent = Parent.named(name)
-    stored = stored_settings(workdir)
-    if stored:
-        changes = load_changes(config, overrides, stored)
-        return train(forking.resumed_settings(RunDirectory.at(workdir), parent, changes), workdir, data=data)
-    before = parent.settings()
-    settings = forking.forked_settings(parent, before, load_changes(config, overrides, before))
-    is_at_the_end = parent.run.results.exists() and parent.step in ("last", str(before.steps))
-    if is_at_the_end and settings.steps == before.steps and settings.changes_from(before).keys() - {"select"}:
-        raise UserError(f"{parent.run.path} has taken all its {before.steps} steps. Raise steps, or give RUN@STEP.")
+    settings = forking.requested_settings(parent, config, overrides, RunDirectory.at(workdir))
     return train(settings, workdir, data=data, parent=parent)
 
 

@@ -239,12 +239,47 @@ def test_a_config_file_goes_to_the_workers(cloud, tmp_path):
             "Put best.json in a bucket",
         ),
         (["--", "tune", *TRAIN[1:], "--trials=1", "--space=space.json"], "Put space.json in a bucket"),
+        (["--", "train", "--config=absent.py", WORKDIR], "absent.py does not exist"),
+        (["--", "train", "--from=/mount/run", "--config.stpes=3", WORKDIR], "Did you mean 'steps'"),
+        (["--", "finetune", "/mount/run", "--config.student.optimizer=mine:sgd", WORKDIR], "could not import mine"),
+        (["--", "report", "gs://b/run", "--output=gs://b/run.pdf"], "not .pdf"),
+        (["--supervise", "--", *TRAIN[:-1], "--workdir=runs/a"], "deleted with the slice"),
+        (["--max-hours=1", "--", *TRAIN[:-1], "--workdir=~/a"], "deleted with the slice"),
+        (["--supervise", "--", "report", "gs://b/run"], "deleted with the slice"),
     ],
 )
-def test_a_mistake_costs_nothing(words, message, cloud):
-    result = run_here("launch", "up", *PLACE, *words)
-    result.assert_refused(message)
-    assert cloud.lines("calls") == [] and "s3cret" not in result.stderr
+def test_a_mistake_costs_nothing_and_a_dry_run_shows_it(words, message, cloud):
+    for flags in ([], ["--dry-run"]):
+        result = run_here("launch", "up", *PLACE, *flags, *words)
+        result.assert_refused(message)
+        assert cloud.lines("calls") == [] and "s3cret" not in result.stderr
+
+
+@pytest.mark.parametrize("action", ["check", "up"])
+def test_a_dry_run_checks_a_config_file(action, cloud, tmp_path):
+    file = tmp_path / "config.json"
+    words = ["launch", action, *PLACE, "--dry-run", "--", "train", f"--config={file}", WORKDIR]
+    for content, message in (('{"stpes": 3}', "Did you mean 'steps'"), ('{"batch_size": 1000}', "16 devices")):
+        file.write_text(content)
+        run_here(*words).assert_refused(message)
+    file.write_text('{"batch_size": 32}')
+    result = run_here(*words)
+    assert result.status == 0 and ("config is sound" in result.stderr) == (action == "check")
+
+
+@pytest.mark.parametrize("action", ["check", "up"])
+@pytest.mark.parametrize("command", [["train", "--config.steps=90"], ["rounds", "--rounds=2"]])
+def test_a_fork_is_checked_with_its_parents_config(action, command, copied, tmp_path):
+    def launch(*words, parent=copied):
+        workdir = [f"--workdir={tmp_path / 'fork'}"] * (action == "up")
+        return run_here("launch", action, *PLACE, "--dry-run", "--", *command, f"--from={parent}", *workdir, *words)
+
+    record = json.loads((copied / "config.json").read_text())
+    (copied / "config.json").write_text(json.dumps(record | {"batch_size": 24, "unlabeled_batch_size": 32}))
+    launch().assert_refused("batch_size=24", "16 devices")
+    assert launch("--config.batch_size=32").status == 0 and not (tmp_path / "fork").exists()
+    launch("--config.method.vat_radios=1").assert_refused("vat_radius")
+    launch(parent=copied / "checkpoints").assert_refused("is not a run directory")
 
 
 def dry_run(action, *words):
@@ -253,8 +288,8 @@ def dry_run(action, *words):
     return [shlex.split(line) for line in result.stdout.splitlines()]
 
 
-def test_a_dry_run_prints_the_commands_and_opens_nothing(cloud):
-    commands = dry_run("up", "--spot", "--", "rounds", "--rounds=17", "--config=absent.py", "--workdir=gs://b/run")
+def test_a_dry_run_prints_the_commands_and_runs_none(cloud):
+    commands = dry_run("up", "--spot", "--", "rounds", "--rounds=17", "--config=imagenet10", "--workdir=gs://b/run")
     assert [command[4] for command in commands] == ["create", "describe", "ssh", "scp", "ssh", "ssh"]
     assert {"--accelerator-type=v5litepod-16", "--runtime-version=v2-alpha-tpuv5-lite", "--spot"} < set(commands[0])
     assert cloud.lines("calls") == []

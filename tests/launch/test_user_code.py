@@ -1,5 +1,6 @@
 """Which files `--code` sends."""
 
+import json
 import subprocess
 import tarfile
 from pathlib import Path
@@ -94,6 +95,25 @@ def test_a_module_that_would_not_reach_the_workers_is_refused(tmp_path, monkeypa
     launch("up", "ignored_net", code).assert_refused("could not import ignored_net")
     monkeypatch.chdir(tmp_path / "code")
     launch("up", "sent_net").assert_refused("could not import sent_net", "--code")
+
+
+@pytest.mark.parametrize("command", [["train", "--config.steps=90"], ["rounds", "--rounds=2"]])
+def test_a_parents_modules_must_be_trusted_and_reach_the_workers(command, copied, tmp_path, monkeypatch):
+    record = json.loads((copied / "config.json").read_text())
+    record["student"]["arch"] = "parents_net:SmallNet"
+    (copied / "config.json").write_text(json.dumps(record | {"batch_size": 32, "unlabeled_batch_size": 32}))
+    folder = write(tmp_path / "code", {"parents_net.py": NETWORK})
+    workdir = f"--workdir={tmp_path / 'fork'}"
+
+    def launch(flags, *words):
+        return run_here(
+            "launch", "up", *PLACE, "--dry-run", *flags, "--", *command, f"--from={copied}", workdir, *words
+        )
+
+    launch([f"--code={folder}"]).assert_refused("--trust-code")
+    assert launch([f"--code={folder}"], "--trust-code").status == 0
+    monkeypatch.chdir(folder)
+    launch([], "--trust-code").assert_refused("could not import parents_net")
 
 
 @pytest.mark.parametrize(
