@@ -107,7 +107,21 @@ def test_any_model_teaches_a_pretrained_student_with_no_label_in_a_budget_of_tim
     assert "no labels to score on" in student.results["verdict"]["text"]
 
 
-def test_without_a_test_set_half_of_the_labels_are_kept_from_the_student(fitted, tmp_path, monkeypatch):
+def test_the_teachers_own_labels_are_all_taught_on_and_not_scored(fitted, fit, tmp_path):
+    """The teacher would pass them on, however wrong it is about other images."""
+    assert fit(fitted.parent / "labeled", tmp_path / "fit", f"--unlabeled={fitted.parent / 'pool'}").status == 0
+    words = ["distill", tmp_path / "fit", f"--workdir={tmp_path / 'student'}", *SHORT]
+    result = run_here(*words)
+    assert "Give --test for an accuracy" in result.stdout and "Accuracy" not in result.stdout
+    (tmp_path / "student/results.json").unlink()
+    assert run_here(*words).status == 0
+    verdict = stored(tmp_path / "student", "results.json")["verdict"]
+    assert "top1" not in verdict and "top1" not in verdict["teacher"]
+    run_here("report", tmp_path / "student", f"--output={tmp_path / 'page.html'}")
+    assert "agreement with its teacher" in (tmp_path / "page.html").read_text()
+
+
+def test_without_a_test_set_half_of_other_labels_are_kept_from_the_student(fitted, tmp_path, monkeypatch):
     taught = []
     train = loop.train
     monkeypatch.setattr(loop, "train", lambda *given: taught.append(given[1]) or train(*given))

@@ -25,7 +25,7 @@ from coaching_jax.training.run_directory import RunDirectory
 
 _TIMED_IMAGES = 5
 _SIGNIFICANT = 0.05
-_NO_COMPARISON = "A teacher that learned these labels scores far too high on them. To compare, give --test."
+_NO_COMPARISON = "If the teacher learned these labels, both score too high on them. To compare, give --test."
 
 
 def deliver(
@@ -132,7 +132,7 @@ def in_words(facts: dict[str, Any], workdir: str) -> str:
         lines.append(f"Accuracy is on {facts['examples']:,} {facts['scored_on']}, with 95% intervals.")
         lines.append(_comparison(facts) if "p_value" in facts else _NO_COMPARISON)
     else:
-        lines.append("There are no labels to score on. Give --test for an accuracy.")
+        lines.append("There are no labels to score on that the teacher has not learned. Give --test for an accuracy.")
     agreement = facts["agreement"]
     lines += [
         f"They agree on {_with_interval(agreement)} of {agreement['examples']:,} images that the student never saw.",

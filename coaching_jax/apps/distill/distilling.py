@@ -15,6 +15,7 @@ from coaching_jax.apps.distill.student import DistillationBuilder, steps_until, 
 from coaching_jax.apps.distill.teacher import encode_teacher
 from coaching_jax.apps.features.encoder import Encoder
 from coaching_jax.apps.fit import dataset, directory
+from coaching_jax.apps.invariance import ModelJudge, with_safe_augmentation
 from coaching_jax.data import copies
 from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.listing import Images
@@ -55,12 +56,18 @@ def distill(arguments: DistillArguments, images: Images, table: ImageTable) -> d
         damage = DamageCount(table.origin, len(np.unique(table.originals)))
         teacher, whole = encode_teacher(model, compute_dtype(model.dtype, mesh), table, damage)
         table = dataset.with_damage_marked(table, whole)
-        split = DistillationSplit.of(table, settings.seed)
+        scores_labels = not _has_learned(model, images)
+        if run.exists():  # the split must stay as it began. Earlier releases scored any labels
+            scores_labels = run.read_record()["fit"].get("scores_labels", True)
+        split = DistillationSplit.of(table, settings.seed, scores_labels)
         if len(split.pool) < 2:
             raise UserError("There are too few images to teach on, once copies and test images are left out.")
         teacher = teacher.standardised(split.pool)
         summary = dataclasses.replace(dataset.summary(table), depth=model.framing.depth.to_stored())
         describe_data(summary, mesh)
+        if not run.exists():
+            judge = ModelJudge(model, table, split.pool, teacher.logits(split.pool))
+            settings, left_out = with_safe_augmentation(settings, request.typed, judge)
 
         scratch = cache_directory("framed")  # the system's temporary folder may be in memory
         scratch.mkdir(parents=True, exist_ok=True)
@@ -78,6 +85,7 @@ def distill(arguments: DistillArguments, images: Images, table: ImageTable) -> d
                     settings = dataclasses.replace(settings, steps=steps_until(deadline, builder, source, pretrained))
                     builder = dataclasses.replace(builder, settings=settings)
                 about = directory.fit_record(images, inputs, teacher=absolute_model(arguments.model))
+                about |= {"scores_labels": scores_labels, "unsafe_augmentations": left_out}
                 public = public_checksums([pretrained] if pretrained else [])
                 run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=about)
             start = checkpoints.read_newest(run.checkpoints) or builder.start(source, pretrained)
@@ -99,3 +107,12 @@ def _read(table: ImageTable, model: StoredModel, settings: Settings) -> ImageTab
         raise UserError(f"{model.origin} does not know the class {unknown[0]!r} of the labels.")
     table = dataclasses.replace(table.with_classes(model.classes), depth=model.framing.depth)
     return copies.without_copies(copies.with_digests(table))
+
+
+def _has_learned(model: StoredModel, images: Images) -> bool:
+    """Returns whether the teacher is known to have learned these labels. It passes them on, so they score nothing."""
+    if model.directory is None:
+        return False
+    record = RunDirectory(model.directory).read_record()
+    own = record["fit"].get("labeled") if "fit" in record else record["data"]["path"]
+    return not set(images.locations("labeled")).isdisjoint(own if isinstance(own, list) else [own])

@@ -27,14 +27,14 @@ class DistillationSplit:
     pool: np.ndarray  # the images that the student learns from, the labeled ones among them
     labeled: np.ndarray  # for the losses on labels
     calibration: np.ndarray  # held out of the pool, to calibrate the student's probabilities
-    scored: np.ndarray  # the test images, or else half of the labeled ones. Near copies count once
+    scored: np.ndarray  # the test images, or else perhaps half of the labeled ones. Near copies count once
 
     @classmethod
-    def of(cls, table: ImageTable, seed: int) -> "DistillationSplit":
+    def of(cls, table: ImageTable, seed: int, scores_labels: bool = True) -> "DistillationSplit":
         random = np.random.RandomState(seed)
         labeled = random.permutation(sorted_by_content(table, table.rows(Role.LABELED)))
         scored = table.rows(Role.TEST)
-        if not len(scored):
+        if scores_labels and not len(scored):
             by_class = [labeled[table.labels[labeled] == label] for label in range(len(table.classes))]
             most_per_class = 1 + _MOST_HELD_OUT // len(by_class)
             scored = np.sort(np.concatenate([rows[1::2][:most_per_class] for rows in by_class]))

@@ -34,7 +34,8 @@ from coaching_jax.training.state import StateBuilder
 def fit(arguments: FitArguments, listed: Listed) -> dict[str, Any]:
     """Starts or finishes the fit in `arguments.workdir`, and returns its results."""
     run = RunDirectory.at(arguments.workdir)
-    settings = fit_request(arguments.overrides).resuming(stored_settings(run.path))
+    request = fit_request(arguments.overrides)
+    settings = request.resuming(stored_settings(run.path))
     settings = with_absolute_paths(dataset.with_image_paths(settings, arguments.images))
     prepare_process(arguments.workdir)
     mesh = make_mesh()
@@ -53,6 +54,10 @@ def fit(arguments: FitArguments, listed: Listed) -> dict[str, Any]:
         if not run.exists():
             StateBuilder(settings, summary, mesh).try_own_code()
             record = directory.fit_record(arguments.images, fingerprints, quality=listed.quality, texts=listed.texts)
+            if settings.student.freeze == "none":
+                from coaching_jax.apps.fit import networks
+
+                settings, record["unsafe_augmentations"] = networks.with_safe_defaults(settings, request.typed, inputs)
             public = public_checksums(encoder.model for encoder in encoders)
             run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=record)
         return deliver(run, settings, inputs, _learn(settings, inputs, run))

@@ -4,27 +4,43 @@ Cross-validation would be too slow. Without test images, one fold of the labels 
 """
 
 import dataclasses
+from collections.abc import Set
 
 import numpy as np
 
 from coaching_jax.apps.features.full_model import with_head
 from coaching_jax.apps.features.learning import make_folds
 from coaching_jax.apps.features.logistic import calibration_scale
-from coaching_jax.apps.fit.dataset import training_rows
+from coaching_jax.apps.fit.dataset import sorted_by_content, training_rows
 from coaching_jax.apps.fit.directory import COACHING, FINETUNE, LABELS_ONLY, MOVABLE_KEYS
 from coaching_jax.apps.fit.frozen import TableFeatures
 from coaching_jax.apps.fit.recipe import baseline_settings, with_networks
 from coaching_jax.apps.fit.result import FitResult, HeldOut
+from coaching_jax.apps.invariance import LabelJudge, ModelJudge, with_safe_augmentation
 from coaching_jax.data.collection import DamageCount
 from coaching_jax.data.opening import source_of
 from coaching_jax.data.roles import Roles
-from coaching_jax.data.table import USED, Role
+from coaching_jax.data.table import USED, ImageTable, Role
 from coaching_jax.experiment.train import train
 from coaching_jax.inference.forward import Inference, Predictions
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.training.loading import load_model
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
+
+
+def with_safe_defaults(settings: Settings, typed: Set[str], inputs: TableFeatures) -> tuple[Settings, list[str]]:
+    """Turns off the default augmentations that change the labels. Images that will be scored have no say in that."""
+    table = inputs.table.with_role(_held_out(inputs.table, settings.seed, inputs.groups), Role.TEST)
+    if not inputs.encoders:
+        rows = sorted_by_content(table, table.rows(Role.LABELED))
+        framing = settings.data.training_framing(table.channels, depth=table.depth)
+        return with_safe_augmentation(settings, typed, LabelJudge(framing, table, rows))
+    task, rows = dataclasses.replace(inputs, table=table).task(settings)
+    head = task.learn().classifier
+    start = with_head(inputs.encoders, task.projection, head, table.classes)
+    judge = ModelJudge(start, table, rows, head.logits(task.projection.projected(task.features)))
+    return with_safe_augmentation(settings, typed | {"student.arch"}, judge)  # the architecture is the encoder's
 
 
 def fit_from_nothing(settings: Settings, inputs: TableFeatures, fit: RunDirectory) -> FitResult:
@@ -57,21 +73,23 @@ def fit_unfrozen(settings: Settings, inputs: TableFeatures, fit: RunDirectory) -
     return dataclasses.replace(result, held_out=held_out)
 
 
+def _held_out(table: ImageTable, seed: int, groups: np.ndarray | None) -> np.ndarray:
+    """Returns the labeled rows to score on, if there are no test images."""
+    labeled = table.rows(Role.LABELED)
+    folds = make_folds(table.labels[labeled], seed, None if groups is None else groups[labeled])
+    return labeled[folds[0]] if folds and not len(table.rows(Role.TEST)) else labeled[:0]
+
+
 class _Runs:
     """The training runs of one fit, which all learn from the same images."""
 
     def __init__(self, settings: Settings, inputs: TableFeatures, fit: RunDirectory) -> None:
         self._fit = fit
-        table = inputs.table
-        labeled = table.rows(Role.LABELED)
-        self._held_out = labeled[:0]
         # Before version 3, folds ignored near copies. Such a fit must resume with the fold that it started with.
-        groups = inputs.groups[labeled] if fit.read_record()["fit"].get("format_version", 1) >= 3 else None
-        folds = make_folds(table.labels[labeled], settings.seed, groups)
-        if folds and not len(table.rows(Role.TEST)):
-            self._held_out = labeled[folds[0]]
-            table = table.with_role(self._held_out, Role.TEST)
-            labeled = labeled[~folds[0]]
+        groups = inputs.groups if fit.read_record()["fit"].get("format_version", 1) >= 3 else None
+        self._held_out = _held_out(inputs.table, settings.seed, groups)
+        table = inputs.table.with_role(self._held_out, Role.TEST)
+        labeled = table.rows(Role.LABELED)
         self.table = table
         self.scored = table.rows(Role.TEST)
         train = dataclasses.replace(table.take(labeled), depth=table.depth)
