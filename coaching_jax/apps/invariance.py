@@ -1,8 +1,8 @@
 """Finds the default augmentations that change the labels of the user's images, and turns them off.
 
 The mirror image of a left arrow is a right arrow, and a darker image of a light roast is a dark roast. So a judge
-classifies some images of each class as they are, and again under each augmentation. The judge is a model if there is
-one, and otherwise a quick classifier that is cross-validated on the labels.
+classifies some images of each class as they are, and again under each augmentation. A judge is a model, or a quick
+classifier that is cross-validated on the labels.
 """
 
 import dataclasses
@@ -37,6 +37,7 @@ _LABELS_PER_CLASS = 50
 _MOST_LABELS = 2000
 _LOST_SHARE = 1 / 3  # of a class. Any augmentation moves a few images over a boundary
 _SIGNIFICANT = 0.05
+_SIDE = 32  # of the images that the random filters see
 _FILTERS = 64
 
 
@@ -96,8 +97,6 @@ def _harmful(candidates: dict[str, AugmentSettings], judge: Judge) -> list[str]:
     harmful = [name for name, damage in damages.items() if damage.is_significant or (name == "flip" and damage.lost)]
     if harmful:
         logger.info("Leaving out the augmentations that change the class of these images: %s.", ", ".join(harmful))
-    else:
-        logger.info("No default augmentation was found to change the class of these images.")
     return harmful
 
 
@@ -160,8 +159,9 @@ class LabelJudge:
         most = min(_LABELS_PER_CLASS, max(2, _MOST_LABELS // len(table.classes)))
         chosen = np.concatenate([np.flatnonzero(labels == label)[:most] for label in np.unique(labels)])
         self.labels = labels[chosen]
-        self.size = framing.size
-        self._pixels = table.decoded(framing, rows[chosen], _whole_images(table)).pixels
+        self.size = _SIDE
+        thumbnails = dataclasses.replace(framing, size=_SIDE)
+        self._pixels = table.decoded(thumbnails, rows[chosen], _whole_images(table)).pixels
         self._features = [_random_features(pixels) for pixels in self._pixels]
         self._folds = make_folds(self.labels, seed=0)  # without groups, since all of one sign may be near copies
 
@@ -195,7 +195,7 @@ def _augmented(pixels: Any, seed: Any, augmentation: AugmentSettings) -> Any:
 def _random_features(pixels: Any) -> jax.Array:
     """Returns the colours of an image, and the responses of random filters in each of its quarters and in all."""
     channels = pixels.shape[-1]
-    image = jax.image.resize(pixels.astype(jnp.float32), (32, 32, channels), "linear")
+    image = pixels.astype(jnp.float32)
     filters = np.random.RandomState(0).normal(size=(5, 5, 1, _FILTERS)).astype(np.float32)
     kernel = jnp.repeat(filters - filters.mean(axis=(0, 1)), channels, axis=2)
     layout = ("NHWC", "HWIO", "NHWC")

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from coaching_jax.apps.fit.recipe import fit_request
-from coaching_jax.apps.invariance import LabelJudge, with_safe_augmentation
+from coaching_jax.apps.invariance import LabelJudge, ModelJudge, with_safe_augmentation
 from coaching_jax.data.table import ImageTable
 from tests.apps.fit_files import stored
 from tests.making import COLOURS, tinted
@@ -103,15 +103,23 @@ def test_a_student_of_arrows_matches_its_teacher_and_resumes_as_it_began(arrows,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("start", [{"student__freeze": "none"}, {"student__init": "none"}])
-def test_a_fit_of_whole_networks_trains_on_arrows_without_flips(start, arrows, small, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("key", "sees_sides"), [("freeze", True), ("freeze", False), ("init", False)])
+def test_a_fit_of_whole_networks_never_flips_arrows(key, sees_sides, arrows, small, tmp_path, monkeypatch):
     def stop(settings, *_, **__):
         raise KeyboardInterrupt(trained.append(settings))
 
     trained = []
     monkeypatch.setattr("coaching_jax.apps.fit.networks.train", stop)
-    backbone = small if "student__freeze" in start else []
-    words = [arrows["labeled"], arrows["unlabeled"], *backbone, *overrides(**start, augment__ops="none")]
+    if not sees_sides:
+        monkeypatch.setattr(ModelJudge, "is_right", lambda judge, _: np.ones(len(judge.labels), bool))
+    backbone = small if key == "freeze" else []
+    words = [
+        arrows["labeled"],
+        arrows["unlabeled"],
+        *backbone,
+        f"--config.student.{key}=none",
+        "--config.augment.ops=none",
+    ]
     logs = [run_here("fit", *words, f"--workdir={tmp_path}").stderr for _ in range(2)]
     assert ["change the class of these images: flip." in log for log in logs] == [True, False]
     assert trained[0] == trained[1] and not trained[0].augment.flip and "mirrored" not in trained[0].student.arch

@@ -32,15 +32,21 @@ from coaching_jax.training.settings import Settings
 def with_safe_defaults(settings: Settings, typed: Set[str], inputs: TableFeatures) -> tuple[Settings, list[str]]:
     """Turns off the default augmentations that change the labels. Images that will be scored have no say in that."""
     table = inputs.table.with_role(_held_out(inputs.table, settings.seed, inputs.groups), Role.TEST)
+    framing = settings.data.training_framing(table.channels, depth=table.depth)
+    label_judge = LabelJudge(framing, table, sorted_by_content(table, table.rows(Role.LABELED)))
     if not inputs.encoders:
-        rows = sorted_by_content(table, table.rows(Role.LABELED))
-        framing = settings.data.training_framing(table.channels, depth=table.depth)
-        return with_safe_augmentation(settings, typed, LabelJudge(framing, table, rows))
+        return with_safe_augmentation(settings, typed, label_judge)
+
+    kept = typed | {"student.arch"}  # the architecture is the encoder's
     task, rows = dataclasses.replace(inputs, table=table).task(settings)
     head = task.learn().classifier
     start = with_head(inputs.encoders, task.projection, head, table.classes)
-    judge = ModelJudge(start, table, rows, head.logits(task.projection.projected(task.features)))
-    return with_safe_augmentation(settings, typed | {"student.arch"}, judge)  # the architecture is the encoder's
+    model_judge = ModelJudge(start, table, rows, head.logits(task.projection.projected(task.features)))
+    settings, by_model = with_safe_augmentation(settings, kept, model_judge)
+    # Encoders are pretrained to ignore flips, so a frozen one may not see the sides that it is about to learn.
+    all_but_the_flip = kept | {"augment.crop", "augment.cutout", "augment.ops"}
+    settings, by_labels = with_safe_augmentation(settings, all_but_the_flip, label_judge)
+    return settings, by_labels + by_model
 
 
 def fit_from_nothing(settings: Settings, inputs: TableFeatures, fit: RunDirectory) -> FitResult:
