@@ -168,6 +168,9 @@ def test_a_half_finished_run_of_bc9cc46_ends_as_it_did(name, stored_by_bc9cc46):
     assert result.status == 0 and "Resuming from step" in result.stderr, result.stderr
     then, now = (json.loads(file.read_text()) for file in (Path(f"{name}.json"), run / "results.json"))
     assert now["validation"]["loss"] == pytest.approx(then["validation"]["loss"], rel=1e-3)
+    if name == "cifar10_fast":  # its teacher then labeled with each batch's statistics
+        assert rows(run)[-1]["student_loss"] == pytest.approx(last_row["student_loss"], rel=1e-2)
+        return
     for metric in ("student_loss", "teacher_loss", "h"):
         assert rows(run)[-1][metric] == pytest.approx(last_row[metric], rel=1e-3, abs=1e-6)
 

@@ -22,11 +22,13 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "method.feedback": "exact",
         "method.feedback_every": 16,
         "method.label_temperature": 0.5,
-        "method.label_alignment": 2,  # the classes are balanced
+        "student.logit_adjustment": 1,
+        "teacher.logit_adjustment": 0.5,  # less than the student's, or the larger classes would take over the pool
     },
     "supervised": {
         "steps": 11_000,
         "batch_size": 128,
+        "student.logit_adjustment": 1,
         # Hundreds of passes over the same images need more regularisation than a few passes over the pool do.
         "student.label_smoothing": 0.4,
         "student.dropout": 0.2,

@@ -28,3 +28,8 @@ def pseudo_label_metrics(pseudo_labels: jax.Array, mask: jax.Array | None = None
         "class_shares": pseudo_labels.mean(axis=0),
         "mask_rate": jnp.ones(()) if mask is None else mask.mean(),
     }
+
+
+def pool_metrics(learner: Learner) -> Metrics:
+    """The estimate of the pool's class shares, if the learner keeps one."""
+    return {} if learner.class_shares is None else {"pool_shares": learner.class_shares.of_pool}

@@ -15,7 +15,9 @@ import optax
 from flax import struct
 
 from coaching_jax.core.batch import View
+from coaching_jax.core.class_shares import ClassShares
 from coaching_jax.core.optimizers import NO_FIRST_STAGE, FirstStage, NetworkSettings, learning_rate, make_optimizer
+from coaching_jax.core.traced import is_on
 from coaching_jax.models import Network
 from coaching_jax.support.trees import merged, part_of
 
@@ -65,6 +67,7 @@ class Learner(struct.PyTreeNode):
     batch_stats: Tree
     opt_state: optax.OptState
     average: Tree | None  # the moving average of `params`, where one is kept
+    class_shares: ClassShares | None  # under `logit_adjustment`
     updates: jax.Array
     network: Network = struct.field(pytree_node=False)
     settings: NetworkSettings  # its traced hyperparameters are leaves, and its other fields are static
@@ -79,6 +82,7 @@ class Learner(struct.PyTreeNode):
         settings: NetworkSettings,
         total_steps: int,
         first_stage: FirstStage = NO_FIRST_STAGE,
+        labeled_per_class: Sequence[int] = (),
     ) -> "Learner":
         params = dict(variables["params"])
         frozen = {} if settings.freeze == "none" else {"backbone": params.pop("backbone", {})}
@@ -87,6 +91,7 @@ class Learner(struct.PyTreeNode):
             is_first = re.compile(network.backbone.first_layers).fullmatch
             frozen["backbone"] = {name: layer for name, layer in layers.items() if is_first(name)}
             params["backbone"] = {name: layer for name, layer in layers.items() if not is_first(name)}
+        labeled_per_class = labeled_per_class or [1] * network.num_classes
         return cls(
             params=params,
             frozen=frozen,
@@ -94,6 +99,7 @@ class Learner(struct.PyTreeNode):
             batch_stats=variables.get("batch_stats", {}),
             opt_state=make_optimizer(settings, total_steps, first_stage).init(params),
             average=jax.tree.map(jnp.copy, params) if settings.ema_decay else None,  # a buffer is donated only once
+            class_shares=ClassShares.start(labeled_per_class) if is_on(settings.logit_adjustment) else None,
             updates=jnp.zeros((), jnp.int32),
             network=network,
             settings=settings,
@@ -146,7 +152,8 @@ class Learner(struct.PyTreeNode):
                 mutable="batch_stats",
                 method="features_and_logits",
             )
-            return (by_view(outputs.logits), by_view(outputs.features)), measured.get("batch_stats", {})
+            logits = {view: self.adjusted(of_view, view) for view, of_view in by_view(outputs.logits).items()}
+            return (logits, by_view(outputs.features)), measured.get("batch_stats", {})
 
         outputs, backward, batch_stats = jax.vjp(run, self.params, has_aux=True)
         return Pass(*outputs, batch_stats, backward)
@@ -154,6 +161,21 @@ class Learner(struct.PyTreeNode):
     def predict(self, images: jax.Array) -> jax.Array:
         """Logits in evaluation mode, from the weights that this learner would deliver."""
         return self.network.predict(self.weights(), images)
+
+    def adjusted(self, logits: jax.Array, view: View) -> jax.Array:
+        """Turns the network's logits, which take all classes as equally common, into those for this view's images."""
+        if self.class_shares is None:
+            return logits
+        return logits + self.settings.logit_adjustment * jnp.log(self.num_classes * self.class_shares.of_view(view))
+
+    def smoothed(self, targets: jax.Array, view: View) -> jax.Array:
+        """Applies its label smoothing to the targets of this view, of shape (batch, classes)."""
+        smoothing = self.settings.label_smoothing
+        if self.class_shares is None:
+            return optax.smooth_labels(targets, smoothing)
+        # An even spread would be more than a rare class's whole share, and so would vote for it on every image.
+        spread = jax.nn.softmax(self.adjusted(jnp.zeros(self.num_classes), view))
+        return (1 - smoothing) * targets + smoothing * spread
 
     def update(self, gradient: Tree, batch_stats: Tree) -> "Learner":
         """One optimizer step. `batch_stats` come from the pass that gave the gradient."""
@@ -167,6 +189,17 @@ class Learner(struct.PyTreeNode):
             average=self.average and self._moving_average(self.average, params, self.settings.ema_decay),
             updates=self.updates + 1,
         )
+
+    def observing(self, pseudo_label_shares: jax.Array) -> "Learner":
+        """Returns a copy whose estimate of the pool's class shares has seen one more batch."""
+        if self.class_shares is None:
+            return self
+        return self.replace(class_shares=self.class_shares.observed(pseudo_label_shares))
+
+    def with_running_statistics(self) -> "Learner":
+        """Returns a copy whose backbone runs as in evaluation, but without the mirror image, which doubles the cost."""
+        backbone = self.network.backbone.clone(mirrored=False)
+        return self.replace(network=self.network.clone(backbone=backbone, fixed_statistics=True))
 
     def following(self, leader: "Learner", decay: float) -> "Learner":
         """One step of a moving average of `leader`, which has the same network. Frozen weights move too."""

@@ -25,12 +25,12 @@ def cross_entropy(
     return jnp.mean(losses if mask is None else losses * mask)
 
 
-def unconfident_cross_entropy(logits: jax.Array, targets: jax.Array, smoothing: float, limit: float) -> jax.Array:
+def unconfident_cross_entropy(logits: jax.Array, labels: jax.Array, smoothed: jax.Array, limit: float) -> jax.Array:
     """The mean over the examples whose label has a probability of `limit` at most (Appendix C.3; Xie et al., 2019)."""
     if limit == 1:
-        return cross_entropy(logits, targets, smoothing)
-    kept = jnp.sum(jax.nn.softmax(logits) * targets, axis=-1) <= limit
-    return cross_entropy(logits, targets, smoothing, kept) * len(kept) / jnp.maximum(kept.sum(), 1)
+        return cross_entropy(logits, smoothed)
+    kept = jnp.sum(jax.nn.softmax(logits) * labels, axis=-1) <= limit
+    return cross_entropy(logits, smoothed, mask=kept) * len(kept) / jnp.maximum(kept.sum(), 1)
 
 
 def squared_error(logits: jax.Array, targets: jax.Array, mask: jax.Array | float = 1.0) -> jax.Array:

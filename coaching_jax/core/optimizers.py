@@ -40,6 +40,7 @@ class NetworkSettings(WithTracedFields):
     bn_decay: Fraction = 0.99
     ema_decay: ProperFraction = 0.0
     label_smoothing: ProperFraction = 0.0
+    logit_adjustment: Traced[NonNegative] = 0.0
     optimizer: Literal["nesterov", "sgd", "adamw", "muon"] | ImportPath = "nesterov"
     lr: Traced[NonNegative] = 0.1
     head_lr_factor: NonNegative = 1.0

@@ -34,7 +34,7 @@ from coaching_jax.training.checkpoints import Checkpoint
 from coaching_jax.training.distributed import together
 from coaching_jax.training.evaluation import evaluate, predict_pool
 from coaching_jax.training.loading import load_model, public_checksums
-from coaching_jax.training.log_files import MetricsFile, rows_up_to
+from coaching_jax.training.log_files import MetricsFile, read_rows, rows_up_to
 from coaching_jax.training.mesh import Layout, check_divides, make_mesh, replicated, to_devices
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
@@ -42,6 +42,8 @@ from coaching_jax.training.state import StateBuilder
 from coaching_jax.training.tracker import writer_builder
 
 logger = logging.getLogger(__name__)
+
+_SHARES_SHOWN = 10
 
 
 def train(
@@ -108,6 +110,7 @@ def train(
             raise
         results = _score(builder, source, delivered)
         with together():
+            results |= _estimated_shares(run, source.summary.classes)
             run.write_results(results)
         return results
 
@@ -198,6 +201,18 @@ def _score(builder: StateBuilder, source: Source, delivered: loop.Student) -> di
         if split in source.evaluation_sets:
             results[split] = evaluate(builder.network("student"), weights, source.evaluation_sets[split], builder.mesh)
     return results
+
+
+def _estimated_shares(run: RunDirectory, classes: list[str]) -> dict[str, Any]:
+    """Logs and returns the last estimate of the pool's class shares, if the run made one."""
+    estimates = [row["pool_shares"] for row in read_rows(run.metrics) if "pool_shares" in row]
+    if not estimates:
+        return {}
+    shares = dict(zip(classes, estimates[-1], strict=True))
+    largest = sorted(shares, key=shares.__getitem__, reverse=True)[:_SHARES_SHOWN]
+    listed = ", ".join(f"{shares[name]:.1%} {name!r}" for name in largest)
+    logger.info("The pool's estimated class shares: %s%s.", listed, ", ..." if len(largest) < len(shares) else "")
+    return {"pool_shares": shares}
 
 
 def _load_warm_starts(settings: Settings) -> dict[str, StoredModel]:

@@ -102,7 +102,7 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
         """The weighted terms of the student's loss (Equation 1), by the names under which they are logged."""
         view = after_cutmix(self.student_view)
         targets = batch.mixed(view, pseudo_labels)
-        terms = {"pseudo_label": cross_entropy(logits[view], targets, state.student.settings.label_smoothing)}
+        terms = {"pseudo_label": cross_entropy(logits[view], state.student.smoothed(targets, view))}
         return terms | self.labeled_terms(state.student, batch, logits)
 
     def teacher_loss(self, state: State, batch: Batch, logits: Logits) -> Terms:
@@ -121,6 +121,7 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
         return batch
 
     def _run_teacher(self, teacher: Learner, batch: Batch, key: jax.Array) -> Pass:
+        teacher = self.labeling_teacher(teacher)
         perturbed = self.consistency_loss.perturb(teacher, batch, key)
         return teacher.forward(perturbed.select(*self._teacher_views), key)
 

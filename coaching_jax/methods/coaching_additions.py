@@ -35,6 +35,10 @@ class MovingAverageTeacher:
         assert state.teacher is not None
         return state.teacher.following(state.student, self.follow_decay) if self.follow_decay else state.teacher
 
+    def labeling_teacher(self, teacher: Learner) -> Learner:
+        """A batch's own statistics would centre the features on the pool's largest class, unlike the student's."""
+        return teacher.with_running_statistics() if self.follow_decay else teacher
+
     def check_teacher_can_follow(self, student: NetworkSettings, teacher: NetworkSettings) -> None:
         if self.follow_decay and student.arch != teacher.arch:
             raise UserError(

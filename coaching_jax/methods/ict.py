@@ -40,7 +40,7 @@ class ICT(Method):
 
         def loss(logits: Logits) -> Terms:
             weight = self.consistency_weight * state.gaussian_ramp(self.consistency_warmup_steps)
-            supervised = cross_entropy(logits["labeled"], labels, state.student.settings.label_smoothing)
+            supervised = cross_entropy(logits["labeled"], state.student.smoothed(labels, "labeled"))
             return {"supervised": supervised, "consistency": weight * squared_error(logits["strong"], targets)}
 
         blended = batch.with_views(labeled=labeled, strong=unlabeled).replace(labels=labels.argmax(axis=-1))

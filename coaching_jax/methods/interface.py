@@ -46,6 +46,10 @@ class State(struct.PyTreeNode):
     def learners(self) -> dict[str, Learner]:
         return {"student": self.student} | ({} if self.teacher is None else {"teacher": self.teacher})
 
+    def observing(self, pseudo_label_shares: jax.Array) -> "State":
+        learners = {role: learner.observing(pseudo_label_shares) for role, learner in self.learners.items()}
+        return self.replace(**learners)
+
     def ramp(self, warmup_steps: int) -> jax.Array:
         """Rises linearly to 1 over the first `warmup_steps`."""
         return jnp.minimum(1.0, (self.step + 1) / max(capped(warmup_steps, self.student.total_steps), 1))
@@ -126,7 +130,7 @@ def supervised_loss(learner: Learner, logits: Logits, batch: Batch, mask_above: 
         mask_above: leaves out the examples whose label has a higher probability than this.
     """
     targets = batch.mixed("labeled", batch.one_hot_labels(logits["labeled"]))
-    return unconfident_cross_entropy(logits["labeled"], targets, learner.settings.label_smoothing, mask_above)
+    return unconfident_cross_entropy(logits["labeled"], targets, learner.smoothed(targets, "labeled"), mask_above)
 
 
 def train_student(

@@ -61,7 +61,7 @@ class MixMatch(Method):
             state = state.replace(memory={"backoff": backoff})
 
         def loss(logits: Logits) -> Terms:
-            supervised = cross_entropy(logits["labeled"], labels, state.student.settings.label_smoothing)
+            supervised = cross_entropy(logits["labeled"], state.student.smoothed(labels, "labeled"))
             return {"supervised": supervised, "consistency": weight * squared_error(logits["strong"], targets)}
 
         blended = batch.with_views(labeled=labeled, strong=unlabeled)

@@ -6,7 +6,6 @@ A trained, frozen teacher labels the images it is sure of, and a separate studen
 import dataclasses
 
 import jax
-import optax
 
 from coaching_jax.core.batch import Batch, StudentView, View, after_cutmix
 from coaching_jax.core.diagnostics import pseudo_label_metrics
@@ -30,11 +29,11 @@ class PseudoLabel(Method):
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
         assert state.teacher is not None
-        teacher_logits = state.teacher.predict(batch.views["weak"])
+        teacher_logits = state.teacher.adjusted(state.teacher.predict(batch.views["weak"]), "weak")
         pseudo_labels = hard_labels(teacher_logits)
         confident = jax.nn.softmax(teacher_logits).max(axis=-1) >= self.threshold
         view = after_cutmix(self.student_view)
-        smoothed = optax.smooth_labels(pseudo_labels, state.student.settings.label_smoothing)
+        smoothed = state.student.smoothed(pseudo_labels, view)
         targets = batch.mixed(view, confident[:, None] * smoothed)  # a row of zeros teaches nothing
 
         def loss(logits: Logits) -> Terms:

@@ -92,7 +92,7 @@ class SelfTraining(Curating):
         targets = current(true_labels, batch.mixed(view, pseudo_labels))
 
         def loss(logits: Logits) -> Terms:
-            terms = {"pseudo_label": cross_entropy(logits[view], targets, state.student.settings.label_smoothing)}
+            terms = {"pseudo_label": cross_entropy(logits[view], state.student.smoothed(targets, view))}
             if is_on(self.labeled_weight):
                 terms["supervised"] = self.labeled_weight * supervised_loss(state.student, logits, batch)
             return terms

@@ -12,6 +12,7 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import is_remote, write_whole, writing
 
 Row = dict[str, Any]
+_FOR_EACH_CLASS = ("class_shares", "pool_shares")
 _MAX_CLASS_CURVES = 20
 
 
@@ -27,12 +28,12 @@ def largest_class_share(row: Row) -> float:
 
 def scalars_of(row: Row, classes: list[str]) -> dict[str, float]:
     """The row as TensorBoard and trackers take it: one number for each name, and without the step."""
-    scalars = {name: value for name, value in row.items() if name not in ("step", "class_shares")}
-    shares = row.get("class_shares")
-    if shares:
+    scalars = {name: value for name, value in row.items() if name not in ("step", *_FOR_EACH_CLASS)}
+    if "class_shares" in row:
         scalars["largest_class_share"] = largest_class_share(row)
-        if len(shares) <= _MAX_CLASS_CURVES:
-            scalars |= {f"class_shares/{name}": share for name, share in zip(classes, shares, strict=True)}
+    for metric in _FOR_EACH_CLASS:
+        if metric in row and len(classes) <= _MAX_CLASS_CURVES:
+            scalars |= {f"{metric}/{name}": share for name, share in zip(classes, row[metric], strict=True)}
     return scalars
 
 

@@ -89,7 +89,8 @@ class Logs:
     def _warn_of_collapse(self, row: Row) -> None:
         share = largest_class_share(row)
         was_collapsed = self._collapsed
-        self._collapsed = share >= _COLLAPSED_SHARE
+        allows_for_skew = "pool_shares" in row  # such a run ends by giving the shares, and the watch judges it
+        self._collapsed = share >= _COLLAPSED_SHARE and not allows_for_skew
         if self._collapsed and not was_collapsed:
             logger.warning(
                 "The pseudo labels have collapsed: at step %d, %.0f%% of them are %r. Unless the images are that "

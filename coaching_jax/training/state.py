@@ -1,6 +1,7 @@
 """Builds the networks and the training state: new, from trained models, or from a checkpoint."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -61,8 +62,9 @@ class StateBuilder:
 
     def make_state(self, weights: Weights) -> State:
         """The state of step 0. This is a pure function, which puts nothing on particular devices."""
+        create = functools.partial(Learner.create, labeled_per_class=self.data.labeled_per_class)
         learners = {
-            role: Learner.create(self.network(role), weights[role], **self._optimizer_settings(role))
+            role: create(self.network(role), weights[role], **self._optimizer_settings(role))
             for role in self.settings.networks
         }
         memory = self.settings.method.init(learners["student"], self.data.labeled + self.data.unlabeled)
@@ -105,7 +107,12 @@ class StateBuilder:
         found = by_name(stored)
         arrays = by_name(stored_part(self.first_state(weights)))
         for name, new in arrays.items():
-            if name in found and (found[name].shape, found[name].dtype) == (new.shape, new.dtype):
+            is_of_the_data = name.endswith("class_shares/label_counts")  # this run may have other labels
+            if (
+                name in found
+                and not is_of_the_data
+                and (found[name].shape, found[name].dtype) == (new.shape, new.dtype)
+            ):
                 arrays[name] = found[name]
             count = _SCHEDULES_COUNT.fullmatch(name)
             if count:  # another optimizer takes the schedule up where it stands

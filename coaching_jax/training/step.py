@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from coaching_jax.augment.views import AugmentSettings, make_views
 from coaching_jax.core.batch import RawBatch
-from coaching_jax.core.diagnostics import PSEUDO_LABELS
+from coaching_jax.core.diagnostics import PSEUDO_LABELS, pool_metrics
 from coaching_jax.core.learner import Metrics
 from coaching_jax.methods.interface import Method, State
 from coaching_jax.models.network import full_precision
@@ -93,6 +93,8 @@ def jit_step(
             state, metrics = method.step(state, batch, method_key)
         pseudo_labels = None
         if PSEUDO_LABELS in metrics:
+            state = state.observing(metrics["class_shares"])
+            metrics |= pool_metrics(state.student)
             pseudo_labels = PseudoLabels(batch.pool_indices[None], metrics.pop(PSEUDO_LABELS)[None])
         return state.replace(step=state.step + 1), Measured(Averages.of_step(metrics), pseudo_labels)
 

@@ -37,11 +37,15 @@ VARIANTS = {name: (name, EAGER.get(name, {})) for name in METHODS} | {
             },
             **{"method.follow_decay": 0.9, "method.feedback_every": 3, "method.labeled_weight": 1},
             **{"method.label_temperature": 0.5, "method.label_alignment": 1},
+            **{"student.logit_adjustment": 1, "teacher.logit_adjustment": 0.5},
         },
     ),
     "uda with its back-off": ("uda", {"method.uda_backoff": True, "method.uda_weight": 20}),
     "mixmatch with its back-off": ("mixmatch", {"method.consistency_backoff": True}),
-    "freematch with targets from the average": ("freematch", {"method.targets": "average"}),
+    "freematch with targets from the average": (
+        "freematch",
+        {"method.targets": "average", "student.logit_adjustment": 1},
+    ),
     "self_training from its teacher": ("self_training", {"start_from_teacher": True, "method.labeled_weight": 1}),
 }
 

@@ -78,9 +78,10 @@ def test_alignment_divides_by_the_square_of_the_mean_prediction():
 
 
 def test_confident_labeled_examples_are_masked():
-    loss = losses.unconfident_cross_entropy(log([[0.99, 0.01], [0.99, 0.01]]), np.eye(2), smoothing=0.2, limit=0.95)
+    smoothed = np.array([[0.9, 0.1], [0.1, 0.9]])
+    loss = losses.unconfident_cross_entropy(log([[0.99, 0.01], [0.99, 0.01]]), np.eye(2), smoothed, limit=0.95)
     assert loss == close(-(0.1 * np.log(0.99) + 0.9 * np.log(0.01)))  # a mean over the one that is kept
-    assert losses.unconfident_cross_entropy(log([[0.99, 0.01]]), np.eye(2)[:1], smoothing=0.2, limit=0.95) == 0
+    assert losses.unconfident_cross_entropy(log([[0.99, 0.01]]), np.eye(2)[:1], smoothed[:1], limit=0.95) == 0
 
 
 def test_fixmatch_teaches_the_confident_class():

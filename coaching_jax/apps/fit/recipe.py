@@ -147,6 +147,4 @@ def _from_nothing(method: str) -> dict[str, Any]:
     preset = preset_values("cifar10_fast", tuned_for)
     recipe = {key: value for key, value in preset.items() if not key.startswith("data.")}
     recipe["data.image_size"] = 32
-    if tuned_for == "coaching":
-        recipe["method.label_alignment"] = 0  # it assumes balanced classes, and a user's pool may have any mix
     return with_method(recipe, method)
