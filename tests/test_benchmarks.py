@@ -23,7 +23,7 @@ import pytest
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
-from benchmarks.accuracy import fast_recipe, image_collections, miniatures
+from benchmarks.accuracy import fast_recipe, image_collections, long_tail, miniatures
 from benchmarks.speed import diagnostics_cost, gpu, kills, tpu_estimates, winograd
 from benchmarks.support import commands
 from benchmarks.support.arguments import config_flags
@@ -34,7 +34,7 @@ from coaching_jax.experiment.compare.arms import read_arms
 from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.training.mesh import make_mesh
 from tests.making import COLOURS, tinted, write_data_set
-from tests.running import run_here
+from tests.running import run_here, stored
 
 slow = pytest.mark.slow
 
@@ -461,6 +461,22 @@ def test_fast_recipe(toy_commands, data, tmp_path):
     assert float(rounds[2]) == pytest.approx(float(supervised[1]) - float(rounds[1]), abs=0.02)
     for flags in fast_recipe.ARMS.values():
         check_config(["train", *flags, "--workdir=directory"])
+
+
+@slow
+def test_long_tail(data, tmp_path):
+    toy = TOY_STEP | {"steps": 2, "start_on_labels": 0, "method.feedback_every": 1, "data.num_validation": 6}
+    constants = {"LABELS": {"data.num_labeled": 12}, "POOLS": {"even": {}}}
+    arms = ["feedback_offsets", "held_out_fit"]
+    words = [data, f"--workdir={tmp_path}", "--seeds=1", "--arms", *arms, *config_flags(toy)]
+    _, *table = table_rows(run("accuracy/long_tail.py", *words, **constants))
+    assert [row[0] for row in table] == arms
+    for arm, num_labeled in zip(arms, (12, 6), strict=True):
+        workdir = tmp_path / "seed_1/even" / arm
+        assert json.loads((workdir / "config.json").read_text())["split"]["labeled"] == num_labeled
+        assert stored(workdir)["state/memory/offsets"].all()
+    for arm in long_tail.ARMS.values():
+        check_config(["train", f"--config={arm.preset}", *config_flags(arm.changes), "--workdir=directory"])
 
 
 @slow
