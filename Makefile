@@ -3,7 +3,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-all test-newest test-systems lint
+.PHONY: install demo test test-all test-newest test-systems lint
 
 install: .venv/installed
 
@@ -26,10 +26,8 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses=4 --d
 test: install
 	$(PYTEST) -m 'not slow'
 
-test-slow: install tests/node_modules
-	$(PYTEST) -m slow
-
-test-all: test test-slow
+test-all: install tests/node_modules
+	$(PYTEST)
 
 .venv/newest/installed: pyproject.toml
 	$(NEWEST_PYTHON) -m venv .venv/newest
