@@ -31,8 +31,8 @@ _FEW_FEATURES = 32
 class CoachingClassifier(ClassifierMixin, BaseEstimator):
     """The classifier of `coaching fit`, on feature vectors of your own.
 
-    It projects the rows on their principal axes, spreads the labels over a graph of neighbours to start a teacher, and
-    coaches a linear student. It suits embeddings best. Put a StandardScaler before it if the features' units differ.
+    It projects the rows on their principal axes, self-trains a teacher for their estimated class shares, and coaches a
+    linear student. It suits embeddings best. Put a StandardScaler before it if the features' units differ.
 
     Args:
         method: `coaching`, the name of another method, or a subclass of `coaching_jax.extend.Method`.
@@ -96,9 +96,8 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
         self._mean = rows.mean(axis=0)
         self._radius = np.sqrt(rows.var(axis=0).sum()) or 1.0
         task = Task(self._directions(rows), labels, len(self.classes_), settings)
-        self._projection = task.projection
-        self._head = task.learn().classifier
-        predicted = self._head.logits(task.projection.projected(task.features)).argmax(axis=1)
+        self._learned = task.learn()
+        predicted = self._learned.logits(task.features).argmax(axis=1)
         self.transduction_ = self.classes_[np.where(is_labeled, labels, predicted)]
         return self
 
@@ -107,9 +106,7 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "classes_")
         rows = validate_data(self, X, dtype=np.float64, reset=False)
         # In float64, a row's result does not depend on how many others come with it.
-        return softmax(
-            self._head.logits(self._projection.projected(self._directions(rows).astype(np.float64))), axis=-1
-        )
+        return softmax(self._learned.logits(self._directions(rows).astype(np.float64)), axis=-1)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Returns the most likely label of each row of X."""

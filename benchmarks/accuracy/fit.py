@@ -35,7 +35,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
-from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, print_row, with_wrong_labels
+from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, print_row, skewed, with_wrong_labels
 from benchmarks.support.arguments import make_parser
 from coaching_jax.apps.fit.recipe import fit_settings
 from coaching_jax.training.settings import Settings
@@ -93,9 +93,7 @@ def draw_of(
     random = np.random.RandomState(seed)
     by_class = [draw.unlabeled[truth == label] for label in random.permutation(classes)]
     if pool == "skewed":
-        counts = len(by_class[0]) / 20 ** np.linspace(0, 1, classes)
-        kept = [rows[: round(count)] for rows, count in zip(by_class, counts, strict=True)]
-        return dataclasses.replace(draw, unlabeled=np.concatenate(kept))
+        return skewed(draw, collection.table.labels, seed)
     if pool == "one_class":
         by_class.sort(key=len, reverse=True)
         unlabeled = np.concatenate([by_class[0][:184], *(rows[:4] for rows in by_class[1:])])
@@ -130,14 +128,13 @@ def score(collection: Collection, draw: Draw, arm: str, settings: Any) -> float:
     task, _ = encoded.task(fit_settings({}) if arm in SKLEARN_ARMS else settings)
     features = collection.encoded(quality).features[draw.scored]
     if arm in FIT_ARMS:
-        classifier = task.learn(feedback=arm != "no_feedback").classifier
-        predictions = classifier.logits(task.projection.projected(features)).argmax(axis=1)
+        predictions = task.learn(feedback=arm != "no_feedback").logits(features).argmax(axis=1)
     elif arm in SKLEARN_ARMS:
         with warnings.catch_warnings(action="ignore"):
-            model = settings.fit(task.projection.centred(task.features), task.labels)
-        predictions = model.predict(task.projection.centred(features))
+            model = settings.fit(task.pool_projection.centred(task.features), task.labels)
+        predictions = model.predict(task.pool_projection.centred(features))
     else:
-        predictions = task.baseline().classifier.logits(task.projection.centred(features)).argmax(axis=1)
+        predictions = task.baseline().classifier.logits(task.pool_projection.centred(features)).argmax(axis=1)
     return 100 * float(np.mean(predictions == collection.table.labels[draw.scored]))
 
 

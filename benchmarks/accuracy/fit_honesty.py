@@ -19,8 +19,8 @@ from scipy.special import softmax
 from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, with_error, with_wrong_labels
 from benchmarks.support.arguments import make_parser
 from coaching_jax.apps.fit.dataset import counted_once
+from coaching_jax.apps.fit.pool_mix import accuracy_interval
 from coaching_jax.apps.fit.recipe import fit_settings
-from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.inference import review
 from coaching_jax.inference.novelty import ReferenceFeatures
 from coaching_jax.inference.scores import wilson_interval
@@ -47,11 +47,10 @@ class Fit:
         self.encoded = collection.as_input(draw, quality)
         task, rows = self.encoded.task(fit_settings({}))
         self.held_out = rows[task.held_out]
-        head, self.held_out_logits = task.calibrate(task.learn().classifier, np.ones(len(self.held_out), bool))
+        learned, self.held_out_logits = task.calibrate(task.learn(), np.ones(len(self.held_out), bool))
         known = np.unique(draw.labels)
         scored = draw.scored[np.isin(collection.table.labels[draw.scored], known)]
-        features = task.projection.projected(collection.encoded(quality).features[scored])
-        self.probabilities = softmax(head.logits(features), axis=-1)
+        self.probabilities = softmax(learned.logits(collection.encoded(quality).features[scored]), axis=-1)
         self.hits = known[self.probabilities.argmax(axis=1)] == collection.table.labels[scored]
 
 

@@ -29,6 +29,7 @@ from coaching_jax.training.mesh import make_mesh
 POOL = 800
 TEST = 400
 VALIDATION = 160  # images of the pool, which --validation scores on
+RARE_SHARE = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,16 +73,21 @@ class Collection:
             return order[:-VALIDATION], order[-VALIDATION:]
         return order, np.arange(POOL, POOL + TEST)
 
-    def draw(self, labels_per_class: int, seed: int, validation: bool) -> Draw:
+    def draw(self, labels_per_class: int, seed: int, validation: bool, truth: np.ndarray | None = None) -> Draw:
+        """`truth` gives each image another class than its folder's."""
         pool, scored = self.split(seed, validation)
-        truth = self.table.labels
+        truth = self.table.labels if truth is None else truth
         labeled = np.concatenate([pool[truth[pool] == label][:labels_per_class] for label in np.unique(truth)])
         return Draw(labeled, truth[labeled], pool[~np.isin(pool, labeled)], scored)
 
-    def as_input(self, draw: Draw, quality: str, names: bool = True) -> TableFeatures:
-        """Returns what a fit has once it has encoded the images of this draw. Classes with no label are left out."""
+    def as_input(self, draw: Draw, quality: str, names: bool = True, with_test: bool = False) -> TableFeatures:
+        """Returns what a fit has once it has encoded the images of this draw. Classes with no label are left out.
+
+        `with_test` adds the scored images as test images, without their labels.
+        """
         whole = self.encoded(quality)
-        parts = [(self, draw.labeled), (self, draw.unlabeled), *draw.out_of_distribution]
+        test = draw.scored if with_test else draw.scored[:0]
+        parts = [(self, draw.labeled), (self, draw.unlabeled), *draw.out_of_distribution, (self, test)]
         digests = [collection.table.digests[row] for collection, rows in parts for row in rows]
         labels = np.full(len(digests), NO_LABEL)
         known = np.unique(draw.labels) if len(draw.labels) else np.arange(len(self.table.classes))
@@ -90,6 +96,7 @@ class Collection:
         table = dataclasses.replace(table, classes=tuple(self.table.classes[label] for label in known), labels=labels)
         table = dataclasses.replace(table, digests=digests, originals=np.arange(len(digests)))
         table = table.with_role(np.arange(len(draw.labels)), Role.LABELED)
+        table = table.with_role(np.arange(len(digests) - len(test), len(digests)), Role.TEST)
         groups = np.arange(len(digests))
         _, firsts, group_of = np.unique(whole.groups[draw.labeled], return_index=True, return_inverse=True)
         groups[: len(draw.labels)] = firsts[group_of]
@@ -108,6 +115,23 @@ def collections_in(folder: Path, names: Iterable[str] = ()) -> list[Collection]:
 @functools.cache
 def encoders(quality: str) -> list[Encoder]:
     return fitting.open_encoders(fit_settings({}), {}, SIGLIP if quality == "best" else None, make_mesh())[1]
+
+
+def skewed(draw: Draw, truth: np.ndarray, seed: int) -> Draw:
+    """Thins the unlabeled images until the classes, in a random order, fall 20:1."""
+    order = np.random.RandomState(seed).permutation(truth.max() + 1)
+    by_class = [draw.unlabeled[truth[draw.unlabeled] == label] for label in order]
+    counts = len(by_class[0]) / 20 ** np.linspace(0, 1, len(order))
+    kept = [rows[: round(count)] for rows, count in zip(by_class, counts, strict=True)]
+    return dataclasses.replace(draw, unlabeled=np.concatenate(kept))
+
+
+def with_rare_class(rows: np.ndarray, is_rare: np.ndarray) -> np.ndarray:
+    """Thins the rows of one class until it has RARE_SHARE of them all. `is_rare` is a mask over the collection."""
+    count = max(1, round(np.sum(~is_rare[rows]) * RARE_SHARE / (1 - RARE_SHARE)))
+    rare = rows[is_rare[rows]]
+    dropped = np.random.RandomState(0).permutation(rare)[count:]  # the first would stay at the front of the rows
+    return rows[~np.isin(rows, dropped)]
 
 
 def with_wrong_labels(draw: Draw, classes: int, seed: int) -> Draw:

@@ -1,6 +1,7 @@
 """Compares suggested labels with random ones. Each collection's true labels stand in for the user.
 
     python -m benchmarks.accuracy.suggestions FOLDER [--labels 2 4 8 16 32] [--seeds 10] [--validation] [--page]
+    python -m benchmarks.accuracy.suggestions FOLDER --rare [--seeds 10] [--validation]
 
 image_collections.py describes FOLDER. A session starts with no labels, and each round labels as many images as there
 are classes. `fit` is scored at each budget of --labels, which counts the mean labels per class. A class with no label
@@ -9,6 +10,8 @@ seed gives both arms a different nine tenths of the pool.
 
 --page queries the images as `coaching label` does, every third at random, and measures how often the page's interval
 contains the test score.
+
+--rare thins each class in turn to 2% of the pool, and counts the labels until the first image of it, in rounds of ten.
 """
 
 import argparse
@@ -18,7 +21,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.accuracy.image_collections import Collection, Draw, collections_in, print_row, with_error
+from benchmarks.accuracy.image_collections import (
+    Collection,
+    Draw,
+    collections_in,
+    print_row,
+    with_error,
+    with_rare_class,
+)
 from benchmarks.support.arguments import make_parser
 from coaching_jax.apps.features.projection import Projection
 from coaching_jax.apps.features.selection import select
@@ -29,6 +39,8 @@ from coaching_jax.apps.label.worker_process import Snapshot
 from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.inference.scores import wilson_interval
 
+ROUND = 10  # labels, with --rare
+
 
 def main() -> None:
     parser = make_parser(__doc__)
@@ -36,11 +48,14 @@ def main() -> None:
     parser.add_argument("--labels", nargs="+", type=int, default=[2, 4, 8, 16, 32])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--page", action="store_true")
+    parser.add_argument("--rare", action="store_true")
     parser.add_argument("--validation", action="store_true")
     arguments = parser.parse_args()
     collections = [each for each in collections_in(arguments.folder) if each.is_in_means]
     if arguments.page:
         print_coverage(collections, arguments)
+    elif arguments.rare:
+        print_discovery(collections, arguments)
     else:
         print_gains(collections, arguments)
 
@@ -82,6 +97,28 @@ def session(collection: Collection, seed: int, is_suggested: bool, arguments: ar
     scores = [fitted_score(collection, pool, pool[order[: budget * classes]], scored) for budget in arguments.labels]
     found, firsts = np.unique(truth[order], return_index=True)
     return [*scores, firsts.max() + 1 if len(found) == classes else np.nan]
+
+
+def print_discovery(collections: list[Collection], arguments: argparse.Namespace) -> None:
+    counts = [[labels_until_found(each, seed, arguments) for seed in range(arguments.seeds)] for each in collections]
+    print("| Labels until the rare class is found |", " | ".join(each.folder.name for each in collections), "| Mean |")
+    for name, values in zip(("random", "suggested"), np.moveaxis(np.array(counts), -1, 0), strict=True):
+        print_row(name, values, [True] * len(collections))
+
+
+def labels_until_found(collection: Collection, seed: int, arguments: argparse.Namespace) -> tuple[float, int]:
+    """Returns the number that random draws need on average, and the number that the suggestions needed."""
+    classes = len(collection.table.classes)
+    is_rare = collection.table.labels == seed % classes
+    pool, _ = collection.split(seed, arguments.validation)
+    pool = with_rare_class(pool[: len(pool) * 9 // 10], is_rare)
+    features = collection.encoded("fast").features[pool]
+    projected = Projection.of(features, np.arange(len(pool)), classes).projected(features)
+    order = np.zeros(0, int)
+    while not is_rare[pool[order]].any():
+        labels = np.where(np.isin(np.arange(len(pool)), order), collection.table.labels[pool], NO_LABEL)
+        order = np.concatenate([order, select(projected, labels, np.flatnonzero(labels == NO_LABEL), ROUND)])
+    return (len(pool) + 1) / (is_rare[pool].sum() + 1), int(is_rare[pool[order]].argmax()) + 1
 
 
 def print_coverage(collections: list[Collection], arguments: argparse.Namespace) -> None:
@@ -129,8 +166,7 @@ def fitted_score(collection: Collection, pool: np.ndarray, labeled: np.ndarray, 
     if len(known) > 1:
         draw = Draw(labeled, truth[labeled], pool[~np.isin(pool, labeled)], scored)
         task, _ = collection.as_input(draw, "fast").task(fit_settings({}))
-        projected = task.projection.projected(collection.encoded("fast").features[scored])
-        predictions = task.learn().classifier.logits(projected).argmax(axis=1)
+        predictions = task.learn().logits(collection.encoded("fast").features[scored]).argmax(axis=1)
     return 100 * float(np.mean(known[predictions] == truth[scored]))
 
 

@@ -17,8 +17,8 @@ from coaching_jax.apps.features.head import fit_head
 from coaching_jax.apps.features.learning import Task, make_folds
 from coaching_jax.apps.features.logistic import calibration_scale, logistic_regression
 from coaching_jax.apps.features.projection import Projection, to_unit_length
+from coaching_jax.apps.fit.pool_mix import accuracy_interval
 from coaching_jax.apps.fit.recipe import fit_settings, head_settings
-from coaching_jax.apps.fit.verdict import accuracy_interval
 from coaching_jax.apps.fit.verdict_text import in_words
 from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.data.settings import Framing

@@ -6,25 +6,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coaching_jax.apps.features import ensemble
-from coaching_jax.apps.features.ensemble import EnsembleWeights
-from coaching_jax.apps.features.graph import Graph, choose_nodes
+from coaching_jax.apps.features import zero_shot
 from coaching_jax.apps.features.head import fit_head
-from coaching_jax.apps.features.logistic import Baseline, Linear, calibration_scale, logistic_regression, tuned_baseline
+from coaching_jax.apps.features.logistic import Baseline, Linear, calibration_scale, tuned_baseline
 from coaching_jax.apps.features.projection import Projection
+from coaching_jax.apps.features.self_training import MIN_SHARE, self_train
 from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.training.log_files import Row
 from coaching_jax.training.settings import Settings
 
 _FOLDS = 5
-_MIN_ROWS_TO_SHARE_PROJECTION = 512  # among so many, the rows of one fold hardly move it
-_C = 10
-_MAX_LABELS_FROM_NAME = 4  # for a class that has a name and no label
+_MAX_PSEUDO_LABELS = 2000  # or 20 a class. More hardly change a linear classifier
+_LOGIT_SCALE = 0.65  # makes confidence match accuracy in the mean, before any label is held out
 
 
 class Learned(NamedTuple):
+    projection: Projection
     classifier: Linear  # on projected features
-    metrics: list[Row]  # of the head's training
+    shares: np.ndarray | None = None  # of each class among the unlabeled rows, if the labels can estimate them
+    metrics: tuple[Row, ...] = ()  # of the head's training
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return self.classifier.logits(self.projection.projected(features))
+
+    def scaled(self, factor: float) -> "Learned":
+        return self._replace(classifier=self.classifier.scaled(factor))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,119 +64,84 @@ class Task:
         return np.concatenate([self.labeled[:0], *(self.labeled[fold] for fold in self.folds)])
 
     @functools.cached_property
-    def projection(self) -> Projection:
+    def pool_projection(self) -> Projection:
+        """The projection that is centred on all rows. It is made without labels, so the folds can share it."""
         return Projection.of(self.features, np.arange(len(self.features)), self.num_classes, self.widths)
 
     def learn(self, names: bool = True, feedback: bool = True) -> Learned:
         """Trains a classifier on all rows."""
-        return self._all_rows.learn(self.ensemble_weights(names), self.settings, feedback)
+        return self._learn_without(self.labeled[:0], names, feedback)
 
     def cross_validate(self, names: bool = True, feedback: bool = True) -> np.ndarray:
-        """Returns the logits of the rows `held_out`, each from a classifier that was not trained on that row.
-
-        Two small leaks remain. In a large pool, the row has a part in the projection and in the choice of neighbours.
-        And the ensemble weights are fitted on the other folds, whose base classifiers were trained on its label.
-        """
+        """Returns the logits of the rows `held_out`, each from a classifier that was not trained on that row."""
         logits = [np.zeros((0, self.num_classes), np.float32)]
-        for rows, others in self._splits:
-            learned = others.learn(self.ensemble_weights(names, without=rows), self.settings, feedback)
-            logits.append(learned.classifier.logits(others.projected[rows]))
+        for fold in self.folds:
+            rows = self.labeled[fold]
+            logits.append(self._learn_without(rows, names, feedback).logits(self.features[rows]))
         return np.concatenate(logits)
 
-    def calibrate(self, classifier: Linear, is_unbiased: np.ndarray) -> tuple[Linear, np.ndarray]:
+    def calibrate(self, learned: Learned, is_unbiased: np.ndarray) -> tuple[Learned, np.ndarray]:
         """Returns the classifier and the logits of `held_out`, scaled to suit the held-out rows in the mask."""
         logits = self.cross_validate()
         scale = calibration_scale(logits[is_unbiased], self.labels[self.held_out][is_unbiased])
-        return classifier.scaled(scale), scale * logits
+        return learned.scaled(scale), scale * logits
 
     def baseline(self) -> Baseline | None:
-        """Returns tuned logistic regression on the centred features, or None if a class has no label."""
+        """Returns tuned logistic regression on the features as `pool_projection` centres them.
+
+        There is none if a class has no label.
+        """
         labels = self.labels[self.labeled]
         if len(np.unique(labels)) < self.num_classes:
             return None
-        return tuned_baseline(self.projection.centred(self.features[self.labeled]), labels, self.folds)
-
-    def ensemble_weights(self, names: bool = True, without: np.ndarray | None = None) -> EnsembleWeights:
-        """Weights the base classifiers by their out-of-fold predictions, ignoring the labels of the rows `without`."""
-        known = np.setdiff1d(self.labeled, () if without is None else without)
-        has_names = names and self.name_logits is not None
-        name_logits = self._all_rows.projected[known] @ self._all_rows.name_kernel if has_names else None
-        default = ensemble.default_weights(max(1, len(known) / self.num_classes), name_logits, self.labels[known])
-        is_known = np.isin(self.held_out, known)
-        logits = self._held_out_base_logits[:, is_known] * np.array([1, 1, has_names])[:, None, None]
-        return ensemble.fitted_weights(default, logits, self.labels[self.held_out[is_known]])
+        return tuned_baseline(self.pool_projection.centred(self.features[self.labeled]), labels, self.folds)
 
     @functools.cached_property
-    def _all_rows(self) -> "_TrainingSet":
-        return self._training_set(self.projection, np.arange(len(self.features)), self.labels)
+    def _sample(self) -> np.ndarray:
+        """The labeled rows and a sample of the others, from which the teacher starts."""
+        unlabeled = np.random.RandomState(self.settings.seed).permutation(np.flatnonzero(self.labels == NO_LABEL))
+        return np.union1d(self.labeled, unlabeled[: max(_MAX_PSEUDO_LABELS, 20 * self.num_classes)])
 
     @functools.cached_property
-    def _splits(self) -> list[tuple[np.ndarray, "_TrainingSet"]]:
-        """The rows of each fold, with the training set that lacks them."""
-        splits = []
-        for fold in self.folds:
-            rows = self.labeled[fold]
-            pool = np.setdiff1d(self._all_rows.pool, rows)
-            labels = self._all_rows.labels.copy()
-            labels[rows] = NO_LABEL
-            if len(self.features) >= _MIN_ROWS_TO_SHARE_PROJECTION:
-                graph = self._all_rows.graph.without(rows)
-                others = dataclasses.replace(self._all_rows, graph=graph, labels=labels, pool=pool)
-            else:  # with few rows, the centre alone would give the held-out labels away
-                projection = Projection.of(self.features, pool, self.num_classes, self.widths)
-                others = self._training_set(projection, pool, labels)
-            splits.append((rows, others))
-        return splits
+    def _denoised_name_logits(self) -> np.ndarray:
+        """For the rows `_sample`."""
+        assert self.name_logits is not None
+        projected = self.pool_projection.projected(self.features[self._sample])
+        return zero_shot.denoised(self.name_logits[self._sample], projected)
 
-    @functools.cached_property
-    def _held_out_base_logits(self) -> np.ndarray:
-        logits = [others.projected[rows] @ others.base_kernels for rows, others in self._splits]
-        return np.concatenate([np.zeros((len(EnsembleWeights._fields), 0, self.num_classes)), *logits], axis=1)
+    def _learn_without(self, held_out: np.ndarray, names: bool, feedback: bool) -> Learned:
+        is_kept = ~np.isin(self._sample, held_out)
+        sample = self._sample[is_kept]
+        labels = self.labels.copy()
+        name_logits = np.zeros((len(sample), self.num_classes), np.float32)
+        if names and self.name_logits is not None:
+            name_logits = self._denoised_name_logits[is_kept]
+            name_logits = zero_shot.name_weight(name_logits, labels[sample]) * name_logits
+            labels[sample] = zero_shot.labels_from_names(name_logits, labels[sample])
+        is_labeled = labels[sample] != NO_LABEL
+        labeled = sample[is_labeled]
+        unlabeled = sample[~is_labeled]
 
-    def _training_set(self, projection: Projection, pool: np.ndarray, labels: np.ndarray) -> "_TrainingSet":
+        # A class that still has no label is absent from the pool. The others are numbered again without it.
+        present, labels[labeled] = np.unique(labels[labeled], return_inverse=True)
+        projection = self.pool_projection.centred_between_classes(self.features[labeled], labels[labeled])
         projected = projection.projected(self.features)
-        nodes = choose_nodes(labels, pool, self.settings.seed)
-        graph = Graph.of(nodes, projected[nodes], self.num_classes)
-        name_kernel = np.zeros((projected.shape[1], self.num_classes), np.float32)
-        if self.name_logits is not None:
-            name_kernel = ensemble.name_classifier(graph, projected, self.name_logits)
-            labels = _with_labels_from_names(labels, nodes, projected[nodes] @ name_kernel)
-        student_share = ensemble.student_share(self.features[nodes], labels[nodes])
-        return _TrainingSet(projected, graph, labels, pool, name_kernel, student_share)
+        kernel = np.zeros((projected.shape[1], self.num_classes), np.float32)
+        bias = np.full(self.num_classes, np.log(MIN_SHARE / self.num_classes), np.float32)
+        if len(present) == 1:
+            bias[present] = 0
+            return Learned(projection, Linear(kernel, bias))
 
-
-@dataclasses.dataclass(frozen=True)
-class _TrainingSet:
-    """What one classifier learns from: all rows of a task, or all but one fold."""
-
-    projected: np.ndarray  # for every row of the task
-    graph: Graph
-    labels: np.ndarray
-    pool: np.ndarray  # the rows that it may use
-    name_kernel: np.ndarray
-    student_share: float
-
-    @functools.cached_property
-    def base_kernels(self) -> np.ndarray:
-        """The base classifiers, in the order of EnsembleWeights' fields."""
-        graph_kernel = ensemble.graph_classifier(self.graph, self.projected, self.labels, self.name_kernel.shape[1])
-        label_kernel = ensemble.label_classifier(self.graph, self.projected, self.labels)
-        return np.stack([graph_kernel, label_kernel, self.name_kernel])
-
-    @functools.cached_property
-    def supervised(self) -> Linear:
-        labeled = np.flatnonzero(self.labels != NO_LABEL)
-        return logistic_regression(self.projected[labeled], self.labels[labeled], _C)
-
-    def learn(self, weights: EnsembleWeights, settings: Settings, feedback: bool) -> Learned:
-        """Trains a student, whose teacher starts as the ensemble, and adds plain logistic regression to it."""
-        teacher = np.tensordot(np.array(weights, np.float32), self.base_kernels, 1)
-        student = fit_head(self.projected[self.pool], self.labels[self.pool], teacher, settings, feedback)
-        # Where the student fades out, the classifiers of the labels and of the names take its place.
-        share = self.student_share
-        supervised = self.supervised.scaled(1 - share + share * weights.labels / sum(weights))
-        kernel = share * student.kernel + supervised.kernel + (1 - share) * weights.names * self.name_kernel
-        return Learned(Linear(kernel, supervised.bias), student.rows)
+        teacher, shares = self_train(
+            projected[labeled], labels[labeled], projected[unlabeled], name_logits[~is_labeled][:, present]
+        )
+        pool = np.delete(np.arange(len(labels)), held_out)
+        student = fit_head(projected[pool], labels[pool], teacher.kernel, self.settings, feedback)
+        kernel[:, present] = _LOGIT_SCALE * (student.kernel + teacher.kernel) / 2
+        bias[present] = _LOGIT_SCALE * teacher.bias
+        # With about one label a class, counting the predictions estimates the shares better.
+        has_estimate = len(labeled) >= 2 * len(present) and len(present) == self.num_classes
+        return Learned(projection, Linear(kernel, bias), shares if has_estimate else None, tuple(student.rows))
 
 
 def make_folds(labels: np.ndarray, seed: int, groups: np.ndarray | None = None) -> list[np.ndarray]:
@@ -190,15 +161,3 @@ def make_folds(labels: np.ndarray, seed: int, groups: np.ndarray | None = None) 
         emptied = ~np.isin(labels, labels[~fold])  # a group with labels of several classes can still empty one
         folds.append(fold & ~np.isin(group_of, group_of[emptied]))
     return [fold for fold in folds if fold.any()]
-
-
-def _with_labels_from_names(labels: np.ndarray, rows: np.ndarray, name_logits: np.ndarray) -> np.ndarray:
-    """Gives each class without a label the unlabeled `rows` that suit its name best. There must be one for each."""
-    labels = labels.copy()
-    missing = np.setdiff1d(np.arange(name_logits.shape[1]), labels)
-    available = np.sum(labels[rows] == NO_LABEL) // (4 * max(1, len(missing)))
-    for _ in range(int(np.clip(available, 1, _MAX_LABELS_FROM_NAME))):
-        for label in missing:
-            scores = np.where(labels[rows] == NO_LABEL, name_logits[:, label], -np.inf)
-            labels[rows[scores.argmax()]] = label
-    return labels

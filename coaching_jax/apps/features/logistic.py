@@ -1,17 +1,16 @@
-"""Logistic regression, on features and on logits. On features it is also the baseline of every fit."""
+"""Logistic regression, which is also the baseline of every fit, and temperature scaling."""
 
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
-from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import ThreadpoolController
 
 _BASELINE_CS = (10, 1, 100, 0.1, 1000)  # a tie goes to the first
-_DEFAULT_SCALE = 0.6
+_SCALE_BOUNDS = (0.02, 100)
 _SCALE_PRIOR_PRECISION = 4.0
 _THREAD_POOLS = ThreadpoolController()
 
@@ -65,30 +64,18 @@ def tuned_baseline(features: np.ndarray, labels: np.ndarray, folds: list[np.ndar
     return Baseline(Linear(basis @ kernel, bias), held_out_logits[best])
 
 
-def calibration_scale(held_out_logits: np.ndarray, labels: np.ndarray, default: float = _DEFAULT_SCALE) -> float:
-    """Returns the inverse temperature that makes confidence match accuracy (Guo et al., 2017)."""
-    (scale,) = fit_logit_weights(held_out_logits[None], labels, [default], _SCALE_PRIOR_PRECISION, minimum=0.02)
-    return float(scale)
+def calibration_scale(held_out_logits: np.ndarray, labels: np.ndarray, default: float = 1) -> float:
+    """Returns the inverse temperature that makes confidence match accuracy (Guo et al., 2017).
 
-
-def fit_logit_weights(
-    logits: np.ndarray, labels: np.ndarray, defaults: ArrayLike, prior_precision: float, minimum: float = 1e-3
-) -> np.ndarray:
-    """Returns the most probable weights for a sum of classifiers' logits, under a normal prior around `defaults`.
-
-    `logits` has the shape (classifiers, examples, classes). `labels` holds a class or a row of probabilities for each
-    example. No weight falls below `minimum`, unless its default is 0.
+    It has a normal prior around `default`. `labels` holds a class or a row of probabilities for each example.
     """
-    prior_mean = np.array(defaults, np.float64)
     if not len(labels):
-        return prior_mean
-    targets = labels if labels.ndim == 2 else labels[:, None] == np.arange(logits.shape[-1])
+        return default
+    targets = labels if labels.ndim == 2 else labels[:, None] == np.arange(held_out_logits.shape[1])
+    logits = held_out_logits.astype(np.float64)
 
-    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        log_probabilities = log_softmax(np.tensordot(weights, logits, 1), axis=1)
-        loss = -np.sum(targets * log_probabilities) + prior_precision / 2 * np.sum((weights - prior_mean) ** 2)
-        gradient = np.tensordot(logits, np.exp(log_probabilities) - targets) + prior_precision * (weights - prior_mean)
-        return loss, gradient
+    def loss(scale: float) -> float:
+        cross_entropy = -np.sum(targets * log_softmax(scale * logits, axis=1))
+        return cross_entropy + _SCALE_PRIOR_PRECISION / 2 * (scale - default) ** 2
 
-    bounds = [(minimum if default else 0, None) for default in prior_mean]
-    return scipy.optimize.minimize(loss_and_gradient, prior_mean, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return float(scipy.optimize.minimize_scalar(loss, bounds=_SCALE_BOUNDS).x)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.linalg
 
-from coaching_jax.apps.features.graph import nearest_neighbours
+from coaching_jax.apps.features.neighbours import nearest_neighbours
 
 _COMPONENTS = 128  # for each encoder
 _PCA_SAMPLE = 20_000
@@ -34,6 +34,18 @@ class Projection:
         subsample = centred[:: 1 + len(centred) // _WHITENING_SAMPLE]
         whitening = _whitening_between_neighbours(to_unit_length(subsample @ principal))
         return cls(centre, scales, scales[:, None] * (principal @ whitening))
+
+    def centred_between_classes(self, features: np.ndarray, labels: np.ndarray) -> "Projection":
+        """Moves the centre to the mean of the classes' means, where the pool's mix of classes cannot shift it.
+
+        The mean of a skewed pool lies inside its largest class, whose images would then point in all directions.
+        """
+        centre = np.average(features, axis=0, weights=1 / np.bincount(labels)[labels])
+        return dataclasses.replace(self, centre=centre.astype(np.float32))
+
+    def unreduced(self) -> "Projection":
+        """Returns the projection that only centres and scales, as `centred` does."""
+        return dataclasses.replace(self, axes=np.diag(self.scales))
 
     def centred(self, features: np.ndarray) -> np.ndarray:
         return to_unit_length((features - self.centre) * self.scales)

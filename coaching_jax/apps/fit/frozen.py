@@ -8,8 +8,9 @@ import numpy as np
 
 from coaching_jax.apps.features.encoder import Encoder
 from coaching_jax.apps.features.full_model import with_head
-from coaching_jax.apps.features.learning import Task
-from coaching_jax.apps.fit import dataset
+from coaching_jax.apps.features.learning import Learned, Task
+from coaching_jax.apps.features.logistic import Baseline, calibration_scale
+from coaching_jax.apps.fit import dataset, pool_mix
 from coaching_jax.apps.fit.recipe import head_settings
 from coaching_jax.apps.fit.result import FitResult, HeldOut
 from coaching_jax.data.table import ImageTable, Role
@@ -50,46 +51,70 @@ class TableFeatures:
 
 
 def fit_frozen(settings: Settings, inputs: TableFeatures) -> FitResult:
-    """Cross-validation calibrates the head and finds suspect labels. Without test images, it gives the score too."""
+    """Returns the trained head, or the baseline if cross-validation shows the head to be worse.
+
+    Cross-validation also calibrates the head and finds suspect labels. Without test images, it gives the score too.
+    """
     task, rows = inputs.task(settings)
+    table = inputs.table
     learned = task.learn()
     if task.folds:
         logger.info("Cross-validating, in %d folds.", len(task.folds))
-    is_unbiased = dataset.is_unbiased(inputs.table, rows[task.held_out])
-    head, held_out_logits = task.calibrate(learned.classifier, is_unbiased)
-    held_out = HeldOut(rows[task.held_out], held_out_logits)
-    projected = task.projection.projected(inputs.features)
+    held_out = rows[task.held_out]
+    is_unbiased = dataset.is_unbiased(table, held_out)
+    learned, held_out_logits = task.calibrate(learned, is_unbiased)
+    result = _result(inputs, task, learned, HeldOut(held_out, held_out_logits))
+    baseline = task.baseline()
+    if baseline is None:
+        return result
 
-    test = inputs.table.rows(Role.TEST)
-    is_cross_validated = not len(test)
-    scored = held_out if is_cross_validated else HeldOut(test, head.logits(projected[test]))
+    counted = dataset.counted_once(table, held_out, inputs.groups)
+    labels = table.labels[held_out]
+    shares = pool_mix.pool_shares(table, result)
+    if pool_mix.is_shown_worse(held_out_logits[counted], baseline.held_out_logits[counted], labels[counted], shares):
+        scale = calibration_scale(baseline.held_out_logits[is_unbiased], labels[is_unbiased])
+        learned = as_learned(baseline, task).scaled(scale)._replace(shares=learned.shares, metrics=learned.metrics)
+        result = _result(inputs, task, learned, HeldOut(held_out, scale * baseline.held_out_logits))
+        return dataclasses.replace(result, baseline_logits=result.scored.logits, is_baseline=True)
+
+    test_features = inputs.features[table.rows(Role.TEST)]
 
     def logits_without_feedback(names: bool) -> np.ndarray:
-        if is_cross_validated:
+        if result.is_cross_validated:
             return task.cross_validate(names, feedback=False)
-        return task.learn(names, feedback=False).classifier.logits(projected[test])
+        return task.learn(names, feedback=False).logits(test_features)
 
-    ablations = {}
-    baseline_logits = None
-    if baseline := task.baseline():
-        centred = task.projection.centred(inputs.features[test])
-        baseline_logits = baseline.held_out_logits if is_cross_validated else baseline.classifier.logits(centred)
-        *earlier_parts, last_part = _parts_beyond_baseline(settings, task)
-        ablations = {part: logits_without_feedback(names=part == "names") for part in earlier_parts}
-        ablations[last_part] = scored.logits
+    *earlier_parts, last_part = _parts_beyond_baseline(settings, task)
+    ablations = {part: logits_without_feedback(names=part == "names") for part in earlier_parts}
+    ablations[last_part] = result.scored.logits
+    test_logits = baseline.classifier.logits(task.pool_projection.centred(test_features))
+    baseline_logits = baseline.held_out_logits if result.is_cross_validated else test_logits
+    return dataclasses.replace(result, baseline_logits=baseline_logits, ablations=ablations)
+
+
+def as_learned(baseline: Baseline, task: Task) -> Learned:
+    """Returns the baseline with a projection, from which a model can be made."""
+    return Learned(task.pool_projection.unreduced(), baseline.classifier)
+
+
+def _result(inputs: TableFeatures, task: Task, learned: Learned, held_out: HeldOut) -> FitResult:
+    """Returns the result of one classifier, which is not yet compared with the baseline."""
+    projected = learned.projection.projected(inputs.features)
+    test = inputs.table.rows(Role.TEST)
     return FitResult(
-        model=with_head(inputs.encoders, task.projection, head, inputs.table.classes),
+        model=with_head(inputs.encoders, learned.projection, learned.classifier, inputs.table.classes),
         features=projected,
         embeddings=inputs.features,
         held_out=held_out,
-        is_calibrated=bool(is_unbiased.any()),
-        scored=scored,
-        scored_on="labeled images, cross-validated" if is_cross_validated else "test images",
-        is_cross_validated=is_cross_validated,
+        is_calibrated=bool(dataset.is_unbiased(inputs.table, held_out.rows).any()),
+        scored=HeldOut(test, learned.classifier.logits(projected[test])) if len(test) else held_out,
+        scored_on="test images" if len(test) else "labeled images, cross-validated",
+        is_cross_validated=not len(test),
         baseline=("tuned " if task.folds else "") + "logistic regression on the same features",
-        baseline_logits=baseline_logits,
-        ablations=ablations,
-        metrics=learned.metrics,
+        baseline_logits=None,
+        shares=learned.shares,
+        ablations={},
+        metrics=list(learned.metrics),
     )
 
 

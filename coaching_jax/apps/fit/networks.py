@@ -12,7 +12,8 @@ from coaching_jax.apps.features.learning import make_folds
 from coaching_jax.apps.features.logistic import calibration_scale
 from coaching_jax.apps.fit.dataset import training_rows
 from coaching_jax.apps.fit.directory import COACHING, FINETUNE, LABELS_ONLY, MOVABLE_KEYS
-from coaching_jax.apps.fit.frozen import TableFeatures
+from coaching_jax.apps.fit.frozen import TableFeatures, as_learned
+from coaching_jax.apps.fit.pool_mix import is_shown_worse, pool_shares
 from coaching_jax.apps.fit.recipe import baseline_settings, with_networks
 from coaching_jax.apps.fit.result import FitResult, HeldOut
 from coaching_jax.data.collection import DamageCount
@@ -32,21 +33,24 @@ def fit_from_nothing(settings: Settings, inputs: TableFeatures, fit: RunDirector
     supervised = runs.train(baseline_settings(settings), LABELS_ONLY)
     runs.train(settings, COACHING)
     baseline_logits = runs.predict(supervised, runs.scored).logits
-    return runs.finish(settings, "the same network on the labels alone", baseline_logits)
+    return runs.finish(settings, "the same network on the labels alone", supervised, baseline_logits)
 
 
 def fit_unfrozen(settings: Settings, inputs: TableFeatures, fit: RunDirectory) -> FitResult:
     """The networks start as the encoder, with a head that was fitted to its frozen features."""
     runs = _Runs(settings, inputs, fit)
     task, rows = dataclasses.replace(inputs, table=runs.table).task(settings)
-    start = with_head(inputs.encoders, task.projection, task.learn().classifier, inputs.table.classes)
+    learned = task.learn()
+    start = with_head(inputs.encoders, learned.projection, learned.classifier, inputs.table.classes)
     settings = with_networks(settings, arch=start.arch, init="none")
     runs.train(settings, COACHING, starts=dict.fromkeys(settings.networks, start))
 
     baseline = task.baseline()
     assert baseline is not None
-    baseline_logits = baseline.classifier.logits(task.projection.centred(inputs.features[runs.scored]))
-    result = runs.finish(settings, "logistic regression on the frozen features", baseline_logits)
+    logistic = as_learned(baseline, task)
+    baseline_model = with_head(inputs.encoders, logistic.projection, logistic.classifier, inputs.table.classes)
+    baseline_logits = logistic.logits(inputs.features[runs.scored])
+    result = runs.finish(settings, "logistic regression on the frozen features", baseline_model, baseline_logits)
     # The frozen head can be cross-validated, so it can check every label for suspects.
     logits = task.cross_validate()
     scale = calibration_scale(logits, task.labels[task.held_out])
@@ -85,9 +89,22 @@ class _Runs:
     def predict(self, model: StoredModel, rows: np.ndarray) -> Predictions:
         return Inference(model).predict(self.table, rows, DamageCount(self.table.origin, len(self.table)))
 
-    def finish(self, settings: Settings, baseline: str, baseline_logits: np.ndarray) -> FitResult:
-        """Fine-tunes the student, runs it over every image, and calibrates it on the held-out labels."""
-        model = self.train(settings.of_finetuning(str(self._fit.path / COACHING)), FINETUNE)
+    def finish(
+        self, settings: Settings, baseline: str, baseline_model: StoredModel, baseline_logits: np.ndarray
+    ) -> FitResult:
+        """Fine-tunes the student and returns its result, or the baseline's if held-out labels show it to be worse."""
+        student = self.train(settings.of_finetuning(str(self._fit.path / COACHING)), FINETUNE)
+        result = self._result(student, baseline, baseline_logits)
+        labels = self.table.labels[self._held_out]
+        if len(labels) and is_shown_worse(
+            result.held_out.logits, baseline_logits, labels, pool_shares(self.table, result)
+        ):
+            result = self._result(baseline_model, baseline, baseline_logits)
+            return dataclasses.replace(result, is_baseline=True, ablations={})
+        return result
+
+    def _result(self, model: StoredModel, baseline: str, baseline_logits: np.ndarray) -> FitResult:
+        """Runs the model over every image, and calibrates it on the held-out labels."""
         rows = self.table.rows(*USED)
         predictions = self.predict(model, rows)
         index_of = np.zeros(len(self.table), np.int64)  # unused rows get the outputs of any image

@@ -28,6 +28,8 @@ class FitResult:
     is_cross_validated: bool = False
     baseline: str  # describes the baseline
     baseline_logits: np.ndarray | None  # for the scored rows. None if a class has no label
+    shares: np.ndarray | None = None  # of each class among the unlabeled images, if the method has estimated them
+    is_baseline: bool = False  # held-out labels showed the trained model to be worse, so `model` is the baseline
     # The parts that lead from the baseline to the model, each with the scored rows' logits once it is added.
     ablations: dict[str, np.ndarray]
     metrics: list[Row] = dataclasses.field(default_factory=list)  # of a head; a network's run logs its own

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-_SIGNIFICANT = 0.05
+from coaching_jax.apps.fit.pool_mix import SIGNIFICANT
+
 _WIDEST_USEFUL_INTERVAL = 0.3
 _MIN_IMAGES_PER_CLASS = 5  # to judge its recall
 _GOOD_ACCURACY = 0.95
 _GOOD_LOWER_BOUND = 0.9
-_MAX_CLASS_SHIFT = 0.2  # the total variation between the class shares of the scored and the unlabeled images
+_RARE = 0.5  # of the share that a class has in an even pool
 _MAX_RECALLS = 12
 _MAX_NAMED = 12
 _MAX_WEAK_NAMED = 3
@@ -21,7 +22,8 @@ def in_words(facts: Facts, classes: Sequence[str], method: str, could_be_best: b
     scored = facts.get("classes", {})
     scarce = [name for name in classes if scored.get(name, {"examples": 0})["examples"] < _MIN_IMAGES_PER_CLASS]
     if facts["examples"]:
-        lines = [*_scores(facts, method), *_comparison(facts), "", *_recalls(scored), *_class_mix(facts)]
+        lines = [f"Accuracy on {facts['examples']:,} {facts['scored_on']}, with 95% intervals:"]
+        lines += [*_scores(facts, method, ""), *_comparison(facts), "", *_recalls(scored), _scored_mix(facts)]
         if scarce:
             lines.append(f"Too few images to judge {len(scarce)} of the classes: {_listed(scarce)}.")
     else:
@@ -32,26 +34,32 @@ def in_words(facts: Facts, classes: Sequence[str], method: str, could_be_best: b
     if not facts["calibrated"]:
         defaults = "its scale and the names' weight start from defaults" if has_names else "its scale is a default"
         lines.append(f"Confidence is not calibrated, since no unbiased label was held out: {defaults}.")
+    if facts["pool_shares"]:
+        lines += ["", *_pool(facts, method)]
     return "\n".join([*lines, "", f"Next: {_next_step(facts, scarce, could_be_best)}"])
 
 
-def _scores(facts: Facts, method: str) -> Iterator[str]:
-    yield f"Accuracy on {facts['examples']:,} {facts['scored_on']}, with 95% intervals:"
-    rows = {"This model" if method == "coaching" else f"This model, by {method}": (facts["top1"], facts["interval"])}
+def _scores(facts: Facts, method: str, mix: str) -> Iterator[str]:
+    """`mix` begins the keys of the accuracies to show."""
+    rows = {"This model" if method == "coaching" else f"This model, by {method}": mix}
     if "baseline" in facts:
         name = facts["baseline"]
-        rows[name[0].upper() + name[1:]] = (facts["baseline_top1"], facts["baseline_interval"])
-    for name, (top1, (low, high)) in rows.items():
-        yield f"  {name:<{max(map(len, rows))}}  {top1:6.1%}  ({low:.1%} to {high:.1%})"
+        rows[name[0].upper() + name[1:]] = f"baseline_{mix}"
+    for name, prefix in rows.items():
+        low, high = facts[f"{prefix}interval"]
+        yield f"  {name:<{max(map(len, rows))}}  {facts[f'{prefix}top1']:6.1%}  ({low:.1%} to {high:.1%})"
 
 
 def _comparison(facts: Facts) -> Iterator[str]:
     if "baseline" not in facts:
         yield "There is no baseline, since not every class has a label. Such classes are learned from their names."
         return
+    if facts.get("is_baseline"):
+        yield "This model is the baseline itself: held-out labels showed that the trained model was worse."
+        return
     gain = 100 * (facts["top1"] - facts["baseline_top1"])
     low, high = facts["interval"]
-    if facts["p_value"] < _SIGNIFICANT:
+    if facts["p_value"] < SIGNIFICANT:
         side = "better" if gain > 0 else "worse"
         yield f"The model is {side} than the labels alone, by {abs(gain):.1f} points (p = {facts['p_value']:.1g})."
     elif high - low > _WIDEST_USEFUL_INTERVAL:
@@ -61,7 +69,7 @@ def _comparison(facts: Facts) -> Iterator[str]:
     yield "What each part adds, in points:"
     width = max(map(len, facts["gains"]))
     for part, added in facts["gains"].items():
-        certainty = f"p = {added['p_value']:.1g}" if added["p_value"] < _SIGNIFICANT else "within chance"
+        certainty = f"p = {added['p_value']:.1g}" if added["p_value"] < SIGNIFICANT else "within chance"
         yield f"  The {part:<{width}}  {100 * added['top1']:+5.1f}  ({certainty})"
 
 
@@ -75,23 +83,33 @@ def _recalls(scored: Facts) -> Iterator[str]:
         yield f"  {name:<{max(map(len, lowest))}}  {recall}"
 
 
-def _class_mix(facts: Facts) -> Iterator[str]:
+def _scored_mix(facts: Facts) -> str:
     shares = {name: scored["examples"] / facts["examples"] for name, scored in facts["classes"].items()}
     most = max(shares, key=shares.__getitem__)
     least = min(shares, key=shares.__getitem__)
     if shares[most] <= 1.5 * shares[least]:
-        yield f"The accuracy is for an even mix of {'these classes' if len(shares) > 1 else 'this class'}."
-    else:
-        ends = f"from {shares[most]:.0%} {most!r} to {shares[least]:.0%} {least!r}"
-        yield f"The accuracy is for this mix of classes, {ends}."
+        return f"The accuracy is for an even mix of {'these classes' if len(shares) > 1 else 'this class'}."
+    return (
+        f"The accuracy is for this mix of classes, from {shares[most]:.0%} {most!r} to {shares[least]:.0%} {least!r}."
+    )
 
-    pool = facts["pool_shares"]
-    if pool and 1 - sum(min(share, shares.get(name, 0)) for name, share in pool.items()) > _MAX_CLASS_SHIFT:
-        largest = max(pool, key=pool.__getitem__)
-        yield (
-            f"The unlabeled images look like another mix, with {pool[largest]:.0%} {largest!r}. "
-            "For them, go by each class's recall."
-        )
+
+def _pool(facts: Facts, method: str) -> Iterator[str]:
+    """Describes the unlabeled images: their mix, the accuracy for that mix, and the precision of their rare classes."""
+    shares = facts["pool_shares"]
+    largest_first = sorted(shares, key=shares.__getitem__, reverse=True)
+    yield f"The unlabeled images seem to be {_joined([f'{_percent(shares[name])} {name!r}' for name in largest_first])}."
+    if "pool_top1" in facts:
+        yield "Accuracy for that mix:"
+        yield from _scores(facts, method, "pool_")
+    rare = [name for name in reversed(largest_first) if shares[name] < _RARE / len(shares)]
+    for name in [name for name in rare if name in facts.get("classes", {})][:_MAX_NAMED]:
+        scores = facts["classes"][name]
+        precision = "no precision can be measured"
+        if "precision" in scores:
+            low, high = scores["precision_interval"]
+            precision = f"its precision in that mix is {scores['precision']:.0%} ({low:.0%} to {high:.0%})"
+        yield f"{name!r} is rare. Its recall is {scores['recall']:.0%}, and {precision}."
 
 
 def _near_copies(groups: list[list[str]]) -> Iterator[str]:
@@ -107,8 +125,8 @@ def _next_step(facts: Facts, scarce: list[str], could_be_best: bool) -> str:
     best = " Also try --quality=best, which helps most where labels are few." * could_be_best
     if not facts["examples"]:
         return f"label {_MIN_IMAGES_PER_CLASS} images of each class, or give --test.{best}"
-    scored = facts["classes"]
-    weak = [name for name in sorted(scored, key=lambda name: scored[name]["recall"]) if scored[name]["recall"] < 0.9]
+    worst = {name: min(scores["recall"], scores.get("precision", 1)) for name, scores in facts["classes"].items()}
+    weak = [name for name in sorted(worst, key=worst.__getitem__) if worst[name] < 0.9]
     if facts["top1"] < _GOOD_ACCURACY:
         return f"label more images{_especially(weak[:_MAX_WEAK_NAMED])}.{best}"
     if scarce or weak or facts["interval"][0] < _GOOD_LOWER_BOUND:
@@ -117,10 +135,18 @@ def _next_step(facts: Facts, scarce: list[str], could_be_best: bool) -> str:
     return "nothing. More labels would add little that these images can show."
 
 
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
+
+
 def _especially(names: list[str]) -> str:
     return f", above all of {_listed(names)}" if names else ""
 
 
 def _listed(names: list[str]) -> str:
-    rest = len(names) - _MAX_NAMED
-    return ", ".join(map(repr, names[:_MAX_NAMED])) + (f" and {rest:,} more" if rest > 0 else "")
+    return _joined([repr(name) for name in names])
+
+
+def _joined(phrases: list[str]) -> str:
+    rest = len(phrases) - _MAX_NAMED
+    return ", ".join(phrases[:_MAX_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")

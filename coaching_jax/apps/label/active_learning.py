@@ -13,7 +13,7 @@ from scipy.special import softmax
 from coaching_jax.apps.features.learning import Task
 from coaching_jax.apps.features.projection import Projection
 from coaching_jax.apps.features.selection import select
-from coaching_jax.apps.fit.verdict import accuracy_interval
+from coaching_jax.apps.fit.pool_mix import accuracy_interval
 from coaching_jax.apps.label.worker_process import ModelState, Snapshot
 from coaching_jax.data.collection import NO_LABEL
 from coaching_jax.data.labels import number_classes
@@ -51,9 +51,9 @@ def train_and_predict(
     is_random = np.isin(rows, list(snapshot.random))
     _, first_of_each_group = np.unique(groups[is_random], return_index=True)
     is_scored = np.isin(rows, rows[is_random][first_of_each_group])
-    head, held_out_logits = task.calibrate(task.learn().classifier, is_scored[task.held_out])
+    learned, held_out_logits = task.calibrate(task.learn(), is_scored[task.held_out])
 
-    probabilities = softmax(head.logits(task.projection.projected(features[encoded])), axis=1)
+    probabilities = softmax(learned.logits(features[encoded]), axis=1)
     predictions = np.full(len(features), NO_LABEL)
     predictions[encoded] = probabilities.argmax(axis=1)
     confidences = np.zeros(len(features), np.float32)
@@ -106,5 +106,5 @@ def _changed_share(task: Task, predictions: np.ndarray) -> float | None:
     if len(np.unique(earlier_labels[earlier_labels != NO_LABEL])) < task.num_classes:
         return None
     earlier = dataclasses.replace(task, labels=earlier_labels)
-    earlier_logits = earlier.learn().classifier.logits(task.projection.projected(task.features))
+    earlier_logits = earlier.learn().logits(task.features)
     return float(np.mean((earlier_logits.argmax(axis=1) != predictions)[num_labels:]))

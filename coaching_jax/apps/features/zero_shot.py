@@ -1,0 +1,46 @@
+"""What the classes' names say about each row. A named class may be rare in the pool, or absent from it."""
+
+import numpy as np
+
+from coaching_jax.apps.features.logistic import calibration_scale
+from coaching_jax.apps.features.neighbours import nearest_neighbours
+from coaching_jax.data.collection import NO_LABEL
+
+_NEIGHBOURS = 10
+_CLEAR_MARGIN = 2  # in logits
+
+
+def denoised(name_logits: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Averages zero-shot logits over neighbours, and removes the appeal that each name has for any image.
+
+    That appeal is measured on the rows where the name clearly loses. Measured on all rows, it would make the classes
+    equally common.
+    """
+    num_classes = name_logits.shape[1]
+    neighbours, _ = nearest_neighbours(features, min(_NEIGHBOURS, len(features) // (2 * num_classes)))
+    logits = (name_logits + name_logits[neighbours].sum(axis=1)) / (1 + neighbours.shape[1])
+    is_lost = logits < logits.max(axis=1, keepdims=True) - _CLEAR_MARGIN
+    if not is_lost.any():
+        return logits
+    # Each name gets one more row, at the level of all losing names, since it may lose nowhere.
+    appeal = (logits.sum(axis=0, where=is_lost) + logits[is_lost].mean()) / (is_lost.sum(axis=0) + 1)
+    return logits - appeal
+
+
+def name_weight(name_logits: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the weight of the names' logits. It falls as the labels grow in number, or contradict the names."""
+    is_labeled = labels != NO_LABEL
+    agreement = calibration_scale(name_logits[is_labeled], labels[is_labeled])
+    return agreement**2 / (1 + float(is_labeled.sum()) / name_logits.shape[1])
+
+
+def labels_from_names(name_logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Gives each class without a label the unlabeled row that its name wins most clearly, if it wins any."""
+    labels = labels.copy()
+    second, first = np.partition(name_logits, -2)[:, -2:].T
+    clearest_first = np.argsort(second - first, kind="stable")
+    candidates = clearest_first[labels[clearest_first] == NO_LABEL]
+    winners, firsts = np.unique(name_logits[candidates].argmax(axis=1), return_index=True)
+    is_new = ~np.isin(winners, labels)
+    labels[candidates[firsts[is_new]]] = winners[is_new]
+    return labels
