@@ -11,7 +11,7 @@ import scipy.fft
 import scipy.sparse
 from PIL import Image
 
-from coaching_jax.apps.features.graph import nearest_neighbours
+from coaching_jax.apps.features.neighbours import nearest_neighbours
 from coaching_jax.apps.features.projection import to_unit_length
 
 THUMBNAIL_SIZE = 64

@@ -96,9 +96,8 @@ class _Runs:
         student = self.train(settings.of_finetuning(str(self._fit.path / COACHING)), FINETUNE)
         result = self._result(student, baseline, baseline_logits)
         labels = self.table.labels[self._held_out]
-        if len(labels) and is_shown_worse(
-            result.held_out.logits, baseline_logits, labels, pool_shares(self.table, result)
-        ):
+        shares = pool_shares(self.table, result)
+        if len(labels) and is_shown_worse(result.held_out.logits, baseline_logits, labels, shares):
             result = self._result(baseline_model, baseline, baseline_logits)
             return dataclasses.replace(result, is_baseline=True, ablations={})
         return result

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.stats
 
+from coaching_jax.apps.features.self_training import MIN_SHARE
 from coaching_jax.apps.fit.result import FitResult
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.inference.scores import sign_test, wilson_interval
@@ -16,10 +17,13 @@ _MAX_POOL_SAMPLE = 5000
 def pool_shares(table: ImageTable, result: FitResult) -> np.ndarray:
     """Returns each class's estimated share of the unlabeled images. If there are none, all shares are 0."""
     unlabeled = table.rows(Role.UNLABELED)
-    if len(unlabeled) and result.shares is not None:
-        return result.shares
     predicted = result.logits_of(unlabeled[:: 1 + len(unlabeled) // _MAX_POOL_SAMPLE]).argmax(axis=1)
-    return np.bincount(predicted, minlength=len(table.classes)) / max(1, len(predicted))
+    predicted_shares = np.bincount(predicted, minlength=len(table.classes)) / max(1, len(predicted))
+    if result.shares is None or not len(unlabeled):
+        return predicted_shares
+    # EM drives a rare class's share to 0, even where the model finds some of its images.
+    shares = np.maximum(result.shares, np.minimum(predicted_shares, MIN_SHARE / len(table.classes)))
+    return shares / shares.sum()
 
 
 def pool_weights(labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
