@@ -506,6 +506,15 @@ def test_fit_on_other_pools_and_with_other_settings(collections):
 
 
 @slow
+def test_skewed_pools(collections):
+    _, *rows = table_rows(run("accuracy/skewed_pools.py", collections, "--labels=2", "--draws=2"))
+    assert [row[0] for row in rows] == ["rare"] * 6 + ["skewed"] * 6 + ["whole"] * 6
+    means = {(pool, figure): numbers(mean)[0] for pool, _, figure, *_, mean in rows}
+    assert 60 < means["whole", "baseline, balanced"] + means["whole", "gain, balanced"] < 100.2
+    assert 0 <= means["skewed", "error of the shares"] < 30
+
+
+@slow
 def test_fit_honesty(collections):
     lines = run("accuracy/fit_honesty.py", collections, "--draws=1").splitlines()
     interval, width, *calibration, flipped, unflipped, bright, pale = lines
@@ -530,6 +539,9 @@ def test_suggestions(collections):
     _, at_budget, _ = table_rows(run("accuracy/suggestions.py", collections, "--labels=6", "--seeds=1", "--page"))
     assert at_budget[:2] == ["6", "2"]
     assert float(at_budget[-1]) > 60
+
+    _, by_chance, suggested = table_rows(run("accuracy/suggestions.py", collections, "--seeds=3", "--rare"))
+    assert 1 <= numbers(suggested[-1])[0] < numbers(by_chance[-1])[0]
 
 
 @slow

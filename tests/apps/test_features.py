@@ -12,11 +12,13 @@ from PIL import Image
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from coaching_jax.apps.features import ensemble, graph, near_copies, selection
+from coaching_jax.apps.features import near_copies, selection
 from coaching_jax.apps.features.head import fit_head
 from coaching_jax.apps.features.learning import Task, make_folds
 from coaching_jax.apps.features.logistic import calibration_scale, logistic_regression
 from coaching_jax.apps.features.projection import Projection, to_unit_length
+from coaching_jax.apps.features.self_training import estimate_shares
+from coaching_jax.apps.fit import pool_mix
 from coaching_jax.apps.fit.pool_mix import accuracy_interval
 from coaching_jax.apps.fit.recipe import fit_settings, head_settings
 from coaching_jax.apps.fit.verdict_text import in_words
@@ -52,31 +54,12 @@ def test_positions_are_resampled_with_pytorchs_kernel():
     np.testing.assert_allclose(_bicubic(8, 4)[1], [0, -0.09375, 0.59375, 0.59375, -0.09375, 0, 0, 0])  # a = -3/4
 
 
-def test_propagation_reaches_the_closed_form_on_the_dense_graph(monkeypatch):
-    monkeypatch.setattr(graph, "_ITERATIONS", 400)
-    features = to_unit_length(np.random.default_rng(0).normal(size=(90, 5)).astype(np.float32))
-    labels = labels_of(90, [3, 40, 41], [0, 1, 1])
-    cosines = features @ features.T - 9 * np.eye(90)
-    weights = np.where(cosines >= np.sort(cosines)[:, -20, None], cosines.clip(0) ** 3, 0)
-    weights += weights.T
-    seeds = np.zeros((90, 2))
-    seeds[[3, 40, 41], [0, 1, 1]] = 1
-    expected = np.linalg.solve(np.eye(90) - 0.9 * weights / np.sqrt(np.outer(*[weights.sum(1)] * 2)), seeds)
-    expected /= expected.sum(axis=0)
-    ours = graph.Graph.of(np.arange(90), features, 2).propagate(labels, 2)
-    np.testing.assert_allclose(ours, expected / expected.sum(axis=1, keepdims=True), atol=1e-4)
-
-
-def test_the_graph_classifier_follows_the_clusters_where_the_labels_alone_mislead(monkeypatch):
-    monkeypatch.setattr(graph, "MAX_NODES", 150)
-    angles = np.concatenate([np.linspace(0, 1.2, 100), np.linspace(1.6, 2.8, 100)])
-    features, truth = np.float32([np.cos(angles), np.sin(angles)]).T, np.repeat([0, 1], 100)
-    labels = labels_of(200, [0, 100], [0, 1])  # halfway between these two lies deep inside the first cluster
-    nodes = graph.choose_nodes(labels, np.arange(200), 0)
-    teacher = ensemble.graph_classifier(graph.Graph.of(nodes, features[nodes], 2), features, labels, 2)
-    alone = logistic_regression(features[[0, 100]], np.array([0, 1]), 100, bias=False)[0]
-    assert np.mean((features @ alone).argmax(1) == truth) < 0.85
-    assert np.mean((features @ teacher).argmax(1) == truth) > 0.95
+def test_em_finds_the_shares_of_a_known_mixture():
+    truth = np.repeat(range(3), [4000, 900, 100])
+    points = np.random.default_rng(0).normal(2 * truth)
+    probabilities = softmax(scipy.stats.norm.logpdf(points[:, None], [0, 2, 4]), axis=1)
+    assert np.mean(probabilities.argmax(axis=1) == 0) < 0.72
+    np.testing.assert_allclose(estimate_shares(probabilities), [0.8, 0.18, 0.02], atol=0.015)
 
 
 @pytest.mark.slow
@@ -106,12 +89,12 @@ def first_of_each(truth, count):
 
 
 def accuracy_of(task, truth):
-    guesses = task.learn().classifier.logits(task.projection.projected(task.features)).argmax(axis=1)
+    guesses = task.learn().logits(task.features).argmax(axis=1)
     return np.mean((guesses == truth)[task.labels < 0])
 
 
 def accuracy_of_baseline(task, truth):
-    guesses = task.baseline().classifier.logits(task.projection.centred(task.features)).argmax(axis=1)
+    guesses = task.baseline().classifier.logits(task.pool_projection.centred(task.features)).argmax(axis=1)
     return np.mean((guesses == truth)[task.labels < 0])
 
 
@@ -122,39 +105,59 @@ def test_the_unlabeled_rows_help_where_the_classes_are_the_clusters():
 
 
 def test_a_pool_that_is_mostly_one_class_does_no_harm():
-    """It has 184 unlabeled rows of one class, and 4 of each of five others."""
-    gains = []
-    for seed in range(3):
-        features, truth = clusters([188] + [8] * 5, spread=0.8, seed=seed)
-        task = Task(features, first_of_each(truth, 4), 6, SETTINGS)
-        gains.append(accuracy_of(task, truth) - accuracy_of_baseline(task, truth))
-    assert np.mean(gains) > -0.01
+    features, truth = clusters([188] + [8] * 5, spread=0.8)
+    task = Task(features, first_of_each(truth, 4), 6, SETTINGS)
+    assert accuracy_of(task, truth) >= accuracy_of_baseline(task, truth)
+    assert task.learn().shares[0] == pytest.approx(184 / 204, abs=0.1)
 
 
-def test_the_labels_show_when_the_classes_are_not_the_clusters():
-    features, cluster = clusters([100] * 6, spread=0.3)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_class_beside_all_the_others_keeps_its_share(seed):
+    """As with `cardboard` and `other`: 4 labels of each, and 5 of the 258 unlabeled rows are of the rare class."""
+    features, kinds = clusters([9, 52, 52, 51, 51, 51], spread=0.5, seed=seed)
+    order = np.random.default_rng(seed).permutation(len(kinds))
+    truth = np.minimum(kinds[order], 1)
+    task = Task(features[order], first_of_each(truth, 4), 2, SETTINGS)
+    learned = task.learn()
+    assert accuracy_of(task, truth) >= max(0.95, accuracy_of_baseline(task, truth))
+    assert np.sum(learned.logits(task.features)[truth == 0].argmax(axis=1) == 0) >= 8
+    assert learned.shares[0] < 0.05
+
+
+def test_confidence_matches_accuracy_with_one_label_a_class():
+    excesses = []
+    for seed, spread in enumerate([0.8, 1.0, 1.2, 1.4]):
+        features, truth = clusters([50] * 6, spread, seed)
+        probabilities = softmax(Task(features, first_of_each(truth, 1), 6, SETTINGS).learn().logits(features), axis=1)
+        excesses.append(probabilities.max(axis=1).mean() - np.mean(probabilities.argmax(axis=1) == truth))
+    assert abs(np.mean(excesses)) < 0.08
+
+
+def test_classes_that_are_not_the_clusters_do_no_harm():
+    features, _ = clusters([100] * 6, spread=0.3)
     truth = np.random.default_rng(1).integers(0, 2, 600)
-    across = features.copy()
-    across[:, 0] += np.float32(0.03) * (2 * truth - 1)
-    misled = Task(to_unit_length(across), first_of_each(truth, 32), 2, SETTINGS)
-    assert accuracy_of(misled, truth) > accuracy_of_baseline(misled, truth) - 0.04 > 0.6
-    assert (
-        misled.ensemble_weights().graph
-        < 0.1
-        < Task(features, first_of_each(cluster, 2), 6, SETTINGS).ensemble_weights().graph
-    )
+    features[:, 0] += np.float32(0.03) * (2 * truth - 1)
+    task = Task(to_unit_length(features), first_of_each(truth, 32), 2, SETTINGS)
+    assert accuracy_of(task, truth) > accuracy_of_baseline(task, truth) - 0.04 > 0.6
 
 
-def test_names_serve_with_no_label_and_wrong_ones_lose_their_weight():
+def test_names_serve_with_no_label_and_wrong_ones_do_no_harm():
     features, truth = clusters([100] * 6)
     name_logits = np.random.default_rng(0).normal(np.eye(6)[truth] * 1.5 + [3, 0, 0, 0, 0, 0])  # one appeals to all
     assert np.mean(name_logits.argmax(axis=1) == truth) < 0.5
     assert accuracy_of(Task(features, np.full(600, -1), 6, SETTINGS, name_logits=name_logits), truth) > 0.9
 
-    apt = Task(features, first_of_each(truth, 4), 6, SETTINGS, name_logits=name_logits)
-    wrong = dataclasses.replace(apt, name_logits=np.roll(name_logits, 1, axis=1))
-    assert wrong.ensemble_weights().names < 0.05 * apt.ensemble_weights().names
-    assert accuracy_of(wrong, truth) > accuracy_of(dataclasses.replace(apt, name_logits=None), truth) - 0.01
+    nameless = Task(features, first_of_each(truth, 4), 6, SETTINGS)
+    wrong = dataclasses.replace(nameless, name_logits=np.roll(name_logits, 1, axis=1))
+    assert accuracy_of(wrong, truth) > accuracy_of(nameless, truth) - 0.01
+
+
+@pytest.mark.parametrize("counts", [[100, 100, 100], [270, 15, 15], [300]])
+def test_a_named_class_may_be_absent_from_the_pool(counts):
+    features, truth = clusters(counts, spread=0.6)
+    name_logits = np.random.default_rng(0).normal(np.eye(6)[truth] * 4 + [0, -1, 0, 1, 0, -1], 1.5)
+    assert np.mean(name_logits.argmax(axis=1) >= len(counts)) > 0.05
+    assert accuracy_of(Task(features, np.full(300, -1), 6, SETTINGS, name_logits=name_logits), truth) > 0.98
 
 
 def test_calibration_finds_the_temperature_that_made_the_labels():
@@ -188,14 +191,17 @@ def test_novelty_is_the_cosine_distance_to_the_fifth_nearest_other_image():
 
 
 @given(st.integers(0, 99), st.integers(0, 6))
-def test_selection_is_the_greedy_cover(seed, labeled):
+def test_selection_is_the_greedy_cover_and_every_fourth_choice_is_the_farthest(seed, labeled):
     features = to_unit_length(np.random.default_rng(seed).normal(size=(40, 6)).astype(np.float32))
     labels = labels_of(40, range(labeled), 0)  # of one class, so that no uncertainty weights the images
-    similarity = np.exp(-scipy.spatial.distance.cdist(features, features, "sqeuclidean"))
+    similarity = np.exp(-2 * scipy.spatial.distance.cdist(features, features, "sqeuclidean"))
     known = list(range(labeled))
     for row in selection.select(features, labels, np.arange(labeled, 40), 8):
-        covers = [similarity[[*known, other]].max(axis=0).sum() for other in range(40)]
-        assert row not in known and covers[row] == pytest.approx(max(covers), abs=1e-4)
+        if len(known) % 4 == 3:
+            merits = -similarity[known].max(axis=0)
+        else:
+            merits = [similarity[[*known, other]].max(axis=0) @ (1 / similarity.sum(axis=0)) for other in range(40)]
+        assert row not in known and merits[row] == pytest.approx(max(merits), abs=1e-4)
         known.append(row)
     assert len(known) == labeled + 8
 
@@ -207,10 +213,15 @@ def test_a_burst_of_frames_is_one_picture():
     assert groups.tolist() == [20 * (index // 20) for index in range(120)]
 
 
-def test_selection_finds_a_small_class_that_random_draws_would_miss():
-    features, truth = clusters([300, 150, 40, 20], spread=0.3)
-    projected = Projection.of(features, np.arange(510), 0).projected(features)
-    assert set(truth[selection.select(projected, np.full(510, -1), np.arange(510), 12)]) == {0, 1, 2, 3}
+def test_selection_finds_a_rare_class_in_half_the_draws_of_chance():
+    needed = []
+    for seed in range(4):
+        features, truth = clusters([200, 150, 100, 40, 10], spread=0.6, seed=seed)
+        projected = Projection.of(features, np.arange(500), 0).projected(features)
+        chosen = selection.select(projected, np.full(500, -1), np.arange(500), 500)
+        assert len(set(chosen)) == 500
+        needed.append(np.argmax(truth[chosen] == 4) + 1)
+    assert np.mean(needed) < 501 / 11 / 2
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -248,6 +259,22 @@ def test_the_sign_test_and_the_interval_are_scipys(only_ours, only_theirs, both)
     assert np.ptp(wilson) < np.ptp(accuracy_interval(kinds < 2, is_cross_validated=True)) < 1.5 * np.ptp(wilson)
 
 
+def test_precision_is_for_the_pools_mix():
+    """A recall of 90% and 10% of false alarms give 90% on even labels, and 0.018 / (0.018 + 0.098) at a share of 2%."""
+    labels = np.repeat([0, 1], 50)
+    predicted = np.repeat([0, 1, 0, 1], [45, 5, 5, 45])
+    weights = pool_mix.pool_weights(labels, np.array([0.02, 0.98]))
+    precision, (low, high) = pool_mix.precision(labels == 0, predicted == 0, weights, is_cross_validated=False)
+    assert low < precision == pytest.approx(0.018 / 0.116) and precision < high < 0.35
+
+
+@pytest.mark.parametrize(("shares", "is_worse"), [([0.5, 0.5], False), ([0.98, 0.02], True), ([0.02, 0.98], False)])
+def test_a_model_can_be_worse_for_the_pools_mix_alone(shares, is_worse):
+    labels = np.repeat([0, 1], 20)
+    model, baseline = np.eye(2)[np.repeat([0, 1], [12, 28])], np.eye(2)[np.repeat([0, 1], [28, 12])]
+    assert pool_mix.is_shown_worse(model, baseline, labels, np.array(shares)) == is_worse
+
+
 @pytest.mark.parametrize(
     ("gain", "p_value", "words"),
     [(0.1, 0.01, "better than the labels alone, by 10.0"), (-0.1, 0.01, "worse than"), (0.01, 0.6, "cannot tell")],
@@ -255,13 +282,13 @@ def test_the_sign_test_and_the_interval_are_scipys(only_ours, only_theirs, both)
 def test_the_words_follow_the_sign_test_and_credit_each_part(gain, p_value, words):
     score = {"examples": 200, "recall": 0.8, "interval": [0.75, 0.85]}
     gains = {"unlabeled images": {"top1": gain, "p_value": p_value}, "feedback": {"top1": 0, "p_value": 1}}
-    facts = score | {"top1": 0.8, "scored_on": "images", "classes": {"a": score}, "pool_shares": {"rare": 1}}
+    facts = score | {"top1": 0.8, "scored_on": "images", "classes": {"a": score}, "pool_shares": {}}
     facts |= {"baseline": "b", "baseline_top1": 0.8 - gain, "baseline_interval": [0, 1], "p_value": p_value}
     text = in_words(
         facts | {"gains": gains, "near_copies": [], "calibrated": True}, ["a", "rare"], "coaching", True, False
     )
     assert words in text and "feedback           +0.0  (within chance)" in text
-    assert "to judge 1 of the classes: 'rare'" in text and "another mix, with 100% 'rare'" in text
+    assert "to judge 1 of the classes: 'rare'" in text
     assert "Next: label more images, above all of 'a'. Also try --quality=best" in text
 
 

@@ -1,17 +1,20 @@
 """What `fit` sees and says: the whole image, near copies, unknown images, two encoders and the classes' names."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from coaching_jax.apps.features import text
+from coaching_jax.apps.features import learning, text
 from coaching_jax.apps.features.encoder import Encoder
 from coaching_jax.apps.features.full_model import without_head
-from coaching_jax.apps.fit import fitting
+from coaching_jax.apps.features.head import Head
+from coaching_jax.apps.fit import fitting, networks
 from coaching_jax.training.loading import load_model
 from tests.apps.fit_files import predictions, read_csv, stored
 from tests.making import COLOURS, photo, tinted, write_classes
-from tests.running import run_here
+from tests.running import overrides, run_here
 
 
 @pytest.mark.slow
@@ -60,9 +63,38 @@ def test_the_verdict_says_which_mix_it_is_for_and_no_right_label_is_a_suspect(fi
     for seed in range(40):
         tinted(COLOURS["red"], 300 + seed).save(tmp_path / f"pool/red/{seed}.jpg")
     said = fit(tmp_path / "labeled", tmp_path / "fit", f"--unlabeled={tmp_path / 'pool'}").stdout
-    assert "for an even mix of these classes" in said and "another mix, with 95% 'red'" in said
+    assert "for an even mix of these classes" in said and "Accuracy for that mix" in said
+    assert re.search(r"seem to be 9\d% 'red'", said) and "'blue' is rare. Its recall is 100%, and its precision" in said
+    verdict = stored(tmp_path / "fit", "results.json")["verdict"]
+    assert verdict["pool_shares"] == pytest.approx({"red": 41 / 43, "green": 1 / 43, "blue": 1 / 43}, abs=0.02)
+    assert verdict["pool_top1"] == verdict["classes"]["blue"]["precision"] == 1
     assert all(row["path"].split("/")[-2] == row["label"] for row in predictions(tmp_path / "fit"))
     assert (tmp_path / "fit/suspect_labels.csv").read_text("utf-8-sig") == "path,label,confidence,suggested\n"
+
+
+def assert_is_the_baseline(workdir, said, pool):
+    verdict = stored(workdir, "results.json")["verdict"]
+    assert "This model is the baseline itself" in said
+    assert verdict["is_baseline"] and verdict["top1"] == verdict["baseline_top1"] == 1
+    for ours, written in zip(read_csv(run_here("predict", workdir, pool).stdout), predictions(workdir), strict=False):
+        assert ours["path"].split("/")[-2] == ours["label"] == written["label"]
+        assert float(ours["confidence"]) == pytest.approx(float(written["confidence"]), abs=2e-4)
+
+
+def test_a_head_that_held_out_labels_show_to_be_worse_gives_way_to_the_baseline(fitted, fit, tmp_path, monkeypatch):
+    monkeypatch.setattr(learning, "fit_head", lambda features, labels, teacher, *_: Head(-3 * teacher, []))
+    pool = fitted.parent / "pool"
+    said = fit(fitted.parent / "labeled", tmp_path, f"--unlabeled={pool}").stdout
+    assert_is_the_baseline(tmp_path, said, pool)
+
+
+@pytest.mark.slow
+def test_so_does_a_whole_network(fitted, default_fit, tmp_path, monkeypatch):
+    monkeypatch.setattr(networks, "load_model", lambda name: load_model(name).with_logits_scaled(-1))
+    pool = fitted.parent / "pool"
+    short = overrides(student__freeze="none", steps=4, finetune__steps=2, augment__ops="none")
+    said = default_fit(write_classes(tmp_path / "labeled", 15, 500), tmp_path / "fit", f"--unlabeled={pool}", *short)
+    assert_is_the_baseline(tmp_path / "fit", said.stdout, pool)
 
 
 def test_unknown_images_are_flagged(fitted, trained, tmp_path):

@@ -89,16 +89,16 @@ def _scored_mix(facts: Facts) -> str:
     least = min(shares, key=shares.__getitem__)
     if shares[most] <= 1.5 * shares[least]:
         return f"The accuracy is for an even mix of {'these classes' if len(shares) > 1 else 'this class'}."
-    return (
-        f"The accuracy is for this mix of classes, from {shares[most]:.0%} {most!r} to {shares[least]:.0%} {least!r}."
-    )
+    ends = f"from {shares[most]:.0%} {most!r} to {shares[least]:.0%} {least!r}"
+    return f"The accuracy is for this mix of classes, {ends}."
 
 
 def _pool(facts: Facts, method: str) -> Iterator[str]:
     """Describes the unlabeled images: their mix, the accuracy for that mix, and the precision of their rare classes."""
     shares = facts["pool_shares"]
     largest_first = sorted(shares, key=shares.__getitem__, reverse=True)
-    yield f"The unlabeled images seem to be {_joined([f'{_percent(shares[name])} {name!r}' for name in largest_first])}."
+    mix = _joined([f"{_percent(shares[name])} {name!r}" for name in largest_first])
+    yield f"The unlabeled images seem to be {mix}."
     if "pool_top1" in facts:
         yield "Accuracy for that mix:"
         yield from _scores(facts, method, "pool_")
