@@ -17,7 +17,7 @@ from coaching_jax.training.settings import Settings
 
 _FOLDS = 5
 _MAX_PSEUDO_LABELS = 2000  # or 20 a class. More hardly change a linear classifier
-_LOGIT_SCALE = 0.65  # makes confidence match accuracy in the mean, before any label is held out
+_LOGIT_SCALE = 0.35  # times log(classes + 1). Confidence then matches accuracy in the mean, with no label held out
 
 
 class Learned(NamedTuple):
@@ -137,8 +137,9 @@ class Task:
         )
         pool = np.delete(np.arange(len(labels)), held_out)
         student = fit_head(projected[pool], labels[pool], teacher.kernel, self.settings, feedback)
-        kernel[:, present] = _LOGIT_SCALE * (student.kernel + teacher.kernel) / 2
-        bias[present] = _LOGIT_SCALE * teacher.bias
+        scale = _LOGIT_SCALE * np.log(len(present) + 1)
+        kernel[:, present] = scale * (student.kernel + teacher.kernel) / 2
+        bias[present] = scale * teacher.bias
         # With about one label a class, counting the predictions estimates the shares better.
         has_estimate = len(labeled) >= 2 * len(present) and len(present) == self.num_classes
         return Learned(projection, Linear(kernel, bias), shares if has_estimate else None, tuple(student.rows))

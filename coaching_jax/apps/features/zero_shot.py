@@ -1,6 +1,7 @@
 """What the classes' names say about each row. A named class may be rare in the pool, or absent from it."""
 
 import numpy as np
+from sklearn.metrics import silhouette_score
 
 from coaching_jax.apps.features.logistic import calibration_scale
 from coaching_jax.apps.features.neighbours import nearest_neighbours
@@ -11,20 +12,28 @@ _CLEAR_MARGIN = 2  # in logits
 
 
 def denoised(name_logits: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """Averages zero-shot logits over neighbours, and removes the appeal that each name has for any image.
-
-    That appeal is measured on the rows where the name clearly loses. Measured on all rows, it would make the classes
-    equally common.
-    """
+    """Averages zero-shot logits over neighbours, and removes the appeal that each name has for any image."""
     num_classes = name_logits.shape[1]
     neighbours, _ = nearest_neighbours(features, min(_NEIGHBOURS, len(features) // (2 * num_classes)))
     logits = (name_logits + name_logits[neighbours].sum(axis=1)) / (1 + neighbours.shape[1])
+    for_any_mix = logits - _appeal(logits)
+    if len(np.unique(for_any_mix.argmax(axis=1))) == 1:
+        return for_any_mix
+    # Names that say little do better if they are taken to be equally common. The clusters show whether they are.
+    for_an_even_mix = logits - logits.mean(axis=0)
+    return max(for_any_mix, for_an_even_mix, key=lambda each: _silhouette(features, each.argmax(axis=1)))
+
+
+def _appeal(logits: np.ndarray) -> np.ndarray:
+    """Returns each name's mean logit on the rows where it clearly loses, which does not depend on its class's share."""
     is_lost = logits < logits.max(axis=1, keepdims=True) - _CLEAR_MARGIN
-    if not is_lost.any():
-        return logits
     # Each name gets one more row, at the level of all losing names, since it may lose nowhere.
-    appeal = (logits.sum(axis=0, where=is_lost) + logits[is_lost].mean()) / (is_lost.sum(axis=0) + 1)
-    return logits - appeal
+    overall = logits[is_lost].mean() if is_lost.any() else 0
+    return (logits.sum(axis=0, where=is_lost) + overall) / (is_lost.sum(axis=0) + 1)
+
+
+def _silhouette(features: np.ndarray, labels: np.ndarray) -> float:
+    return silhouette_score(features, labels, metric="cosine") if 1 < len(np.unique(labels)) < len(labels) else -1
 
 
 def name_weight(name_logits: np.ndarray, labels: np.ndarray) -> float:
