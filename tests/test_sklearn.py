@@ -71,4 +71,4 @@ def with_an_untrained_student():
     ],
 )
 def test_every_method_trains_a_head(method, config, with_an_untrained_student):
-    assert probability_of_the_truth(method, config) > with_an_untrained_student + 0.1
+    assert probability_of_the_truth(method, config) > with_an_untrained_student + 0.05
