@@ -9,13 +9,13 @@ import itertools
 import logging
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from PIL import Image
 
-from coaching_jax.data import images
-from coaching_jax.data.decoding import BLOCK, DamageCount, decode_all
+from coaching_jax.data import decoding, images
+from coaching_jax.data.decoding import BLOCK, DamageCount
 from coaching_jax.data.depth import Depth, Levels
 from coaching_jax.data.settings import Framing
 from coaching_jax.support.errors import UserError
@@ -159,6 +159,7 @@ class Collection(abc.ABC):
         damage: DamageCount,
         doing: str = "Reading images",
         depth: Depth | None = None,
+        decode_all: Callable[..., Iterator[Any]] = decoding.in_threads,
     ) -> Iterator[tuple[int, T]]:
         """Yields the index of each whole image, and what `use` makes of it and its bytes."""
 
@@ -180,7 +181,7 @@ class Collection(abc.ABC):
 
     def framed(self, framing: Framing, indices: np.ndarray, damage: DamageCount) -> Iterator[tuple[int, np.ndarray]]:
         """Yields the index and the pixels of each whole image."""
-        return self.each(lambda image, _: images.frame(image, framing), indices, damage, depth=framing.depth)
+        return self.each(functools.partial(_frame, framing), indices, damage, depth=framing.depth)
 
     def decoded(
         self, framing: Framing, indices: np.ndarray | None = None, damage: DamageCount | None = None
@@ -207,7 +208,9 @@ class Collection(abc.ABC):
         """Returns the pixels of the whole images among `indices` as one array, and their indices."""
         pixels = np.empty((len(indices), framing.size, framing.size, framing.channels), np.uint8)
         kept: list[int] = []
-        for index, image in self.framed(framing, indices, damage):
+        decode_all = decoding.in_processes if decoding.needs_processes(self.read, indices) else decoding.in_threads
+        frame = functools.partial(_frame, framing)
+        for index, image in self.each(frame, indices, damage, depth=framing.depth, decode_all=decode_all):
             pixels[len(kept)] = image
             kept.append(index)
         return pixels[: len(kept)], np.array(kept, np.int64)
@@ -278,6 +281,10 @@ class Decoded(Arrays):
     """Framed images, in which white is 255 even in floats."""
 
     kept: np.ndarray  # the index of each image in the collection that it came from
+
+
+def _frame(framing: Framing, image: Image.Image, content: bytes) -> np.ndarray:
+    return images.frame(image, framing)
 
 
 def checksum(size: int, ending: bytes) -> int:

@@ -31,8 +31,8 @@ class DamagedImage(Exception):
 
 
 class TooLarge(DamagedImage):
-    def __init__(self) -> None:
-        super().__init__(f"it is past the limit of {MAX_PIXELS:,} pixels")
+    def __str__(self) -> str:
+        return f"it is past the limit of {MAX_PIXELS:,} pixels"
 
 
 def check_header(content: bytes) -> None:

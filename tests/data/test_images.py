@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from coaching_jax.data import images
+from coaching_jax.data import decoding, images
 from coaching_jax.data.listing import Images, list_table
 from coaching_jax.data.settings import Framing
 from coaching_jax.support.errors import UserError
@@ -103,3 +103,20 @@ def test_a_bad_label_file_is_refused_with_the_cause(content, message, tmp_path):
     (write_classes(tmp_path, 1) / "labels.csv").write_bytes(content)
     with pytest.raises(UserError, match=message):
         list_table(Images(tmp_path / "labels.csv"), needs_two_classes=True)
+
+
+def test_many_small_files_give_the_same_pixels_and_damage_from_other_processes(tmp_path, monkeypatch):
+    folder = write_classes(tmp_path / "images", 4)
+    damaged = sorted(folder.glob("*/*"))[5]
+    damaged.write_bytes(damaged.read_bytes()[:60])
+    part = read_part(folder)
+    framing = Framing(size=8, channels=3)
+    expected = part.decoded(framing)
+
+    monkeypatch.setattr(decoding, "_MANY_FILES", 2)
+    monkeypatch.setattr(decoding, "BLOCK", 5)
+    monkeypatch.setattr(decoding, "in_threads", None)
+    monkeypatch.setattr("joblib._parallel_backends.cpu_count", lambda **_: 2)
+    found = part.decoded(framing)
+    np.testing.assert_array_equal(found.pixels, expected.pixels)
+    assert list(found.kept) == [*range(5), *range(6, 12)] and found.skipped == {"damaged": 1}
