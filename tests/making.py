@@ -12,7 +12,7 @@ from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.state import StateBuilder
-from coaching_jax.training.step import make_step
+from coaching_jax.training.step import Recipe, make_step
 
 COLOURS = {"blue": (30, 40, 220), "green": (40, 210, 50), "red": (220, 40, 30)}
 
@@ -82,7 +82,7 @@ def _as_it_is(resident, fed):
 def shipped_step(settings):
     """The step that `train` compiles, as `(state, raw batch, seed) -> (state, metrics)`. It leaves `state` whole."""
     one_at_a_time = dataclasses.replace(settings, steps_per_call=1)
-    method = jax.tree.map(np.asarray, settings.method)
+    recipe = Recipe(settings.method, settings.augment).as_arrays()
 
     step = None
 
@@ -91,7 +91,7 @@ def shipped_step(settings):
         step = step or make_step(one_at_a_time, state, _as_it_is, make_mesh())
         fed = jax.tree.map(lambda array: array[None], raw)
         key = np.array([0, seed], np.uint32)
-        state, measured = step(jax.tree.map(np.array, state), method, key, None, fed, np.int32(1))
+        state, measured = step(jax.tree.map(np.array, state), recipe, key, None, fed, np.int32(1))
         return state, measured.averages.totals()
 
     return take

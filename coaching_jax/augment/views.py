@@ -11,24 +11,25 @@ import jax.numpy as jnp
 from coaching_jax.augment import geometry
 from coaching_jax.augment.random_augment import RandomAugment, operation_names
 from coaching_jax.core.batch import Batch, RawBatch, View, before_cutmix, is_labeled, view_key
+from coaching_jax.core.traced import WithTracedFields, is_on
 from coaching_jax.support.errors import UserError
-from coaching_jax.support.schema import Count, Fraction, NonNegative, ProperFraction
+from coaching_jax.support.schema import Count, Fraction, NonNegative, ProperFraction, Traced
 
 
 @dataclasses.dataclass(frozen=True)
-class AugmentSettings:
+class AugmentSettings(WithTracedFields):
     """The `augment.` keys. docs/config.md describes each."""
 
     crop: Count | Literal["inception"] = 4
     flip: bool = True
     ops: str = "all"
     num_ops: Count = 2
-    prob: Fraction = 0.5
-    min_magnitude: Count = 1
-    magnitude: Count = 10
-    cutout: Count = 0
-    noise: NonNegative = 0.0
-    cutmix: Fraction = 0.0
+    prob: Traced[Fraction] = 0.5
+    min_magnitude: Traced[Count] = 1
+    magnitude: Traced[Count] = 10
+    cutout: Traced[Count] = 0
+    noise: Traced[NonNegative] = 0.0
+    cutmix: Traced[Fraction] = 0.0
     feature_dropout: ProperFraction = 0.0
     labeled: Literal["weak", "strong"] = "weak"
 
@@ -51,7 +52,7 @@ def make_views(raw: RawBatch, views: Iterable[View], settings: AugmentSettings, 
         if name not in augmented:
             augmented[name] = _augment(images, name.endswith("strong"), settings, view_key(key, name))
         made[view] = augmented[name]
-        if settings.cutmix and name != view:
+        if is_on(settings.cutmix) and name != view:
             made[view], cutmix_shares[view] = geometry.cutmix(augmented[name], settings.cutmix, view_key(key, view))
     return Batch(made, raw.labels, raw.unlabeled_index, cutmix_shares, raw.extras)
 
@@ -84,10 +85,10 @@ def strong_view(images: jax.Array, settings: AugmentSettings, key: jax.Array) ->
         operation_names(settings.ops), settings.num_ops, settings.prob, settings.min_magnitude, settings.magnitude
     )
     images = policy(weak_view(images, settings, weak_key), policy_key, fill)
-    if settings.cutout:
+    if is_on(settings.cutout):
         centres = jax.random.randint(cutout_key, (count, 2), 0, side)
         images = jax.vmap(geometry.cutout, in_axes=(0, 0, None, None))(images, centres, settings.cutout, fill)
-    if settings.noise:
+    if is_on(settings.noise):
         images += 255 * settings.noise * jax.random.normal(noise_key, images.shape, jnp.float32)
     if settings.feature_dropout:
         kept = 1 - settings.feature_dropout

@@ -99,6 +99,7 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     tune = add("tune", "Search for the settings that score best on validation.", overrides=True)
     tune.add_argument("--config", required=True, help=_CONFIG_HELP)
     tune.add_argument("--trials", required=True, type=_count, metavar="N", help="the total over all workers")
+    tune.add_argument("--minutes", type=_positive, metavar="N", help="start no trial that would end after this time")
     tune.add_argument("--space", metavar="FILE.json", help="what to try for each key (default: the method's own)")
     tune.add_argument("--seeds", type=_count, default=1, metavar="N", help="runs in each trial (default: 1)")
     tune.add_argument("--trial-steps", type=_count, metavar="N", help="(default: steps, at most 50,000)")

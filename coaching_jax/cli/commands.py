@@ -6,6 +6,7 @@ Each imports what it needs when it runs, and checks its input before the slowest
 import argparse
 import datetime
 import json
+import math
 import shlex
 import sys
 import time
@@ -122,14 +123,14 @@ def compare(arguments: argparse.Namespace) -> None:
 
 
 def tune(arguments: argparse.Namespace) -> None:
+    deadline = time.monotonic() + 60 * (arguments.minutes or math.inf)
     from coaching_jax.experiment.configuration import load_request
 
     request = load_request(arguments.config, arguments.overrides)
     from coaching_jax.experiment.tune.tuning import tune
 
-    _print_json(
-        tune(request, arguments.trials, arguments.workdir, arguments.space, arguments.seeds, arguments.trial_steps)
-    )
+    plan = (arguments.space, arguments.seeds, arguments.trial_steps)
+    _print_json(tune(request, arguments.trials, arguments.workdir, *plan, deadline))
 
 
 def benchmark(arguments: argparse.Namespace) -> None:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 
 # "labeled" is the weak or the strong view of the labeled images, as `augment.labeled` says, after CutMix.
-# A view whose name does not start so is of the unlabeled images.
-View = Literal["labeled", "labeled_weak", "weak", "second_weak", "strong", "cut_weak", "cut_strong"]
+# "mixup" is a blend of both kinds, which a method makes itself. Any other view is of the unlabeled images.
+View = Literal["labeled", "labeled_weak", "weak", "second_weak", "strong", "cut_weak", "cut_strong", "mixup"]
 StudentView = Literal["weak", "strong"]
 
 
@@ -54,7 +54,7 @@ class Batch(struct.PyTreeNode):
     labels: jax.Array
     unlabeled_index: jax.Array | None = None
     cutmix_shares: dict[View, jax.Array] = struct.field(default_factory=dict)  # of pixels from the previous image
-    extras: dict[str, jax.Array] = struct.field(default_factory=dict)  # as the source gave them
+    extras: dict[str, jax.Array] = struct.field(default_factory=dict)  # from the source, or from the method's step
 
     def select(self, *names: View) -> dict[View, jax.Array]:
         """Returns these views by their names, as `Learner.forward` takes them."""
@@ -62,6 +62,9 @@ class Batch(struct.PyTreeNode):
 
     def with_views(self, **views: jax.Array) -> "Batch":
         return self.replace(views=self.views | views)
+
+    def with_extras(self, **extras: jax.Array) -> "Batch":
+        return self.replace(extras=self.extras | extras)
 
     @property
     def pool_indices(self) -> jax.Array:

@@ -33,6 +33,8 @@ class ClassShares(struct.PyTreeNode):
 
     def of_view(self, view: View) -> jax.Array:
         """The shares among the images that this view is drawn from. None is zero."""
+        if view == "mixup":
+            return (self.of_view("labeled") + self.of_view("weak")) / 2
         least = _LEAST_SHARE * self.pool_counts.mean()
         counts = self.label_counts if is_labeled(view) else jnp.maximum(self.pool_counts, least)
         return counts / counts.sum()

@@ -98,7 +98,7 @@ class Learner(struct.PyTreeNode):
             constants=variables["constants"],
             batch_stats=variables.get("batch_stats", {}),
             opt_state=make_optimizer(settings, total_steps, first_stage).init(params),
-            average=jax.tree.map(jnp.copy, params) if settings.ema_decay else None,  # a buffer is donated only once
+            average=jax.tree.map(jnp.copy, params) if is_on(settings.ema_decay) else None,  # each is donated once
             class_shares=ClassShares.start(labeled_per_class) if is_on(settings.logit_adjustment) else None,
             updates=jnp.zeros((), jnp.int32),
             network=network,

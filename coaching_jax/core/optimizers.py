@@ -38,8 +38,8 @@ class NetworkSettings(WithTracedFields):
     dropout: ProperFraction = 0.0
     dropblock: ProperFraction = 0.0
     bn_decay: Fraction = 0.99
-    ema_decay: ProperFraction = 0.0
-    label_smoothing: ProperFraction = 0.0
+    ema_decay: Traced[ProperFraction] = 0.0
+    label_smoothing: Traced[ProperFraction] = 0.0
     logit_adjustment: Traced[NonNegative] = 0.0
     optimizer: Literal["nesterov", "sgd", "adamw", "muon"] | ImportPath = "nesterov"
     lr: Traced[NonNegative] = 0.1

@@ -193,12 +193,14 @@ def _curated(builder: StateBuilder, source: Source, state: State) -> State:
     return state.replace(memory=to_devices(memory, replicated(builder.mesh)))
 
 
-def _score(builder: StateBuilder, source: Source, delivered: loop.Student) -> dict[str, Any]:
+def _score(builder: StateBuilder, source: Source, delivered: loop.Delivered) -> dict[str, Any]:
     """Returns what results.json holds."""
     weights = builder.on_devices(delivered.weights)
-    results: dict[str, Any] = {"step": int(delivered.step)}
+    results: dict[str, Any] = {"step": delivered.step}
+    if delivered.validation:
+        results["validation"] = delivered.validation
     for split in ("validation", "test"):
-        if split in source.evaluation_sets:
+        if split in source.evaluation_sets and split not in results:
             results[split] = evaluate(builder.network("student"), weights, source.evaluation_sets[split], builder.mesh)
     return results
 

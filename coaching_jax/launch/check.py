@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh
 
@@ -22,7 +21,7 @@ from coaching_jax.support.errors import UserError
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.state import StateBuilder
-from coaching_jax.training.step import make_step
+from coaching_jax.training.step import Recipe, make_step
 
 logger = logging.getLogger(__name__)
 
@@ -79,11 +78,11 @@ def lower_step(settings: Settings, mesh: Mesh) -> jax.stages.Lowered:
     if count:
         fed |= {"unlabeled": rows(count, *image), "unlabeled_index": rows(count)}
     state = StateBuilder(settings, data, mesh).state_shapes()
-    method = jax.eval_shape(lambda: jax.tree.map(np.asarray, settings.method))
+    recipe = jax.eval_shape(Recipe(settings.method, settings.augment).as_arrays)
     step = make_step(settings, state, StreamedSource.assemble, mesh)
     key = jax.ShapeDtypeStruct((2,), jnp.uint32)
     steps = jax.ShapeDtypeStruct((), jnp.int32)
-    return step.trace(state, method, key, None, fed, steps).lower()
+    return step.trace(state, recipe, key, None, fed, steps).lower()
 
 
 def mesh_of(tpu: Slice) -> Mesh:

@@ -26,11 +26,14 @@ from coaching_jax.core.losses import accuracy, cross_entropy, entropy, hard_labe
 from coaching_jax.core.optimizers import NetworkSettings
 from coaching_jax.core.traced import is_on
 from coaching_jax.methods.coaching_additions import (
+    ConfidenceThreshold,
     ConsistencyChoice,
     FeedbackSchedule,
     LabeledStudent,
+    Mixup,
     MovingAverageTeacher,
     Sharpening,
+    where_confident,
 )
 from coaching_jax.methods.interface import Method, State, optimizer_of, scaled, supervised_loss
 from coaching_jax.support.errors import UserError
@@ -38,7 +41,16 @@ from coaching_jax.support.schema import Count, Fraction, NonNegative, Traced
 
 
 @dataclasses.dataclass(frozen=True)
-class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverageTeacher, Sharpening, Method):
+class Coaching(
+    ConfidenceThreshold,
+    ConsistencyChoice,
+    FeedbackSchedule,
+    LabeledStudent,
+    Mixup,
+    MovingAverageTeacher,
+    Sharpening,
+    Method,
+):
     """A teacher samples pseudo labels for a student, and learns from the student's loss on labeled data."""
 
     teacher = "learns"
@@ -70,6 +82,7 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
         pseudo_labels = self._sample(sharpened(weak_logits), label_key)
 
         # Line 5, Equation 1: the student learns from them.
+        batch = self.with_confidence(self.with_mixup(batch, key), state.memory["thresholds"], weak_logits)
         update = self._update_student(state, batch, pseudo_labels, student_key)
 
         # Equation 2: the updated student's loss on labeled data is the teacher's reward.
@@ -78,6 +91,7 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
             "feedback": history,
             "consistency": self.consistency_loss.observe(state.memory["consistency"], weak_logits),
             "sharpening": self.observe_shares(state.memory["sharpening"], weak_logits),
+            "thresholds": self.observe_confidence(state.memory["thresholds"], weak_logits),
         }
         state = state.replace(teacher=teacher, student=update.after, memory=memory)
 
@@ -101,9 +115,12 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
     ) -> Terms:
         """The weighted terms of the student's loss (Equation 1), by the names under which they are logged."""
         view = after_cutmix(self.student_view)
-        targets = batch.mixed(view, pseudo_labels)
-        terms = {"pseudo_label": cross_entropy(logits[view], state.student.smoothed(targets, view))}
-        return terms | self.labeled_terms(state.student, batch, logits)
+        targets = where_confident(batch, state.student.smoothed(pseudo_labels, view))
+        return {
+            "pseudo_label": cross_entropy(logits[view], batch.mixed(view, targets)),
+            **self.labeled_terms(state.student, batch, logits),
+            **self.mixup_terms(state.student, batch, pseudo_labels, logits),
+        }
 
     def teacher_loss(self, state: State, batch: Batch, logits: Logits) -> Terms:
         """The weighted terms of the teacher's loss, other than the feedback (Section 3, details 3 and 4)."""
@@ -172,6 +189,8 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
 
     def _teacher_metrics(self, state: State, batch: Batch, logits: Logits) -> Metrics:
         metrics = {"teacher_entropy": entropy(logits["weak"])}
+        if "confident" in batch.extras:
+            metrics["confident_share"] = batch.extras["confident"].mean()
         if is_on(self.supervised_weight):
             metrics["teacher_accuracy"] = accuracy(logits["labeled"], batch.labels)
         if is_on(self.uda_weight):
@@ -189,24 +208,27 @@ class Coaching(ConsistencyChoice, FeedbackSchedule, LabeledStudent, MovingAverag
 
     @property
     def _student_views(self) -> tuple[View, ...]:
-        view = after_cutmix(self.student_view)
-        return (view, "labeled") if is_on(self.labeled_weight) else (view,)
+        taught = after_cutmix(self.student_view)
+        weights: dict[View, float] = {taught: 1, "labeled": self.labeled_weight, "mixup": self.mixup_weight}
+        return tuple(view for view, weight in weights.items() if is_on(weight))
 
     @property
     def views(self) -> tuple[View, ...]:
-        return tuple(dict.fromkeys((*self._teacher_views, *self._student_views, "labeled_weak")))
+        read: tuple[View, ...] = (*self._teacher_views, *self._student_views, "labeled_weak")
+        return tuple(view for view in dict.fromkeys(read) if view != "mixup")  # `step` makes that one
 
     def init(self, student: Learner, num_unlabeled: int) -> Tree:
         return {
             "feedback": History.start(student.params if self.gradient_decay else None),
             "consistency": self.consistency_loss.init(student.num_classes),
             "sharpening": self.first_shares(student.num_classes),
+            "thresholds": self.first_thresholds(student.num_classes),
         }
 
     @property
     def learns_from_labels(self) -> bool:
         has_feedback = self.feedback != "none" and is_on(self.feedback_weight)
-        return has_feedback or is_on(self.supervised_weight) or is_on(self.labeled_weight)
+        return has_feedback or any(map(is_on, (self.supervised_weight, self.labeled_weight, self.mixup_weight)))
 
     def cause_of_collapse(self) -> str:
         of_consistency = self.consistency_loss.cause_of_collapse(self.uda_weight)

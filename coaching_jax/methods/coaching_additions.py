@@ -4,14 +4,16 @@
 """
 
 import dataclasses
+import math
 from typing import Literal, Self
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from coaching_jax.core.batch import Batch
+from coaching_jax.core.batch import Batch, view_key
 from coaching_jax.core.learner import Learner, Logits, Terms, Tree
+from coaching_jax.core.losses import cross_entropy
 from coaching_jax.core.optimizers import NetworkSettings
 from coaching_jax.core.traced import is_on
 from coaching_jax.methods.consistency import Consistency
@@ -29,15 +31,15 @@ _SHARES_DECAY = 0.95
 class MovingAverageTeacher:
     """Self-training from a moving average: before each step, the teacher's weights move toward the student's."""
 
-    follow_decay: ProperFraction = 0.0  # 0: the teacher is a network of its own
+    follow_decay: Traced[ProperFraction] = 0.0  # 0: the teacher is a network of its own
 
     def current_teacher(self, state: State) -> Learner:
         assert state.teacher is not None
-        return state.teacher.following(state.student, self.follow_decay) if self.follow_decay else state.teacher
+        return state.teacher.following(state.student, self.follow_decay) if is_on(self.follow_decay) else state.teacher
 
     def labeling_teacher(self, teacher: Learner) -> Learner:
         """A batch's own statistics would centre the features on the pool's largest class, unlike the student's."""
-        return teacher.with_running_statistics() if self.follow_decay else teacher
+        return teacher.with_running_statistics() if is_on(self.follow_decay) else teacher
 
     def check_teacher_can_follow(self, student: NetworkSettings, teacher: NetworkSettings) -> None:
         if self.follow_decay and student.arch != teacher.arch:
@@ -53,7 +55,7 @@ class MovingAverageTeacher:
 class Sharpening:
     """Adjusts the teacher's logits before pseudo labels are drawn from them."""
 
-    label_temperature: Positive = 1.0
+    label_temperature: Traced[Positive] = 1.0
     label_alignment: NonNegative = 0.0  # favours the classes that were drawn least, so it assumes a balanced pool
 
     def sharpened(self, statistics: Tree, logits: jax.Array) -> jax.Array:
@@ -86,6 +88,73 @@ class LabeledStudent:
 
 
 @dataclasses.dataclass(frozen=True)
+class ConfidenceThreshold:
+    """The student is taught only the images of which the teacher is sure, before any sharpening."""
+
+    label_threshold: Traced[Fraction] = 0.0
+    adaptive_threshold_decay: ProperFraction = 0.0  # of FreeMatch's threshold for each class. 0: there is none
+
+    def first_thresholds(self, num_classes: int) -> Tree:
+        return self._adaptive.init(num_classes) if self.adaptive_threshold_decay else {}
+
+    def observe_confidence(self, statistics: Tree, logits: jax.Array) -> Tree:
+        return self._adaptive.observe(statistics, logits) if self.adaptive_threshold_decay else statistics
+
+    def with_confidence(self, batch: Batch, statistics: Tree, logits: jax.Array) -> Batch:
+        """Adds the extra "confident", if there is a threshold: whether each unlabeled image passes it."""
+        if not is_on(self.label_threshold) and not self.adaptive_threshold_decay:
+            return batch
+        confident = jax.nn.softmax(logits).max(axis=-1) >= self.label_threshold
+        if self.adaptive_threshold_decay:
+            confident &= self._adaptive.mask(logits, statistics)
+        return batch.with_extras(confident=confident)
+
+    @property
+    def _adaptive(self) -> FreeMatchLoss:
+        return FreeMatchLoss(self.adaptive_threshold_decay, fairness_weight=0)
+
+
+def where_confident(batch: Batch, targets: jax.Array) -> jax.Array:
+    """Sets the targets of the images below the threshold to zero, which teaches nothing."""
+    return targets * batch.extras["confident"][:, None] if "confident" in batch.extras else targets
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixup:
+    """The student also learns from blends (Zhang et al., 2018) of each unlabeled image with a labeled one."""
+
+    mixup_weight: Traced[NonNegative] = 0.0
+    mixup_alpha: Traced[Positive] = 0.75
+
+    def with_mixup(self, batch: Batch, key: jax.Array) -> Batch:
+        """Adds the view "mixup", and the extra "mixup_share": the unlabeled image's share of each blend."""
+        if not is_on(self.mixup_weight):
+            return batch
+        weak = batch.views["weak"]
+        share = jax.random.beta(view_key(key, "mixup"), self.mixup_alpha, self.mixup_alpha, (len(weak),))
+        blends = _blended(share, weak, batch.views["labeled_weak"])
+        return batch.with_views(mixup=blends).with_extras(mixup_share=share)
+
+    def mixup_terms(self, student: Learner, batch: Batch, pseudo_labels: jax.Array, logits: Logits) -> Terms:
+        if not is_on(self.mixup_weight):
+            return {}
+        of_unlabeled = where_confident(batch, student.smoothed(pseudo_labels, "weak"))
+        of_labeled = student.smoothed(batch.one_hot_labels(pseudo_labels), "labeled")
+        targets = _blended(batch.extras["mixup_share"], of_unlabeled, of_labeled)
+        return {"mixup": self.mixup_weight * cross_entropy(logits["mixup"], targets)}
+
+
+def _blended(share: jax.Array, unlabeled: jax.Array, labeled: jax.Array) -> jax.Array:
+    """Blends each unlabeled row with a labeled one that is on the same device. Labeled rows repeat as needed."""
+    groups = math.gcd(len(unlabeled), len(labeled))  # a multiple of the device count, which divides both
+    grouped = labeled.reshape(groups, -1, *labeled.shape[1:])
+    in_turn = jnp.arange(len(unlabeled) // groups) % grouped.shape[1]
+    partners = grouped[:, in_turn].reshape(unlabeled.shape)
+    share = jnp.expand_dims(share, range(1, unlabeled.ndim))
+    return share * unlabeled + (1 - share) * partners
+
+
+@dataclasses.dataclass(frozen=True)
 class FeedbackSchedule:
     """Measures the feedback at only some steps, which is cheaper, or averages it over steps, which is less noisy."""
 
@@ -109,13 +178,13 @@ class ConsistencyChoice:
     """The teacher's loss on unlabeled images. The paper's is UDA, with a temperature and a threshold."""
 
     consistency: Literal["uda", "freematch", "vat"] = "uda"  # `uda_weight` weighs whichever is chosen
-    uda_temperature: Positive = 0.8
-    uda_threshold: Fraction = 0.0
+    uda_temperature: Traced[Positive] = 0.8
+    uda_threshold: Traced[Fraction] = 0.0
     uda_backoff: bool = False
     alignment: bool = False
     threshold_decay: Fraction = 0.999
     fairness_weight: Traced[NonNegative] = 0.01
-    vat_radius: NonNegative = 3.0
+    vat_radius: Traced[NonNegative] = 3.0
     entropy_weight: Traced[NonNegative] = 0.2
 
     @property

@@ -38,7 +38,7 @@ class FixMatch(Method):
 
     consistency_weight: Traced[NonNegative] = 1.0
     consistency_warmup_steps: Count = 0
-    threshold: Fraction = 0.95
+    threshold: Traced[Fraction] = 0.95
     targets: Targets = "student"
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:

@@ -74,7 +74,7 @@ class FreeMatch(Method):
     consistency_weight: Traced[NonNegative] = 1.0
     consistency_warmup_steps: Count = 0
     threshold_decay: Fraction = 0.999
-    max_threshold: Fraction = 1.0
+    max_threshold: Traced[Fraction] = 1.0
     fairness_weight: Traced[NonNegative] = 0.01
     targets: Targets = "student"
 

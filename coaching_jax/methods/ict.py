@@ -23,7 +23,7 @@ class ICT(Method):
 
     consistency_weight: Traced[NonNegative] = 100.0
     consistency_warmup_steps: Count = 0
-    mixup_alpha: Positive = 1.0
+    mixup_alpha: Traced[Positive] = 1.0
     student_view: StudentView = "weak"
 
     @property

@@ -38,7 +38,7 @@ class LGA(Method):
     gradient_decay: ProperFraction = 0.9
     consistency_weight: Traced[NonNegative] = 0.3
     consistency_warmup_steps: Count = 0
-    vat_radius: NonNegative = 3.0
+    vat_radius: Traced[NonNegative] = 3.0
 
     def init(self, student: Learner, num_unlabeled: int) -> Tree:
         logits = empty_table(num_unlabeled, student.num_classes)

@@ -29,8 +29,8 @@ class MixMatch(Method):
     consistency_weight: Traced[NonNegative] = 75.0
     consistency_warmup_steps: Count = 0
     consistency_backoff: bool = False
-    temperature: Positive = 0.5
-    mixup_alpha: Positive = 0.75
+    temperature: Traced[Positive] = 0.5
+    mixup_alpha: Traced[Positive] = 0.75
     student_view: StudentView = "weak"
 
     @property

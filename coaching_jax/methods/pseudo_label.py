@@ -12,7 +12,7 @@ from coaching_jax.core.diagnostics import pseudo_label_metrics
 from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.losses import cross_entropy, entropy, hard_labels
 from coaching_jax.methods.interface import Method, State, between, optimizer_of, supervised_loss, train_student
-from coaching_jax.support.schema import Fraction
+from coaching_jax.support.schema import Fraction, Traced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +20,7 @@ class PseudoLabel(Method):
     teacher = "pretrained"
     search_space = optimizer_of("student") | {"method.threshold": between(0.3, 0.98)}
 
-    threshold: Fraction = 0.95
+    threshold: Traced[Fraction] = 0.95
     student_view: StudentView = "weak"
 
     @property

@@ -83,8 +83,8 @@ class UDA(Method):
 
     supervised_mask: Fraction = 0.95
     uda_weight: Traced[NonNegative] = 1.0
-    uda_temperature: Positive = 0.7
-    uda_threshold: Fraction = 0.0
+    uda_temperature: Traced[Positive] = 0.7
+    uda_threshold: Traced[Fraction] = 0.0
     uda_warmup_steps: Count = 0
     uda_backoff: bool = False
     alignment: bool = False

@@ -57,7 +57,7 @@ class VAT(Method):
 
     consistency_weight: Traced[NonNegative] = 0.3
     consistency_warmup_steps: Count = 0
-    vat_radius: NonNegative = 3.0
+    vat_radius: Traced[NonNegative] = 3.0
     entropy_weight: Traced[NonNegative] = 0.2
 
     def step(self, state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:

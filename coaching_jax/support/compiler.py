@@ -70,3 +70,8 @@ def options(platform: str, training: bool = True) -> dict[str, Any]:
         # In this version YNNPACK's kernels are slower, except for BatchNorm's sums over a whole batch.
         return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE" if training else ""}
     return {}
+
+
+def in_a_hurry(platform: str) -> dict[str, Any]:
+    """Returns the `compiler_options` for a program that runs only a few times, and so is not worth optimising."""
+    return {"cpu": {"xla_backend_optimization_level": 0}, "gpu": {"xla_gpu_autotune_level": 0}}.get(platform, {})

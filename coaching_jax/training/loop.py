@@ -8,6 +8,7 @@ import numpy as np
 
 from coaching_jax.core.learner import Tree
 from coaching_jax.data.source import Source
+from coaching_jax.inference.scores import Score
 from coaching_jax.methods.interface import State
 from coaching_jax.support.errors import Collapsed, Diverged, Interrupted
 from coaching_jax.support.trees import fill
@@ -28,6 +29,7 @@ from coaching_jax.training.window import Window
 logger = logging.getLogger(__name__)
 
 NOT_SCORED = -1.0
+Scores = dict[tuple[str, str], Score]  # by role and split
 _SCORED = ("labeled", "validation")  # the test images wait until the run has finished
 
 
@@ -44,16 +46,26 @@ class Student(NamedTuple):
         return cls(weights, step, np.array(top1))
 
 
+class Delivered(NamedTuple):
+    """The student that a run selects."""
+
+    weights: Tree
+    step: int
+    validation: Score | None  # if the loop has just scored these very weights
+
+
 def checkpoint_tree(state: State, best: Student) -> Tree:
     return {"state": stored_part(state), "delivered": best._asdict()}
 
 
-def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State | Checkpoint) -> Student:
+def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State | Checkpoint) -> Delivered:
     """Trains from the state of step 0, which is donated, or from a checkpoint. Returns the selected student."""
     settings = builder.settings
     state, best = _resume(builder, start, run) if isinstance(start, Checkpoint) else (start, Student.of(start))
     trainer = Trainer(settings, source, builder.mesh, state)
+    trainer.compile_side_by_side(state)
     step = trainer.first_step
+    scores: Scores = {}
     earlier_rows = rows_up_to(run.metrics, step)
     watch = Watch(settings, source.summary.classes, source.pool_shares, earlier_rows, run.forked_at())
     with (
@@ -67,7 +79,7 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
         # Score the first weights of a pretrained student, and keep them if training never beats them.
         is_pretrained = settings.student.init != "none" or settings.start_from_teacher
         if step == 0 and is_pretrained and source.evaluation_sets:
-            row = {"step": 0, **_evaluate(trainer, state, _SCORED)}
+            row = {"step": 0, **_as_row(_evaluate(trainer, state, _SCORED))}
             watch.observe(row)
             logs.write(row)
             best = _better(best, state, row)
@@ -95,7 +107,8 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
                 raise _diverged(window.first_step, step, run, checkpoints.newest_up_to(watch.last_sound_step))
             if evaluates or step % settings.check_every == 0:
                 heartbeat.pause()
-                row |= _evaluate(trainer, state, _SCORED if evaluates else watch.splits_to_score(row))
+                scores = _evaluate(trainer, state, _SCORED if evaluates else watch.splits_to_score(row))
+                row |= _as_row(scores)
             watch.observe(row)
             logs.write(row)
 
@@ -116,7 +129,9 @@ def train(builder: StateBuilder, source: Source, run: RunDirectory, start: State
     stop_signal = interrupts.poll()
     if stop_signal:  # it came during the last save, and must still stop a series of runs
         raise Interrupted(step, stop_signal)
-    return best if settings.select == "best" else Student.of(state)
+    selected = best if settings.select == "best" else Student.of(state)
+    validation = scores.get(("student", "validation")) if selected.step == step else None
+    return Delivered(selected.weights, int(selected.step), validation)
 
 
 def _resume(builder: StateBuilder, checkpoint: Checkpoint, run: RunDirectory) -> tuple[State, Student]:
@@ -129,16 +144,22 @@ def _resume(builder: StateBuilder, checkpoint: Checkpoint, run: RunDirectory) ->
     return state, Student(weights, stored["step"], stored["top1"])
 
 
-def _evaluate(trainer: Trainer, state: State, splits: tuple[str, ...]) -> Row:
+def _evaluate(trainer: Trainer, state: State, splits: tuple[str, ...]) -> Scores:
     """Scores both networks on those of the splits that have images."""
     sets = {split: examples for split, examples in trainer.source.evaluation_sets.items() if split in splits}
+    return {
+        (role, split): evaluate(learner.network, learner.weights(), examples, trainer.mesh)
+        for role, learner in state.learners.items()
+        for split, examples in sets.items()
+    }
+
+
+def _as_row(scores: Scores) -> Row:
     row: Row = {}
-    for role, learner in state.learners.items():
-        for split, examples in sets.items():
-            score = evaluate(learner.network, learner.weights(), examples, trainer.mesh)
-            row[metric_name(role, split, "top1")] = score["top1"]
-            row[metric_name(role, split, "loss")] = score["loss"]
-            row[metric_name(role, split, "balanced_top1")] = score["balanced_top1"]
+    for (role, split), score in scores.items():
+        row[metric_name(role, split, "top1")] = score["top1"]
+        row[metric_name(role, split, "loss")] = score["loss"]
+        row[metric_name(role, split, "balanced_top1")] = score["balanced_top1"]
     return row
 
 

@@ -3,20 +3,22 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax.sharding import Mesh
 
 from coaching_jax.core.learner import Learner, Tree
-from coaching_jax.core.optimizers import FirstStage
+from coaching_jax.core.optimizers import FirstStage, NetworkSettings
 from coaching_jax.data.source import Summary
 from coaching_jax.inference.stored_model import StoredModel, warm_start
-from coaching_jax.methods.interface import State
+from coaching_jax.methods.interface import Method, State
 from coaching_jax.models import Network, initial_weights, make_backbone
+from coaching_jax.support import compiler
 from coaching_jax.support.trees import by_name, fill
 from coaching_jax.training.mesh import compute_dtype, platform_of, scatter, state_shardings, weight_shardings
 from coaching_jax.training.own_code import check_own_code, has_own_code
@@ -24,6 +26,30 @@ from coaching_jax.training.settings import Settings
 
 Weights = dict[str, Tree]  # the Flax variables of each role: "student", and perhaps "teacher"
 _SCHEDULES_COUNT = re.compile(r"(?P<role>student|teacher)/(updates|opt_state/(learning_rate|weight_decay|own)/.*count)")
+
+
+class _LearnerPlan(struct.PyTreeNode):
+    network: Network = struct.field(pytree_node=False)
+    settings: NetworkSettings
+    total_steps: int = struct.field(pytree_node=False)
+    first_stage: FirstStage
+
+
+class _StatePlan(struct.PyTreeNode):
+    """What the state of step 0 is made from. As a pytree, it lets runs with other traced values share a compilation."""
+
+    learners: dict[str, _LearnerPlan]
+    method: Method
+    labeled_per_class: tuple[int, ...] = struct.field(pytree_node=False)
+    pool_size: int = struct.field(pytree_node=False)
+
+    def state(self, weights: Weights) -> State:
+        learners = {
+            role: Learner.create(variables=weights[role], labeled_per_class=self.labeled_per_class, **vars(plan))
+            for role, plan in self.learners.items()
+        }
+        memory = self.method.init(learners["student"], self.pool_size)
+        return State(jnp.zeros((), jnp.int32), learners["student"], learners.get("teacher"), memory)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,18 +65,18 @@ class StateBuilder:
         num_classes = len(self.data.classes)
         return Network(backbone, num_classes, settings.dropout, settings.fixes_statistics, settings.image_size)
 
-    def random_weights(self) -> Weights:
+    def random_weights(self, initialise: Callable[..., Tree] = initial_weights) -> Weights:
         weights = {}
         for number, role in enumerate(self.settings.networks):
             # Dropout shapes no weight, and without it a teacher and a student of one kind share this compilation.
             network = self.network(role).clone(dropout=0.0)
             key = jax.random.fold_in(self.settings.random_key("weights"), number)
-            weights[role] = initial_weights(network, key, self.settings.data.image_size, self.data.channels)
+            weights[role] = initialise(network, key, self.settings.data.image_size, self.data.channels)
         return weights
 
     def first_weights(self, sample: np.ndarray, warm_starts: Mapping[str, StoredModel]) -> Weights:
         """The weights of step 0. `sample` holds training images, and `warm_starts` the models to begin from."""
-        weights = jax.device_get(self.random_weights())
+        weights = jax.device_get(self.random_weights(_initialiser(platform_of(self.mesh))))
         for role in self.settings.networks:
             weights[role]["constants"] |= self.network(role).fitted_constants(sample)
             if role in warm_starts:
@@ -62,18 +88,13 @@ class StateBuilder:
 
     def make_state(self, weights: Weights) -> State:
         """The state of step 0. This is a pure function, which puts nothing on particular devices."""
-        create = functools.partial(Learner.create, labeled_per_class=self.data.labeled_per_class)
-        learners = {
-            role: create(self.network(role), weights[role], **self._optimizer_settings(role))
-            for role in self.settings.networks
-        }
-        memory = self.settings.method.init(learners["student"], self.data.labeled + self.data.unlabeled)
-        return State(jnp.zeros((), jnp.int32), learners["student"], learners.get("teacher"), memory)
+        return self._plan().state(weights)
 
     def first_state(self, weights: Weights) -> State:
         """The state of step 0 on the devices. It is made there, since under `fsdp` no device has room for all of it."""
-        shardings = state_shardings(jax.eval_shape(self.make_state, weights), self.mesh, self.settings.sharding)
-        state = jax.jit(self.make_state, out_shardings=shardings)(self.on_devices(weights))
+        plan = self._plan()
+        shardings = state_shardings(jax.eval_shape(_StatePlan.state, plan, weights), self.mesh, self.settings.sharding)
+        state = jax.jit(_StatePlan.state, out_shardings=shardings)(plan, self.on_devices(weights))
         check_own_code(self.settings, state, self.data.channels)
         return state
 
@@ -124,6 +145,12 @@ class StateBuilder:
     def on_devices(self, weights: Tree) -> Tree:
         return scatter(weights, weight_shardings(weights, self.mesh, self.settings.sharding))
 
+    def _plan(self) -> _StatePlan:
+        roles = self.settings.networks
+        learners = {role: _LearnerPlan(self.network(role), **self._optimizer_settings(role)) for role in roles}
+        pool_size = self.data.labeled + self.data.unlabeled
+        return _StatePlan(learners, self.settings.method, tuple(self.data.labeled_per_class), pool_size)
+
     def _optimizer_settings(self, role: str) -> dict[str, Any]:
         """The fields of a Learner that come from the config. The teacher takes only the method's steps."""
         settings = self.settings
@@ -143,6 +170,13 @@ class StateBuilder:
         framing = dataclasses.replace(framing, size=settings.image_size or framing.size)
         origin = f"{role}.arch={settings.arch} at data.eval_size={framing.size}"
         StoredModel(origin, settings.arch, tuple(self.data.classes), framing, weights).network()
+
+
+@functools.cache
+def _initialiser(platform: str) -> Callable[..., Tree]:
+    """On a CPU, optimising the code that draws a network's weights takes many times longer than running it."""
+    static = ("network", "image_size", "channels")
+    return jax.jit(initial_weights, static_argnames=static, compiler_options=compiler.in_a_hurry(platform))
 
 
 def stored_part(state: State) -> State:

@@ -62,8 +62,18 @@ class Measured(NamedTuple):
     pseudo_labels: PseudoLabels | None
 
 
+class Recipe(NamedTuple):
+    """The settings that the step takes as arguments. Their traced hyperparameters can change without a compilation."""
+
+    method: Method
+    augment: AugmentSettings
+
+    def as_arrays(self) -> "Recipe":
+        return jax.tree.map(np.asarray, self)
+
+
 def make_step(settings: Settings, state: State, assemble: Assemble, mesh: Mesh) -> Any:
-    """Returns the jitted `(state, method, key, resident, fed, count) -> (state, measured)`, which donates the state.
+    """Returns the jitted `(state, recipe, key, resident, fed, count) -> (state, measured)`, which donates the state.
 
     It takes `count` steps. `fed` has a leading axis of `steps_per_call`, of which the first `count` entries are used.
     `resident` and `fed` are what the source's `assemble` makes a batch from.
@@ -71,12 +81,11 @@ def make_step(settings: Settings, state: State, assemble: Assemble, mesh: Mesh) 
     shardings, structure = jax.tree.flatten(state_shardings(state, mesh, settings.sharding))
     has_backbone = settings.student.arch != "none"
     layout = (mesh, settings.steps_per_call, structure, tuple(shardings))
-    return jit_step(settings.augment, assemble, has_backbone, *layout)
+    return jit_step(assemble, has_backbone, *layout)
 
 
 @functools.lru_cache(maxsize=32)  # runs that differ only in seeds and traced hyperparameters share one compilation
 def jit_step(
-    augment: AugmentSettings,
     assemble: Assemble,
     has_backbone: bool,
     mesh: Mesh,
@@ -85,7 +94,8 @@ def jit_step(
     shardings: tuple[NamedSharding, ...],
 ) -> Any:
     @jax.jit
-    def one_step(state: State, method: Method, key: jax.Array, resident: Any, fed: Any) -> tuple[State, Measured]:
+    def one_step(state: State, recipe: Recipe, key: jax.Array, resident: Any, fed: Any) -> tuple[State, Measured]:
+        method, augment = recipe
         view_key, method_key = jax.random.split(jax.random.fold_in(key, state.step))
         with full_precision(state.student.network.backbone.dtype):
             batch = make_views(assemble(resident, fed), method.views, augment, view_key)
@@ -99,10 +109,10 @@ def jit_step(
         return state.replace(step=state.step + 1), Measured(Averages.of_step(metrics), pseudo_labels)
 
     def steps(
-        state: State, method: Method, key: jax.Array, resident: Any, fed: Any, count: jax.Array
+        state: State, recipe: Recipe, key: jax.Array, resident: Any, fed: Any, count: jax.Array
     ) -> tuple[State, Measured]:
         def inputs(index: jax.Array | int) -> tuple[Any, ...]:
-            return method, key, resident, jax.tree.map(lambda array: array[index], fed)
+            return recipe, key, resident, jax.tree.map(lambda array: array[index], fed)
 
         if steps_per_call == 1:  # no loop: inside one, a CPU's convolutions are many times slower
             return one_step(state, *inputs(0))

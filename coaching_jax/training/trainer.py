@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from coaching_jax.methods.supervised import Supervised
 from coaching_jax.support.errors import Diverged
 from coaching_jax.training.mesh import platform_of, replicated, to_devices
 from coaching_jax.training.settings import Settings
-from coaching_jax.training.step import Measured, fed_sharding, is_finite, make_step
+from coaching_jax.training.step import Measured, Recipe, fed_sharding, is_finite, make_step
 
 PREFETCHED = 2  # calls whose input is on its way to the devices, beside the one that is being taken
 
@@ -30,6 +31,12 @@ class Call(NamedTuple):
     method: Method
     steps: int
     arguments: tuple[Any, ...]  # all but the state
+
+
+class _Stage(NamedTuple):
+    steps: range
+    method: Method
+    sampler: Sampler
 
 
 class Trainer:
@@ -54,6 +61,16 @@ class Trainer:
         """The calls from the first step to the end of the run, for a `with` block."""
         return contextlib.closing(_prefetched(self._calls()))
 
+    def compile_side_by_side(self, state: State) -> None:
+        """Compiles all the kinds of step that lie ahead at once. Otherwise each is compiled at its first call."""
+        kinds = {kind for stage in self._stages() for kind in stage.method.cycle()}
+        if len(kinds) < 2 or jax.process_count() > 1:  # hosts that share their autotuning must compile in one order
+            return
+        with ThreadPoolExecutor(len(kinds)) as threads:
+            # Tracing stays in this thread, which has JAX's settings. It needs the GIL anyway.
+            lowered = (self.compiled_step.lower(state, *call.arguments) for call in self._one_call_of_each_kind())
+            list(threads.map(jax.stages.Lowered.compile, lowered))
+
     def take(self, state: State, call: Call) -> tuple[State, Measured]:
         """Takes the steps of one call. `state` is donated."""
         return self.compiled_step(state, *call.arguments)
@@ -67,21 +84,36 @@ class Trainer:
             raise Diverged
         return state
 
-    def _calls(self) -> Generator[Call]:
-        """A run has up to three stages: on the labels alone, with its method, and on the labels again."""
+    def _stages(self) -> list[_Stage]:
+        """Those that lie ahead, of up to three: on the labels alone, with the method, and on the labels again."""
         method_steps = self.settings.method_steps
         on_labels = (Supervised(), self._sampler.all_labeled())
-        yield from self._stage(range(method_steps.start), *on_labels)
-        yield from self._stage(method_steps, self.settings.method, self._sampler)
-        yield from self._stage(range(method_steps.stop, self.settings.steps), *on_labels)
+        stages = [
+            _Stage(range(method_steps.start), *on_labels),
+            _Stage(method_steps, self.settings.method, self._sampler),
+            _Stage(range(method_steps.stop, self.settings.steps), *on_labels),
+        ]
+        return [stage for stage in stages if stage.steps and stage.steps.stop > self.first_step]
 
-    def _stage(self, steps: range, method: Method, sampler: Sampler) -> Generator[Call]:
+    def _calls(self) -> Generator[Call]:
+        for stage in self._stages():
+            yield from self._calls_of(stage)
+
+    def _one_call_of_each_kind(self) -> Generator[Call]:
+        seen = set()
+        for stage in self._stages():
+            with contextlib.closing(self._calls_of(stage)) as calls:
+                for call in itertools.islice(calls, len(stage.method.cycle())):
+                    if call.method not in seen:
+                        seen.add(call.method)
+                        yield call
+
+    def _calls_of(self, stage: _Stage) -> Generator[Call]:
         """Each kind of step in the method's cycle is compiled on its own, so no step branches on the device."""
+        steps, method, sampler = stage
         step = max(steps.start, self.first_step)
-        if step >= steps.stop:
-            return
         cycle = method.cycle()
-        on_devices = {kind: self._replicated(jax.tree.map(np.asarray, kind)) for kind in set(cycle)}
+        on_devices = {kind: self._replicated(Recipe(kind, self.settings.augment).as_arrays()) for kind in set(cycle)}
         with contextlib.closing(self.source.feed(sampler, step)) as batches:
             while step < steps.stop:
                 count = min(self.settings.steps_in_call(step), steps.stop - step)

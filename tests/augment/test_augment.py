@@ -150,3 +150,10 @@ def test_a_view_is_the_same_whichever_others_are_made():
     among = make(("labeled", "weak", "strong"))
     np.testing.assert_allclose(alone["strong"], among["strong"], atol=1e-6)
     assert not np.allclose(among["labeled"], among["strong"])
+
+
+def test_traced_strengths_give_the_same_views_as_constant_ones():
+    settings = AugmentSettings(ops="brightness,rotate", prob=0.7, min_magnitude=3, magnitude=6, cutout=5, noise=0.02)
+    images = np.random.default_rng(0).integers(0, 256, (16, 8, 8, 3), np.uint8)
+    constant = jax.jit(strong_view, static_argnums=1)(images, settings, KEY)
+    np.testing.assert_allclose(jax.jit(strong_view)(images, settings, KEY), constant, atol=1e-3)

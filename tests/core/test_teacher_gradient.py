@@ -11,6 +11,7 @@ import pytest
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from coaching_jax.core import feedback
+from coaching_jax.core.batch import view_key
 from coaching_jax.methods import coaching
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.step import jit_step
@@ -66,10 +67,22 @@ class Tiny:
         logits = self._logits(self.state.teacher, teacher_params, self.raw.unlabeled)
         return jax.nn.softmax(logits / self.settings.method.label_temperature)
 
+    def confident(self):
+        method = self.settings.method
+        plain = jax.nn.softmax(self._logits(self.state.teacher, self.state.teacher.params, self.raw.unlabeled))
+        if not method.adaptive_threshold_decay:
+            return plain.max(axis=1) >= method.label_threshold
+        seen = self.state.memory["thresholds"]
+        by_class = seen["confidence"] * seen["mean_prediction"] / seen["mean_prediction"].max()
+        return plain.max(axis=1) >= by_class[plain.argmax(axis=1)]
+
     def student_after(self, labeling):
         """Equation 1, with the optimizers written out."""
         student, settings = self.state.student, self.settings.student
+        labeling = labeling * self.confident()[:, None]
         gradient = jax.grad(self._loss)(student.params, self.raw.unlabeled, labeling, settings.label_smoothing)
+        if weight := self.settings.method.mixup_weight:
+            gradient = optax.tree.add_scale(gradient, weight, jax.grad(self._mixup_loss)(student.params, labeling))
         if weight := self.settings.method.labeled_weight:
             gradient = jax.tree.map(
                 lambda g_u, g: g_u + weight * g, gradient, jax.grad(self.labeled_loss)(student.params)
@@ -173,10 +186,25 @@ class Tiny:
             jnp.sum(targets * jax.nn.log_softmax(self._logits(self.state.student, params, images)), axis=1)
         )
 
+    def _mixup_loss(self, params, labeling):
+        _, key = jax.random.split(jax.random.fold_in(np.zeros(2, np.uint32), 0))  # of the method, at step 0 of seed 0
+        shares = jax.random.beta(view_key(key, "mixup"), 0.75, 0.75, (IMAGES,))
+        share = shares[:, None, None, None]
+        blends = jax.jit(lambda a, b: share * pixels(a) + (1 - share) * pixels(b))(
+            self.raw.unlabeled, self.raw.labeled[:IMAGES]
+        )
+        targets = shares[:, None] * labeling + (1 - shares[:, None]) * jax.nn.one_hot(self.raw.labels[:IMAGES], CLASSES)
+        return self._loss(params, blends, targets, 0)
+
     def _logits(self, learner, params, images):
         variables = learner.weights() | {"params": params | learner.frozen}
-        pixels = jax.jit(lambda x: x.astype(jnp.float32) / 255)(images)
-        return learner.network.apply(variables, pixels, train=True, mutable="batch_stats")[0]
+        inputs = pixels(images) if images.dtype == np.uint8 else images
+        return learner.network.apply(variables, inputs, train=True, mutable="batch_stats")[0]
+
+
+@jax.jit
+def pixels(images):
+    return images.astype(jnp.float32) / 255
 
 
 def chances(probabilities):
@@ -219,6 +247,20 @@ def test_exact_holds_through_batch_norm_and_label_smoothing():
 def test_exact_holds_for_sharpened_labels_and_a_student_that_sees_the_true_ones():
     tiny = Tiny("exact", "nesterov", rate=0.25, **{"method.label_temperature": 0.5, "method.labeled_weight": 0.75})
     assert exact_error(tiny, tiny.loss_of_expected_student) < 1e-10
+
+
+@pytest.mark.parametrize("threshold", ["fixed", pytest.param("adaptive", marks=pytest.mark.slow)])
+def test_exact_holds_with_mixup_and_a_confidence_threshold(threshold):
+    plain = Tiny("exact", "sgd", rate=0.25)
+    confidences = np.sort(plain.probabilities(plain.state.teacher.params).max(axis=1))
+    limit = confidences[:2].mean()  # which leaves out one image of the three
+    key = {"fixed": {"method.label_threshold": limit}, "adaptive": {"method.adaptive_threshold_decay": 0.5}}[threshold]
+    tiny = Tiny("exact", "sgd", rate=0.25, **key, **{"method.mixup_weight": 0.5})
+    if threshold == "adaptive":
+        seen = {"confidence": limit, "mean_prediction": jnp.ones(CLASSES) / 3, "histogram": jnp.ones(CLASSES) / 3}
+        tiny.state = tiny.state.replace(memory=tiny.state.memory | {"thresholds": seen})
+    assert tiny.confident().sum() == 2
+    assert exact_error(tiny, tiny.loss_of_expected_student) < 1e-6  # the two round the pixels apart
 
 
 @pytest.mark.slow

@@ -40,6 +40,10 @@ VARIANTS = {name: (name, EAGER.get(name, {})) for name in METHODS} | {
             **{"student.logit_adjustment": 1, "teacher.logit_adjustment": 0.5},
         },
     ),
+    "coaching with mixup and a threshold": (
+        "coaching",
+        {"method.mixup_weight": 1, "method.adaptive_threshold_decay": 0.5, "method.feedback": "exact"},
+    ),
     "uda with its back-off": ("uda", {"method.uda_backoff": True, "method.uda_weight": 20}),
     "mixmatch with its back-off": ("mixmatch", {"method.consistency_backoff": True}),
     "freematch with targets from the average": (

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import logging
 import time
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -60,9 +61,9 @@ class DistillationBuilder(StateBuilder):
         fields = (plain.backbone, plain.num_classes, plain.dropout, plain.fixed_statistics)
         return _ProbedNetwork(*fields, probe_width=len(self.teacher_head.kernel))
 
-    def random_weights(self) -> Weights:
+    def random_weights(self, initialise: Callable[..., Tree] = initial_weights) -> Weights:
         key = jax.random.key(self.settings.seed)
-        student = initial_weights(self.network("student"), key, self.settings.data.image_size, 3)
+        student = initialise(self.network("student"), key, self.settings.data.image_size, 3)
         return {"student": student, "teacher": head_weights(self.teacher_head._asdict())}
 
     def start(self, source: DistillationSource, pretrained: StoredModel | None) -> State:

@@ -8,6 +8,7 @@ import numpy as np
 from coaching_jax.experiment.benchmark.made_up import made_up_source
 from coaching_jax.experiment.configuration import override
 from coaching_jax.methods.coaching import Coaching
+from coaching_jax.support import compiler
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.state import StateBuilder
@@ -47,7 +48,11 @@ def _updates(settings: Settings, device: Any) -> dict[str, np.ndarray]:
     with jax.default_device(device):
         state = builder.first_state(builder.first_weights(source.sample(), {}))
         before = {role: _flat(getattr(state, role).params) for role in settings.networks}
-        state = Trainer(settings, source, builder.mesh, state).take_all(state)
+        trainer = Trainer(settings, source, builder.mesh, state)
+        with trainer.calls() as calls:
+            for call in calls:
+                step = trainer.compiled_step.lower(state, *call.arguments).compile(compiler.in_a_hurry(device.platform))
+                state, _ = step(state, *call.arguments)
     return {role: _flat(getattr(state, role).params) - start for role, start in before.items()}
 
 

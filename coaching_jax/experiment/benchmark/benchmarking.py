@@ -137,7 +137,7 @@ def _check(settings: Settings, device: Any) -> dict[str, Any]:
     if platforms and "cpu" not in platforms.split(","):
         logger.warning("JAX_PLATFORMS=%s leaves out the CPU, so no steps were checked against it.", platforms)
         return {}
-    logger.info("Checking float32 steps against the CPU's. Compiling them for both can take minutes.")
+    logger.info("Checking float32 steps against the CPU's.")
     check = compare_with_cpu(settings, device)
     if not check["agrees"]:
         logger.warning("The device's steps differ from the CPU's by %.0f%%.", 100 * check["difference"])

@@ -2,12 +2,15 @@
 
 import functools
 import logging
+import math
 import statistics
+import time
 from typing import Any
 
 import jax
 
-from coaching_jax.data.opening import has_validation
+from coaching_jax.data.opening import has_validation, open_source
+from coaching_jax.data.source import Source
 from coaching_jax.experiment import preparing
 from coaching_jax.experiment.configuration import override
 from coaching_jax.experiment.request import RequestedSettings
@@ -35,7 +38,9 @@ def tune(
     space_file: str | None,
     seeds: int,
     trial_steps: int | None,
+    deadline: float = math.inf,
 ) -> dict[str, Any]:
+    """Runs trials until there are `trials`, or until the next would end after `deadline` on the monotonic clock."""
     root = RunDirectory.at(workdir)
     study = Study(root.path)
     settings = request.resuming(study.stored_settings())
@@ -48,26 +53,47 @@ def tune(
     if root.exists():
         raise UserError(f"{root.path} holds a single run. Give the trials a directory of their own.")
     shortened = override(settings.to_dict(), {"steps": steps, "data.test": "none"})
+    data = _SharedData(seeds)
     if not root.path.exists():
-        source = preparing.open_data(shortened)  # so that a wrong path can be corrected in the same directory
+        source = data.of(shortened.reseeded(_SEED_OFFSET))  # so that a wrong path can be corrected in this directory
         StateBuilder(shortened, source.summary, make_mesh()).try_own_code()
     study.open(settings, {"space": space, "seeds": seeds, "trial_steps": steps})
+    seconds_per_trial = -math.inf  # until one has been timed, so that the first always starts
     while True:
-        with study.claimed(trials, functools.partial(suggest, space, shortened)) as trial:
+        started = time.monotonic()
+        has_time = started + seconds_per_trial <= deadline
+        with study.claimed(trials if has_time else 0, functools.partial(suggest, space, shortened)) as trial:
             if trial is None:
+                if not has_time:
+                    logger.info("There is no time for another trial. Repeat the command to go on.")
                 return _write_best_config(study, settings)
             logger.info("Trial %d of %d: %s", trial["number"] + 1, trials, trial["values"])
-            study.record(trial | _run_trial(study, trial, shortened, seeds))
+            study.record(trial | _run_trial(study, trial, shortened, seeds, data))
+        seconds_per_trial = time.monotonic() - started
 
 
-def _run_trial(study: Study, trial: Trial, shortened: Settings, seeds: int) -> dict[str, Any]:
+class _SharedData:
+    """Opens the data once for each seed's split, and not once for each trial."""
+
+    def __init__(self, seeds: int) -> None:
+        self._open = functools.lru_cache(maxsize=seeds)(open_source)
+
+    def of(self, settings: Settings) -> Source:
+        return self._open(settings.data, settings.augment.crop == "inception")
+
+    def train(self, settings: Settings, folder: PathLike) -> dict[str, Any]:
+        has_started = RunDirectory.at(folder).exists()  # its record then says how its data was read
+        return train(settings, folder, source=None if has_started else self.of(settings))
+
+
+def _run_trial(study: Study, trial: Trial, shortened: Settings, seeds: int, data: _SharedData) -> dict[str, Any]:
     try:
         settings = override(shortened.to_dict(), trial["values"])
     except UserError as clash:  # values that are each allowed, but not together
         return _failed(clash)
     try:
         runs = (settings.reseeded(_SEED_OFFSET + number) for number in range(seeds))
-        results = [train(run, study.folder(trial["number"]) / f"seed_{run.seed}") for run in runs]
+        results = [data.train(run, study.folder(trial["number"]) / f"seed_{run.seed}") for run in runs]
     except Collapsed as collapse:
         return _failed(collapse)
     except Diverged:
