@@ -267,16 +267,26 @@ def test_gpu_runs_every_part_without_tensorflow(data, tmp_path, monkeypatch):
             run("speed/step.py", *words)
         return {"status": "done"}
 
-    with pytest.raises(SystemExit) as ended:
-        run("speed/gpu.py", f"--data={data}", f"--output={tmp_path}", "--toy", run_part=run_part)
-    assert not ended.value.code
-    parts = {file.stem: json.loads(file.read_text()) for file in tmp_path.glob("*.json")}
-    assert list(parts["summary"]) == ["benchmark", "speed", "augmentation", "accuracy"]
-    assert parts["benchmark"]["steps_per_second"] > 0
-    assert parts["speed"]["rows"][0]["arm"] == "supervised"
-    assert len(parts["augmentation"]["microseconds_per_image"]) == 10
-    assert min(parts["augmentation"]["microseconds_per_image"].values()) > 0
-    assert parts["accuracy"]["test"]["examples"] == 9
+    def run_gpu(*words, run_part=run_part):
+        with pytest.raises(SystemExit) as ended:
+            run("speed/gpu.py", *words, f"--data={data}", f"--output={tmp_path}", "--toy", run_part=run_part)
+        assert not ended.value.code
+
+    def saved(name):
+        return json.loads((tmp_path / name).read_text())
+
+    run_gpu("search")
+    assert [trial["state"] for trial in saved("study/study.json")["trials"]] == ["complete"] * 2
+
+    run_gpu("profile")
+    assert saved("benchmark.json")["steps_per_second"] > 0
+    for network in ("wrn28_2", "resnet50"):
+        assert 0 < sum(saved(f"{network}.json")["rows"][0]["kernels"].values()) <= 1.001
+    assert min(saved("augmentation.json")["microseconds_per_image"].values()) > 0
+
+    run_gpu("accuracy", f"--config={tmp_path / 'study/best_config.json'}")
+    assert [saved(f"{name}/results.json")["test"]["examples"] for name in saved("accuracy.json")] == [9] * 4
+    run_gpu("accuracy", run_part=None)  # nothing that is done runs again
 
 
 @slow

@@ -1,40 +1,46 @@
-"""Runs four benchmarks on a GPU within ten minutes: `coaching benchmark`, step.py, augmentation.py and a training run.
+"""Three benchmarks for one GPU. Each ends within ten minutes, saves as it goes, and goes on when it is repeated.
 
-    python -m benchmarks.speed.gpu --data=CIFAR10 --output=NEW_FOLDER [--toy]
+    python -m benchmarks.speed.gpu search --data=CIFAR10 --output=DIR
+    python -m benchmarks.speed.gpu profile --output=DIR
+    python -m benchmarks.speed.gpu accuracy --data=CIFAR10 --output=DIR [--config=DIR/study/best_config.json]
 
-CIFAR10 is a folder that data.path takes, or an archive of one. It needs no TensorFlow and no network.
-Each part is a process with a time limit, and writes PART.json and PART.log. If a part fails or is stopped, the next one
-still runs. The training run gets all the time that is left. summary.json says how each part ended.
+search: tunes `cifar10_gpu` on validation images, over gpu_space.json.
+profile: times and profiles the WRN-28-2 and ResNet-50 steps beside PyTorch's, then the views and `coaching benchmark`.
+accuracy: trains the config and the labels alone, then the paper's `cifar10` preset and its control.
+
+CIFAR10 is a folder that data.path takes, or an archive of one. None of this needs TensorFlow or a network.
+Each part is a process with a time limit, and writes PART.log. If a part fails or is stopped, the next one still runs.
+COMMAND.json says how each part ended.
 """
 
 import json
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.support.arguments import config_flags, make_parser
 from benchmarks.support.timing import is_installed
+from coaching_jax.experiment.configuration import load_settings
 
 SECONDS = 570  # of ten minutes, so that the last part can save when it is stopped
 _SECONDS_TO_SAVE = 15
+_SPACE = Path(__file__).with_name("gpu_space.json")
+_COACHING = ["-m", "coaching_jax"]
 _TOY_CONFIG = {
     "steps": 2,
     "batch_size": 4,
     "unlabeled_batch_size": 4,
     "steps_per_call": 1,
-    "method.feedback_every": 1,
     "data.image_size": 8,
     "augment.ops": "none",
     "augment.crop": 0,
-    "augment.cutout": 0,
     "student.arch": "mlp8",
     "teacher.arch": "mlp8",
     "data.num_labeled": 6,
-    "data.num_validation": 0,
+    "data.num_validation": 6,
 }
 
 
@@ -44,29 +50,53 @@ class Part(NamedTuple):
     words: list[str]  # after `python`
 
 
-def parts(data: Path, output: Path, run: Path, toy: bool) -> list[Part]:
-    config = ["--config=cifar10_gpu"]
-    step = ["--networks=wrn28_2", f"--output={output / 'speed.json'}"]
-    augmentation = [f"--output={output / 'augmentation.json'}"]
-    if toy:
-        config += config_flags(_TOY_CONFIG)
-        step += ["--arms", "supervised", "--rounds=1", "--seconds=0.01", *config_flags(_TOY_CONFIG)]
-        augmentation += ["--images=2", "--side=8"]
-    else:
-        torch_arms = ["torch_channels_last", "torch_compiled"] if is_installed("torch") else []
-        step += ["--arms", "cosine", *torch_arms, "--jobs=3"]
-    coaching = ["-m", "coaching_jax"]
+def search(data: Path, output: Path, config: str, toy: list[str]) -> list[Part]:
+    # A value of 0 would leave its term out of the step, and so the first trial would need a compilation of its own.
+    start = {"method.mixup_weight": 1, "method.label_threshold": 0.1, "data.path": data}
+    size = ["--trials=2"] if toy else ["--trials=100", "--trial-steps=2000", f"--minutes={0.9 * SECONDS / 60}"]
+    words = ["tune", f"--config={config}", *config_flags(start), *toy, f"--space={_SPACE}", *size]
+    return [Part("tune", SECONDS, [*_COACHING, *words, f"--workdir={output / 'study'}"])]
+
+
+def profile(output: Path, config: str, toy: list[str]) -> list[Part]:
+    torch_styles = ["torch_channels_last", "torch_compiled"] if is_installed("torch") and not toy else []
+    size = ["--rounds=1", "--seconds=0.01", *toy] if toy else ["--jobs=3"]
+
+    def step(network: str, seconds: float, *words: str) -> Part:
+        words += (f"--networks={network}", "--profile", f"--output={output / network}.json", *size)
+        return Part(network, seconds, ["-m", "benchmarks.speed.step", *words])
+
+    views = [f"--output={output / 'augmentation.json'}", *(["--images=2", "--side=8"] if toy else [])]
+    benchmark = ["benchmark", f"--config={config}", *toy, f"--output={output / 'benchmark.json'}"]
     return [
-        Part("benchmark", 240, [*coaching, "benchmark", *config, f"--output={output / 'benchmark.json'}"]),
-        Part("speed", 130, ["-m", "benchmarks.speed.step", *step]),
-        Part("augmentation", 30, ["-m", "benchmarks.speed.augmentation", *augmentation]),
-        Part("accuracy", SECONDS, [*coaching, "train", *config, f"--config.data.path={data}", f"--workdir={run}"]),
+        step("wrn28_2", 150, "--arms", "cosine", *torch_styles),
+        step("resnet50", 240, "--batch-size=256", "--arms", "supervised", *(f"{s}_supervised" for s in torch_styles)),
+        Part("augmentation", 30, ["-m", "benchmarks.speed.augmentation", *views]),
+        Part("benchmark", 240, [*_COACHING, *benchmark]),
     ]
+
+
+def accuracy(data: Path, output: Path, config: str, toy: list[str]) -> list[Part]:
+    settings = load_settings(config)
+    same_network = {"student.arch": settings.student.arch, "steps": settings.steps, "steps_per_call": 16}
+    reference = {"steps": 15_000, "eval_every": 2500, "log_every": 500, "data.split": "stratified"}
+    runs = {
+        "coaching": (config, {}),
+        "labels_alone": ("cifar10_fast:supervised", same_network),
+        "paper": ("cifar10", reference),
+        "paper_control": ("cifar10", reference | {"method.feedback": "none"}),
+    }
+    parts = []
+    for name, (preset, changes) in runs.items():
+        keys = config_flags(changes | {"data.path": data})
+        words = ["train", f"--config={preset}", *keys, *toy, f"--workdir={output / name}"]
+        parts.append(Part(name, SECONDS, [*_COACHING, *words]))
+    return parts
 
 
 def run_part(part: Part, seconds: float, output: Path) -> dict[str, Any]:
     started = time.monotonic()
-    with (output / f"{part.name}.log").open("w") as log:
+    with (output / f"{part.name}.log").open("a") as log:
         process = subprocess.Popen([sys.executable, *part.words], stdout=log, stderr=log)
         try:
             status = "failed" if process.wait(seconds) else "done"
@@ -84,40 +114,46 @@ def stop(process: subprocess.Popen[bytes]) -> None:
         process.kill()
 
 
-def as_folder(data: Path, scratch: Path) -> Path:
-    """Unpacks an archive. If it holds a single folder, that folder is the data."""
+def as_folder(data: Path, unpacked: Path) -> Path:
+    """Unpacks an archive, once. If it holds a single folder, that folder is the data."""
     if data.is_dir():
         return data
-    shutil.unpack_archive(data, scratch / "data")
-    (first, *others) = (scratch / "data").iterdir()
-    return scratch / "data" if others else first
+    if not unpacked.exists():
+        shutil.unpack_archive(data, unpacked.with_suffix(".partial"))
+        unpacked.with_suffix(".partial").rename(unpacked)
+    (first, *others) = unpacked.iterdir()
+    return unpacked if others else first
 
 
 def main() -> None:
+    deadline = time.monotonic() + SECONDS
     parser = make_parser(__doc__)
-    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("command", choices=("search", "profile", "accuracy"))
+    parser.add_argument("--data", type=Path)
     parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--config", default="cifar10_gpu")
     parser.add_argument("--toy", action="store_true", help="a rehearsal, small enough for a CPU")
     arguments = parser.parse_args()
     output = arguments.output
-    if not arguments.data.exists():
-        parser.error(f"{arguments.data} does not exist")
-    if any(output.glob("*.json")):
-        parser.error(f"{output} holds figures already")
+    toy = config_flags(_TOY_CONFIG) if arguments.toy else []
+    if arguments.command == "profile":
+        parts = profile(output, arguments.config, toy)
+    elif arguments.data and arguments.data.exists():
+        data = as_folder(arguments.data, output / "data")
+        parts = (search if arguments.command == "search" else accuracy)(data, output, arguments.config, toy)
+    else:
+        parser.error("--data must name CIFAR-10")
 
-    deadline = time.monotonic() + SECONDS
     output.mkdir(parents=True, exist_ok=True)
-    summary = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        run = Path(scratch, "run")
-        for part in parts(as_folder(arguments.data, Path(scratch)), output, run, arguments.toy):
-            left = deadline - time.monotonic()
-            summary[part.name] = run_part(part, left if arguments.toy else min(part.seconds, left), output)
-            print(part.name, summary[part.name], flush=True)
-            (output / "summary.json").write_text(json.dumps(summary, indent=2))
-        for name, kept in {"results.json": "accuracy.json", "metrics.jsonl": "accuracy.jsonl"}.items():
-            if (run / name).exists():
-                shutil.copy(run / name, output / kept)
+    file = output / f"{arguments.command}.json"
+    summary = json.loads(file.read_text()) if file.exists() else {}
+    for part in parts:
+        left = deadline - time.monotonic()
+        is_done = summary.get(part.name, {}).get("status") == "done" and arguments.command != "search"
+        if not is_done:
+            summary[part.name] = run_part(part, min(part.seconds, left), output) if left > 0 else {"status": "waiting"}
+        print(part.name, summary[part.name], flush=True)
+        file.write_text(json.dumps(summary, indent=2))
     sys.exit(any(part["status"] != "done" for part in summary.values()))
 
 

@@ -4,7 +4,8 @@
 
 All arms of a network are built first, and then they take turns. A bare step gets views that are already on the device.
 With --data, the whole loops are timed too, with real images, augmentation and logs. Any `--config.KEY=VALUE` applies to
-every arm. The `torch` arms run if PyTorch is installed: pip install torch
+every arm. --profile adds the shares of our slowest kernels to the output.
+The `torch` arms run if PyTorch is installed: pip install torch
 """
 
 import argparse
@@ -20,10 +21,12 @@ from typing import Any
 from benchmarks.speed import step_in_jax, step_in_torch
 from benchmarks.support.arguments import make_parser, parse_with_overrides
 from benchmarks.support.hardware import hardware
+from benchmarks.support.kernels import kernel_shares
 from benchmarks.support.timing import Arm, is_installed, median_and_range, take_turns
 from coaching_jax.support import process
 
 PRESETS = {"wrn28_2": "cifar10", "resnet50": "imagenet10"}
+_PROFILED_STEPS = 5
 
 
 def main() -> None:
@@ -35,20 +38,24 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="for each turn, which takes at least one step")
     parser.add_argument("--jobs", type=int, default=1, help="arms to compile at once; above 1, compile times grow")
+    parser.add_argument("--profile", action="store_true")
     parser.add_argument("--output", type=Path)
     arguments, overrides = parse_with_overrides(parser)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     process.keep_freed_memory()  # as the command line does
 
-    rows = []
+    rows: list[dict[str, Any]] = []
+    report = {"command": sys.argv, "hardware": hardware(), "rows": rows}
     for network in arguments.networks:
         arms = build_arms(network, arguments, overrides)
         times = time_arms(arms, arguments.rounds, arguments.seconds)
         step_in_torch.close()
-        rows += [{"network": network, **summarise(name, arms, times)} for name in arms]
-    report = {"command": sys.argv, "hardware": hardware(), "rows": rows}
-    if arguments.output:
-        arguments.output.write_text(json.dumps(report, indent=2))
+        for name, arm in arms.items():
+            rows.append({"network": network, **summarise(name, arms, times)})
+            if arguments.profile and name in step_in_jax.NAMES:
+                rows[-1]["kernels"] = kernel_shares(functools.partial(arm.seconds_per_step, _PROFILED_STEPS))
+        if arguments.output:
+            arguments.output.write_text(json.dumps(report, indent=2))
     print(json.dumps(report["hardware"]), table(rows), sep="\n\n")
 
 

@@ -9,9 +9,9 @@ from benchmarks.support.timing import Arm, separate_process
 from coaching_jax.training.settings import Settings
 
 # `eager` has PyTorch's defaults. `channels_last` adds that layout, and bfloat16 autocast on a GPU.
-# `compiled` adds torch.compile to both.
+# `compiled` adds torch.compile to both. A bare name is the Coaching step.
 _STYLES = ("eager", "channels_last", "compiled")
-NAMES = [f"torch_{style}{suffix}" for style in _STYLES for suffix in ("", "_loop")]
+NAMES = [f"torch_{style}{suffix}" for style in _STYLES for suffix in ("", "_loop", "_supervised")]
 
 _processes: dict[tuple[str, str], Executor] = {}
 _baseline: Any = None  # set only in those processes
@@ -24,9 +24,11 @@ def close() -> None:
 
 def prepare(name: str, settings: Settings) -> Callable[[], Arm]:
     """Returns a function that builds the arm. A style's bare step and its loop share one process."""
-    style = name.removeprefix("torch_").removesuffix("_loop")
+    style = name.removeprefix("torch_").removesuffix("_loop").removesuffix("_supervised")
+    if name.endswith("_supervised"):
+        settings = settings.on_labels_alone()
     is_loop = name.endswith("_loop")
-    key = (settings.student.arch, style)
+    key = (settings.method_name, style)
     if key not in _processes:
         _processes[key] = separate_process()
     process = _processes[key]

@@ -71,6 +71,17 @@ class Coaching:
         self.baseline = self.baseline.lerp(h, 0.01)
         return loss.detach()
 
+    def supervised_step(self, labeled: Tensor, labels: Tensor, *unused: Tensor) -> Tensor:
+        torch.compiler.cudagraph_mark_step_begin()
+        self.optimizers["student"].zero_grad()
+        smoothing = self.config["student"]["label_smoothing"]
+        loss = cross_entropy(self.forward(self.student, labeled), labels, label_smoothing=smoothing)
+        loss.backward()
+        self.optimizers["student"].step()
+        with torch.no_grad():
+            torch._foreach_lerp_(self.average, self.weights, 0.01)
+        return loss.detach()
+
     def forward(self, network: nn.Module, images: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
             return network(images.contiguous(memory_format=self.layout)).float()

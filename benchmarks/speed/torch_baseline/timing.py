@@ -19,7 +19,8 @@ class Baseline:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.size, side = config["batch_size"], config["data"]["image_size"]
         before, started = self._peak_bytes(), time.perf_counter()
-        self.coaching = Coaching(style, config, self.device)
+        coaching = Coaching(style, config, self.device)
+        self.step = coaching.supervised_step if config["method"]["name"] == "supervised" else coaching.step
         labeled, weak, strong = torch.randn(3, self.size, 3, side, side, device=self.device)
         self.batch = (
             labeled,
@@ -48,7 +49,7 @@ class Baseline:
     def _time(self, steps: int, fetch: Callable[[], tuple[torch.Tensor, ...]]) -> float:
         started = time.perf_counter()
         for _ in range(steps):
-            loss = self.coaching.step(*fetch())
+            loss = self.step(*fetch())
         if not loss.isfinite():  # which also waits for the device
             raise ArithmeticError("The baseline diverged.")
         return (time.perf_counter() - started) / steps
