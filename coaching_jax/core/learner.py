@@ -185,8 +185,8 @@ class Learner(struct.PyTreeNode):
         return self.replace(
             params=params,
             opt_state=opt_state,
-            batch_stats=self._moving_average(self.batch_stats, batch_stats, self.settings.bn_decay),
-            average=self.average and self._moving_average(self.average, params, self.settings.ema_decay),
+            batch_stats=_moved(self.batch_stats, batch_stats, self._averaging_rate(self.settings.bn_decay)),
+            average=self.average and _moved(self.average, params, self._averaging_rate(self.settings.ema_decay)),
             updates=self.updates + 1,
         )
 
@@ -204,15 +204,19 @@ class Learner(struct.PyTreeNode):
     def following(self, leader: "Learner", decay: float) -> "Learner":
         """One step of a moving average of `leader`, which has the same network. Frozen weights move too."""
         leaders_params = merged(leader.params, leader.frozen)
+        rate = self._averaging_rate(decay)
+        if leader.first_stage.steps:
+            # That stage's result is worth keeping. With a short window, the two would soon drift from it together.
+            rate = jnp.where(self.updates == 0, rate, 1 - decay)
 
         def follow(own: Tree) -> Tree:
-            return self._moving_average(own, part_of(leaders_params, like=own), decay)
+            return _moved(own, part_of(leaders_params, like=own), rate)
 
         return self.replace(
             params=follow(self.params),
             frozen=follow(self.frozen),
             constants=leader.constants,
-            batch_stats=self._moving_average(self.batch_stats, leader.batch_stats, decay),
+            batch_stats=_moved(self.batch_stats, leader.batch_stats, rate),
         )
 
     def weights(self) -> Tree:
@@ -228,10 +232,14 @@ class Learner(struct.PyTreeNode):
     def _variables(self, params: Tree) -> Tree:
         return {"params": merged(params, self.frozen), "batch_stats": self.batch_stats, "constants": self.constants}
 
-    def _moving_average(self, old: Tree, new: Tree, decay: float) -> Tree:
-        # The window grows with the run, so a short run's weights and statistics are not those of its start.
-        rate = 1 - jnp.minimum(decay, self.updates / (self.updates + 10))
-        return jax.tree.map(lambda old, new: old + rate.astype(old.dtype) * (new - old), old, new)
+    def _averaging_rate(self, decay: float) -> jax.Array:
+        """The window grows with the run, so a short run's weights and statistics are not those of its start."""
+        return 1 - jnp.minimum(decay, self.updates / (self.updates + 10))
+
+
+def _moved(old: Tree, new: Tree, rate: jax.Array) -> Tree:
+    """One step of a moving average."""
+    return jax.tree.map(lambda old, new: old + rate.astype(old.dtype) * (new - old), old, new)
 
 
 def _interleave(batches: Sequence[jax.Array]) -> tuple[jax.Array, Callable[[jax.Array], list[jax.Array]]]:
