@@ -19,7 +19,7 @@ from coaching_jax.apps.features.learning import Task
 from coaching_jax.apps.features.projection import to_unit_length
 from coaching_jax.apps.fit.recipe import fit_settings, head_settings
 from coaching_jax.data.collection import NO_LABEL
-from coaching_jax.data.labels import is_no_label, refuse_cast_minus_one
+from coaching_jax.data.labels import is_no_label, refuse_cast_minus_one, refuse_stand_ins
 from coaching_jax.training.settings import Settings
 
 __all__ = ["CoachingClassifier"]
@@ -73,7 +73,8 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
             y: of shape (rows,), with -1, None or NaN for an unlabeled row.
 
         Raises:
-            ValueError: if fewer than two classes have a label, or a setting is not allowed.
+            ValueError: if fewer than two classes have a label, if y holds -100 or "NA" among numbers, or if a
+                setting is not allowed.
             ArithmeticError: if training diverges.
         """
         settings = self._settings()
@@ -84,6 +85,7 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
             is_labeled[:] = True
         known = targets[is_labeled]
         refuse_cast_minus_one(y, "y")
+        refuse_stand_ins(_names(known), "y")
         if known.dtype == object and not any(isinstance(label, str) for label in known):  # numbers beside a None
             known = np.array(known.tolist())
         check_classification_targets(known)
@@ -118,6 +120,7 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
         predicted = self.predict(X)
         targets = column_or_1d(y)
         scored = np.ones(len(targets), bool) if _is_unlabeled(self.classes_).any() else ~_is_unlabeled(targets)
+        refuse_stand_ins(_names(targets[scored]), "y", known=_names(self.classes_))
         weights = None if sample_weight is None else np.asarray(sample_weight)[scored]
         return accuracy_score(targets[scored], predicted[scored], sample_weight=weights)
 
@@ -150,6 +153,11 @@ class CoachingClassifier(ClassifierMixin, BaseEstimator):
 
 def _is_unlabeled(targets: np.ndarray) -> np.ndarray:
     return np.array([is_no_label(target) for target in targets.tolist()], bool)
+
+
+def _names(labels: np.ndarray) -> set[str]:
+    """Returns the labels as a file would spell them. Beside a NaN, whole numbers have become floats."""
+    return {str(label).removesuffix(".0") for label in labels.tolist()}
 
 
 def _with_minus_one_for_missing(y: Any) -> Any:

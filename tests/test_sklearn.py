@@ -35,6 +35,24 @@ def test_unlabeled_rows_help_and_no_file_is_written(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [[0, 1, -100], [0, 1, -100.0, np.nan], ["0", "1", "NA"], np.array([0, 1, "NA"], object), [0, 1, -1, -999]],
+)
+def test_another_programs_mark_for_no_label_is_refused(labels):
+    with pytest.raises(ValueError, match=r"y holds (-100|NA|-999) among numbers. Give -1 for no label"):
+        CoachingClassifier().fit(DIGITS[: len(labels)], labels)
+
+
+def test_only_minus_one_and_one_are_two_classes_and_a_score_refuses_such_marks_too():
+    signs = np.where(TRUTH[:40] == 0, -1, 1)
+    with pytest.warns(UserWarning, match="only -1 and 1"):
+        assert CoachingClassifier(config=SHORT).fit(DIGITS[:40], signs).classes_.tolist() == [-1, 1]
+    classifier = CoachingClassifier(config=SHORT).fit(DIGITS[:40], signs.clip(0))
+    with pytest.raises(ValueError, match="y holds -100"):
+        classifier.score(DIGITS[:3], [0, 1, -100])
+
+
 def test_the_student_adds_to_the_projection_and_the_finetuning():
     """Those two alone beat plain logistic regression, so the comparison is with a student that takes no step."""
     coached = CoachingClassifier().fit(DIGITS, FEW)

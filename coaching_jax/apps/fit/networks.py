@@ -40,9 +40,9 @@ def with_safe_defaults(settings: Settings, typed: Set[str], inputs: TableFeature
 
     kept = typed | {"student.arch"}  # the architecture is the encoder's
     task, rows = dataclasses.replace(inputs, table=table).task(settings)
-    head = task.learn().classifier
-    start = with_head(inputs.encoders, task.projection, head, table.classes)
-    model_judge = ModelJudge(start, table, rows, head.logits(task.projection.projected(task.features)))
+    learned = task.learn()
+    start = with_head(inputs.encoders, learned.projection, learned.classifier, table.classes)
+    model_judge = ModelJudge(start, table, rows, learned.logits(task.features))
     settings, by_model = with_safe_augmentation(settings, kept, model_judge)
     # Encoders are pretrained to ignore flips, so a frozen one may not see the sides that it is about to learn.
     all_but_the_flip = kept | {"augment.crop", "augment.cutout", "augment.ops"}
