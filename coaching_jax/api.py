@@ -96,6 +96,7 @@ def fit(
     classes: PathLike | Sequence[str] | Mapping[str, str] | None = None,
     quality: str | None = None,
     siglip: str | None = None,
+    start_from: PathLike | None = None,
 ) -> "Classifier":
     """`coaching fit`: makes a classifier from your images. Each is a path, or uint8 of shape (height, width[, 1 or 3]).
 
@@ -109,6 +110,8 @@ def fit(
         classes: class names, a dict of names and descriptions, or a CSV file of those. With them, labels are optional.
         quality: "fast", or "best" to add SigLIP and the classes' names. None is "fast", and "best" with `classes`.
         siglip: `hf:FOLDER` for a copy of SigLIP on this machine, or `hf:REPO` for another of its kind.
+        start_from: an earlier fit's `workdir`. Its labels, pool, test images, classes and settings are taken, and the
+            other arguments are added to them. Arrays that it learned from must be given again.
 
     Returns:
         The classifier. The verdict is in its `results`.
@@ -126,7 +129,8 @@ def fit(
             images=Images(labeled, unlabeled, test, Columns.of_overrides(overrides)),
             classes=classes,
             quality=quality,
-            siglip=siglip or listing.SIGLIP,
+            siglip=siglip,
+            start_from=start_from,
             workdir=temporary if workdir is None else workdir,
             overrides=overrides,
         )

@@ -130,6 +130,8 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     predict.add_argument("paths", metavar="PATH", nargs="+", help="image files, or trees of folders")
     predict.add_argument("--top", type=_count, default=1, metavar="K", help="how many classes for each image")
     predict.add_argument("--unknown", action="store_true", help="flag images unlike all that the model learned from")
+    help = "add the columns for a review, after which `fit` takes the output as labels"
+    predict.add_argument("--review", action="store_true", help=help)
 
     export = add("export", "Write a model for another runtime.")
     export.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
@@ -159,6 +161,8 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     _add_columns(suggest)
 
     fit = add("fit", "Make a classifier from your own images, and say how good it is.", overrides=True)
+    help = "an earlier fit, to take the labels, pool, test images, classes and settings from. What is given is added"
+    fit.add_argument("--from", dest="parent", metavar="FIT", help=help)
     _add_images(fit, "--labeled", metavar="DIR|CSV", help="class folders, a file of paths and labels, or a data set")
     help = "the classes' names, which serve even with no label; or a file with the columns label and description"
     fit.add_argument("--classes", metavar="A,B,...|CSV", help=help)

@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 
 
 def fit(arguments: argparse.Namespace) -> None:
-    from coaching_jax.apps.fit.listing import SIGLIP, FitArguments, list_inputs
+    from coaching_jax.apps.fit.listing import FitArguments, list_inputs
 
     fit_arguments = FitArguments(
         images=_images(arguments),
         classes=arguments.classes,
         quality=arguments.quality,
-        siglip=arguments.siglip or SIGLIP,
+        siglip=arguments.siglip,
+        start_from=arguments.parent,
         workdir=arguments.workdir,
         overrides=arguments.overrides,
     )
@@ -151,7 +152,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
 def predict(arguments: argparse.Namespace) -> None:
     from coaching_jax.experiment.predict import predict
 
-    predict(arguments.model, arguments.paths, arguments.top, arguments.unknown, sys.stdout)
+    predict(arguments.model, arguments.paths, arguments.top, arguments.unknown, arguments.review, sys.stdout)
 
 
 def export(arguments: argparse.Namespace) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from coaching_jax.data import folders, labels, migration
+from coaching_jax.data import folders, labels, manifest, migration
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.formats import Data, arrays, hugging_face, open_dataset
 from coaching_jax.data.location import TFDS_PREFIX, absolute_location, split_part
@@ -23,7 +23,7 @@ from coaching_jax.data.roles import Inputs, Roles, assign_roles, refuse_no_label
 from coaching_jax.data.separation import keep_apart, keep_apart_as_tables
 from coaching_jax.data.settings import Columns
 from coaching_jax.data.splits import refuse_one_class
-from coaching_jax.data.table import ImageTable, Role
+from coaching_jax.data.table import USED, ImageTable, Role
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import read_json
 from coaching_jax.support.paths import PathLike, absolute, is_remote
@@ -70,11 +70,10 @@ def list_table(
     """Returns the table, and logs what it read. Its classes are those of the labels, and the `named_classes`."""
     if workdir is not None and not str(workdir):
         raise UserError("--workdir must be a path, not ''.")
-    record = _fit_record(workdir) if workdir is not None else None
+    record = fit_record(workdir) if workdir is not None else None
     old_record = record if record and migration.is_old(record) else None
     known_classes = old_record["split"]["classes"] if old_record else ()
-    labeled, unlabeled, test = (_as_inputs(getattr(images, flag), flag, known_classes) for flag in _FLAGS)
-    inputs = Inputs(labeled, unlabeled, test=test)
+    inputs = _inputs(images, known_classes)
     options = ReadOptions(images.columns)
 
     def by_todays_rules() -> Roles:
@@ -88,19 +87,28 @@ def list_table(
     if not quietly:
         roles.log()
 
-    names = _in_one_spelling(roles.labeled, named_classes)
+    names = in_one_spelling(roles.labeled, named_classes)
     if not needs_two_classes:  # a teacher may know classes that only the test images have
         names += [name for part in roles.test for name in part.classes]
     classes, _ = labels.number_classes(names)
     if needs_two_classes and len(classes) < 2 and roles.labeled:
         refuse_one_class(roles.labeled[0])
-    table = _joined(roles, classes)
+    table = joined(roles, classes)
     return migration.without_leaks(table) if old_record else table
+
+
+def roles_of(images: Images, known_classes: Sequence[str]) -> Roles:
+    """Returns the images by role, with any copies among them. `known_classes` are classes whatever they look like."""
+    options = ReadOptions(images.columns, known_classes=frozenset(known_classes))
+    return assign_roles(_inputs(images, known_classes), options, chooses_steps=False)
 
 
 def list_own_images(fit: str) -> ImageTable:
     """Returns the table that the fit in this directory was made from."""
-    return list_table(with_own_images(Images(), fit), fit, quietly=True)
+    images = with_own_images(Images(), fit)
+    if images.labeled is None and images.unlabeled is None:
+        raise UserError(f"{fit} was made from images that were given in Python.")
+    return list_table(images, fit, quietly=True)
 
 
 def without_held_out_rows(pool: ImageTable, label_file: PathLike, columns: Columns) -> ImageTable:
@@ -115,29 +123,60 @@ def without_held_out_rows(pool: ImageTable, label_file: PathLike, columns: Colum
 
 def with_own_images(images: Images, model: str) -> Images:
     """Fills in each flag that `images` leaves out with the model's own, if that is a fit of files."""
-    record = None if model.startswith("hf:") else _fit_record(model)
+    record = None if model.startswith("hf:") else fit_record(model)
     if record is None:
         return images
-    data = record["data"]
-    own: dict[str, Any] = {}
-    for flag in _FLAGS:
-        stored = record["fit"].get(flag) or data.get(flag)
-        if getattr(images, flag) is None and stored not in (None, "", "none"):
-            own[flag] = Locations([stored] if isinstance(stored, str) else stored)
+    if "parent" in record["fit"]:
+        return _with_listed_images(images, absolute(model), stored_columns(record))
+    left_out = [flag for flag in _FLAGS if getattr(images, flag) is None]
+    own: dict[str, Any] = {flag: stored_locations(record, flag) for flag in left_out if stored_locations(record, flag)}
     for flag, locations in own.items():
-        for location in locations:
-            if not location.startswith(TFDS_PREFIX) and not Path(split_part(location)[0]).exists():
-                raise UserError(f"{model} was made with --{flag}={location}, which is gone. Say where it is now.")
+        for location in filter(is_gone, locations):
+            raise UserError(f"{model} was made with --{flag}={location}, which is gone. Say where it is now.")
     if not any(images.columns) and own.keys() & {"labeled", "test"}:
-        own["columns"] = Columns(data.get("path_column", ""), data.get("label_column", ""))
-    return dataclasses.replace(images, **own)
+        own["columns"] = stored_columns(record)
+    images = dataclasses.replace(images, **own)
+
+    # A student has no path for the images that it took from its teacher's list.
+    teacher = fit_record(record["fit"]["teacher"]) if "teacher" in record["fit"] else None
+    return with_own_images(images, record["fit"]["teacher"]) if teacher and "parent" in teacher["fit"] else images
 
 
-def _fit_record(directory: PathLike) -> dict[str, Any] | None:
+def fit_record(directory: PathLike) -> dict[str, Any] | None:
     """Returns the config.json of the fit in `directory`, if it holds one."""
     file = epath.Path(absolute(directory)) / "config.json"
     record = read_json(file) if file.parent.is_dir() and file.exists() else {}
     return record if "fit" in record else None
+
+
+def stored_locations(record: dict[str, Any], flag: str) -> Locations:
+    """Returns the paths that a fit was given for a flag."""
+    stored = record["fit"].get(flag) or record["data"].get(flag)
+    if stored in (None, "", "none"):
+        return Locations()
+    return Locations([stored] if isinstance(stored, str) else stored)
+
+
+def stored_columns(record: dict[str, Any]) -> Columns:
+    return Columns(record["data"].get("path_column", ""), record["data"].get("label_column", ""))
+
+
+def is_gone(location: str) -> bool:
+    return not location.startswith(TFDS_PREFIX) and not Path(split_part(location)[0]).exists()
+
+
+def _with_listed_images(images: Images, fit: str, columns: Columns) -> Images:
+    """The flags of a fit with --from name only the images that it added. Its manifest has them all."""
+    listed = manifest.Manifest.read(fit)
+    if listed is None:
+        raise UserError(f"{fit} has no {manifest.FILE}, so it cannot find its images.")
+    roles = [role for role in USED if getattr(images, role) is None]
+    listed = dataclasses.replace(listed, entries=[entry for entry in listed.entries if entry.role in roles])
+    found, lost = listed.locate(columns)
+    listed.check_lost(lost, roles, "Say where they are now.")
+    tables = {role.value: manifest.table_of(f"the {role} images of {fit}", found, role) for role in roles}
+    own: dict[str, Any] = {flag: table for flag, table in tables.items() if len(table)}
+    return dataclasses.replace(images, **own)
 
 
 def _each(given: Data | None) -> Sequence[Data]:
@@ -146,13 +185,18 @@ def _each(given: Data | None) -> Sequence[Data]:
     return given if isinstance(given, Locations) else (given,)
 
 
+def _inputs(images: Images, known_classes: Container[str]) -> Inputs:
+    labeled, unlabeled, test = (_as_inputs(getattr(images, flag), flag, known_classes) for flag in _FLAGS)
+    return Inputs(labeled, unlabeled, test=test)
+
+
 def _as_inputs(given: Data | None, flag: str, known_classes: Container[str]) -> list[Data]:
     """Checks a flag's paths, and reads a list of images or a pair of lists, whose images may have many sizes."""
     inputs = []
     for data in _each(given):
         if _is_path(data) and (not str(data) or is_remote(data)):
             raise UserError(f"--{flag} must be a local path, not {str(data)!r}.")
-        if _is_path(data) or isinstance(data, dict) or hugging_face.is_dataset(data):
+        if _is_path(data) or isinstance(data, dict | Collection) or hugging_face.is_dataset(data):
             inputs.append(data)
         elif flag == "unlabeled":
             inputs.append(arrays.read_list(data, None, flag, known_classes))
@@ -163,10 +207,12 @@ def _as_inputs(given: Data | None, flag: str, known_classes: Container[str]) -> 
     return inputs
 
 
-def _in_one_spelling(labeled: Sequence[Collection], named_classes: Sequence[str]) -> list[str]:
-    """Returns the classes of all the labels, and the named ones. Each collection has been checked on its own."""
+def in_one_spelling(
+    labeled: Sequence[Collection], named_classes: Sequence[str], earlier_classes: Sequence[str] = ()
+) -> list[str]:
+    """Returns the earlier classes, then those of the labels and the named ones. Each has been checked on its own."""
     sources = [(part.origin, part.classes) for part in labeled] + [("--classes", tuple(named_classes))]
-    names: list[str] = []
+    names = list(earlier_classes)
     for origin, classes in sources:
         known = {labels.plain(name): name for name in names}
         new = [name for name in classes if name not in names]
@@ -181,7 +227,8 @@ def _in_one_spelling(labeled: Sequence[Collection], named_classes: Sequence[str]
     return names
 
 
-def _joined(roles: Roles, classes: tuple[str, ...]) -> ImageTable:
+def joined(roles: Roles, classes: tuple[str, ...]) -> ImageTable:
+    """Returns one table of all roles, whose labels index `classes`."""
     labeled = [ImageTable.of_collection(part).with_classes(classes) for part in roles.labeled]
     test = [ImageTable.of_collection(part).with_classes(classes) for part in roles.test]
     test = [table.with_role(np.arange(len(table)), Role.TEST) for table in test]

@@ -19,6 +19,7 @@ from coaching_jax.apps.invariance import ModelJudge, with_safe_augmentation
 from coaching_jax.data import copies
 from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.listing import Images
+from coaching_jax.data.manifest import Manifest
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.experiment.configuration import stored_settings
 from coaching_jax.experiment.preparing import describe_data, prepare_process, with_absolute_paths
@@ -56,7 +57,7 @@ def distill(arguments: DistillArguments, images: Images, table: ImageTable) -> d
         damage = DamageCount(table.origin, len(np.unique(table.originals)))
         teacher, whole = encode_teacher(model, compute_dtype(model.dtype, mesh), table, damage)
         table = dataset.with_damage_marked(table, whole)
-        scores_labels = not _has_learned(model, images)
+        scores_labels = not _has_learned(model, images, table)
         if run.exists():  # the split must stay as it began. Earlier releases scored any labels
             scores_labels = run.read_record()["fit"].get("scores_labels", True)
         split = DistillationSplit.of(table, settings.seed, scores_labels)
@@ -109,10 +110,14 @@ def _read(table: ImageTable, model: StoredModel, settings: Settings) -> ImageTab
     return copies.without_copies(copies.with_digests(table))
 
 
-def _has_learned(model: StoredModel, images: Images) -> bool:
+def _has_learned(model: StoredModel, images: Images, table: ImageTable) -> bool:
     """Returns whether the teacher is known to have learned these labels. It passes them on, so they score nothing."""
     if model.directory is None:
         return False
+    listed = Manifest.read(str(model.directory))
+    if listed:
+        learned = {entry.digest for entry in listed.entries if entry.role == Role.LABELED}
+        return any(table.digests[row].hex() in learned for row in table.rows(Role.LABELED))
     record = RunDirectory(model.directory).read_record()
     own = record["fit"].get("labeled") if "fit" in record else record["data"]["path"]
     return not set(images.locations("labeled")).isdisjoint(own if isinstance(own, list) else [own])

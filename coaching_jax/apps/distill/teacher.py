@@ -4,10 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from coaching_jax.apps.features.encoder import Encoder, encode_side_by_side
-from coaching_jax.apps.features.full_model import without_head
+from coaching_jax.apps.features.full_model import head_inputs, head_of
 from coaching_jax.apps.features.logistic import Linear
-from coaching_jax.apps.features.projection import to_unit_length
 from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.table import ImageTable
 from coaching_jax.inference.stored_model import StoredModel
@@ -33,13 +31,5 @@ def encode_teacher(
     model: StoredModel, dtype: str, table: ImageTable, damage: DamageCount
 ) -> tuple[Teacher, np.ndarray]:
     """Returns the teacher, and which rows are undamaged. Features that a fit has computed come from the cache."""
-    head = model.weights["params"]["head"]
-    linear = Linear(head["kernel"], head.get("bias", np.zeros(len(model.classes), np.float32)))
-    backbones = without_head(model)
-    if not backbones:
-        features, whole = Encoder(model, dtype).encode_unnormalized(table, damage)
-        return Teacher(features, linear), whole
-    embeddings, whole = encode_side_by_side([Encoder(backbone, dtype) for backbone in backbones], table, damage)
-    projection = model.weights["constants"]["backbone"]
-    features = to_unit_length(embeddings @ projection["axes"] - projection["centre"] @ projection["axes"])
-    return Teacher(features, linear), whole
+    features, whole = head_inputs(model, dtype, table, damage)
+    return Teacher(features, head_of(model)), whole

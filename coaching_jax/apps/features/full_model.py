@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coaching_jax.apps.features.encoder import Encoder
+from coaching_jax.apps.features.encoder import Encoder, encode_side_by_side
 from coaching_jax.apps.features.logistic import Linear
-from coaching_jax.apps.features.projection import Projection
+from coaching_jax.apps.features.projection import Projection, to_unit_length
 from coaching_jax.core.learner import Tree
+from coaching_jax.data.decoding import DamageCount
+from coaching_jax.data.table import ImageTable
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.models import parts_of
 
@@ -54,6 +56,23 @@ def without_head(model: StoredModel) -> list[StoredModel]:
         encoder(archs[0], first, width - second_width, constants["pixel_mean"], constants["pixel_std"]),
         encoder(archs[1], second, second_width, *as_published),
     ]
+
+
+def head_of(model: StoredModel) -> Linear:
+    head = model.weights["params"]["head"]
+    return Linear(head["kernel"], head.get("bias", np.zeros(len(model.classes), np.float32)))
+
+
+def head_inputs(
+    model: StoredModel, dtype: str, table: ImageTable, damage: DamageCount
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns what any model's head reads, and which rows are undamaged. A fit's features come from the cache."""
+    backbones = without_head(model)
+    if not backbones:
+        return Encoder(model, dtype).encode_unnormalized(table, damage)
+    embeddings, whole = encode_side_by_side([Encoder(backbone, dtype) for backbone in backbones], table, damage)
+    projection = model.weights["constants"]["backbone"]
+    return to_unit_length(embeddings @ projection["axes"] - projection["centre"] @ projection["axes"]), whole
 
 
 def _side_by_side(first: StoredModel, second: StoredModel) -> StoredModel:

@@ -1,4 +1,4 @@
-"""Writes the files of a finished fit: the model, the two CSV files for review, the findings and the results."""
+"""Writes the files of a finished fit: the model, the CSV files for review, its images, findings and results."""
 
 import csv
 import dataclasses
@@ -14,12 +14,14 @@ from etils import epath
 from scipy.special import softmax
 
 from coaching_jax.apps.fit import dataset
+from coaching_jax.apps.fit.comparison import Comparison
 from coaching_jax.apps.fit.directory import PREDICTIONS, SUSPECTS
 from coaching_jax.apps.fit.frozen import TableFeatures
 from coaching_jax.apps.fit.result import FitResult, HeldOut
 from coaching_jax.apps.fit.verdict import verdict
 from coaching_jax.apps.fit.verdict_text import in_words
 from coaching_jax.data.copies import distinct
+from coaching_jax.data.manifest import Manifest
 from coaching_jax.data.spreadsheet import as_kept_text, as_path
 from coaching_jax.data.table import ImageTable, Mark, Role
 from coaching_jax.experiment import findings
@@ -38,13 +40,16 @@ _MAX_UNLABELED_IN_FINDINGS = 5000
 _ROWS_AT_A_TIME = 2048  # the probabilities of all rows at once may not fit in memory
 
 
-def deliver(run: RunDirectory, settings: Settings, inputs: TableFeatures, result: FitResult) -> dict[str, Any]:
+def deliver(
+    run: RunDirectory, settings: Settings, inputs: TableFeatures, result: FitResult, comparison: Comparison | None
+) -> dict[str, Any]:
     """Writes every file, and returns the content of results.json."""
     table = inputs.table
     reference = ReferenceFeatures.of(result.embeddings, dataset.sorted_by_content(table, dataset.training_rows(table)))
     write_whole(run.model, dataclasses.replace(result.model, reference_features=reference).encode())
     _write_csv(run.path / PREDICTIONS, _prediction_lines(run.path, table, result, reference))
     _write_csv(run.path / SUSPECTS, _suspect_lines(run.path, table, result.held_out))
+    Manifest.of(str(run.path), table).write()
     counted = dataset.counted_once(table, result.scored.rows, inputs.groups)
     scored = HeldOut(result.scored.rows[counted], result.scored.logits[counted])
     write_json(run.path / findings.FILE, _findings(table, result, scored))
@@ -56,6 +61,8 @@ def deliver(run: RunDirectory, settings: Settings, inputs: TableFeatures, result
         split = "test" if len(table.rows(Role.TEST)) else "validation"
         results[split] = score(scored.logits, table.labels[scored.rows], table.classes)
     facts = verdict(table, result, counted, inputs.groups)
+    if comparison:
+        facts["parent"] = comparison.facts(inputs, scored, result.is_cross_validated)
     could_be_best = len(inputs.encoders) == 1 and settings.student.freeze == "backbone"
     text = in_words(facts, table.classes, settings.method_name, could_be_best, inputs.name_kernel is not None)
     results["verdict"] = facts | {"text": text}

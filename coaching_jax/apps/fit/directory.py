@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from coaching_jax.data import manifest
 from coaching_jax.data.listing import Images
 from coaching_jax.experiment import findings
 from coaching_jax.experiment.configuration import settings_of_record
@@ -26,6 +27,7 @@ _FINGERPRINTED = {
     "backbone": "backbone's weights",
     "siglip": "quality or SigLIP's weights",
     "texts": "classes' descriptions",
+    "parent": "weights of the fit that --from names",
 }
 MOVABLE_KEYS = ("data.unlabeled", "data.test", "student.init", "teacher.init")  # their content is compared instead
 
@@ -47,7 +49,7 @@ def is_finished(run: RunDirectory, settings: Settings, fingerprints: dict[str, s
 
 def _check_is_this_fit(run: RunDirectory, settings: Settings, fingerprints: dict[str, str]) -> None:
     if not run.exists():
-        for name in (PREDICTIONS, SUSPECTS, findings.FILE, COACHING, FINETUNE, LABELS_ONLY):
+        for name in (PREDICTIONS, SUSPECTS, findings.FILE, manifest.FILE, COACHING, FINETUNE, LABELS_ONLY):
             if (run.path / name).exists():
                 raise UserError(f"{run.path} holds {name}, which a fit would overwrite. Use another --workdir.")
         return

@@ -11,8 +11,10 @@ from jax.sharding import Mesh
 from coaching_jax.apps.features.encoder import Encoder, encode_side_by_side
 from coaching_jax.apps.features.text import text_kernel
 from coaching_jax.apps.fit import dataset, directory
+from coaching_jax.apps.fit.comparison import Comparison
 from coaching_jax.apps.fit.delivering import deliver
 from coaching_jax.apps.fit.frozen import TableFeatures, fit_frozen
+from coaching_jax.apps.fit.inherited_settings import with_inherited
 from coaching_jax.apps.fit.listing import FitArguments, Listed
 from coaching_jax.apps.fit.recipe import fit_request, on_backbone
 from coaching_jax.apps.fit.result import FitResult
@@ -20,11 +22,12 @@ from coaching_jax.data import copies
 from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.depth import Depth
 from coaching_jax.data.table import ImageTable
+from coaching_jax.experiment.choices import with_names
 from coaching_jax.experiment.configuration import stored_settings
 from coaching_jax.experiment.preparing import describe_data, prepare_process, with_absolute_paths
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.json_files import read_json
-from coaching_jax.training.loading import load_model, public_checksums
+from coaching_jax.training.loading import absolute_model, load_model, public_checksums
 from coaching_jax.training.mesh import check_divides, compute_dtype, make_mesh
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
@@ -34,16 +37,22 @@ from coaching_jax.training.state import StateBuilder
 def fit(arguments: FitArguments, listed: Listed) -> dict[str, Any]:
     """Starts or finishes the fit in `arguments.workdir`, and returns its results."""
     run = RunDirectory.at(arguments.workdir)
-    request = fit_request(arguments.overrides)
+    overrides = with_names(arguments.overrides)
+    comparison = None
+    if listed.lineage:
+        parent, changes = listed.lineage
+        overrides = with_inherited(overrides, parent)
+        comparison = Comparison(parent, load_model(parent.path), changes)
+    request = fit_request(overrides)
     settings = request.resuming(stored_settings(run.path))
-    settings = with_absolute_paths(dataset.with_image_paths(settings, arguments.images))
+    settings = with_absolute_paths(dataset.with_image_paths(settings, listed.images))
     prepare_process(arguments.workdir)
     mesh = make_mesh()
-    siglip_name = arguments.siglip if listed.quality == "best" else None
-    settings, encoders = open_encoders(settings, arguments.overrides, siglip_name, mesh)
+    siglip_name = absolute_model(listed.siglip) if listed.quality == "best" else None
+    settings, encoders = open_encoders(settings, overrides, siglip_name, mesh)
     table = _read(listed.table, encoders, run)
     encoders = [encoder.with_depth(table.depth) for encoder in encoders]
-    fingerprints = _fingerprints(table, encoders, listed.texts)
+    fingerprints = _fingerprints(table, encoders, listed.texts, comparison)
 
     with run.locked():
         if directory.is_finished(run, settings, fingerprints):
@@ -53,14 +62,17 @@ def fit(arguments: FitArguments, listed: Listed) -> dict[str, Any]:
         describe_data(summary, mesh)
         if not run.exists():
             StateBuilder(settings, summary, mesh).try_own_code()
-            record = directory.fit_record(arguments.images, fingerprints, quality=listed.quality, texts=listed.texts)
+            record = directory.fit_record(listed.images, fingerprints, quality=listed.quality, texts=listed.texts)
+            record["typed"] = sorted(overrides)
+            if comparison:
+                record["parent"] = comparison.parent.path
             if settings.student.freeze == "none":
                 from coaching_jax.apps.fit import networks
 
                 settings, record["unsafe_augmentations"] = networks.with_safe_defaults(settings, request.typed, inputs)
             public = public_checksums(encoder.model for encoder in encoders)
             run.write_record(settings.to_dict(), dataclasses.asdict(summary), public, fit=record)
-        return deliver(run, settings, inputs, _learn(settings, inputs, run))
+        return deliver(run, settings, inputs, _learn(settings, inputs, run), comparison)
 
 
 def open_encoders(
@@ -122,11 +134,15 @@ def _read(table: ImageTable, encoders: Sequence[Encoder], run: RunDirectory) -> 
     return dataclasses.replace(table, depth=dataset.measured_depth(table))
 
 
-def _fingerprints(table: ImageTable, encoders: Sequence[Encoder], texts: list[str]) -> dict[str, str]:
+def _fingerprints(
+    table: ImageTable, encoders: Sequence[Encoder], texts: list[str], comparison: Comparison | None
+) -> dict[str, str]:
     found = {"images": dataset.fingerprint(table), "backbone": encoders[0].identity if encoders else "none"}
     if len(encoders) > 1:
         found["siglip"] = encoders[1].identity
         found["texts"] = copies.content_digest(json.dumps(texts).encode()).hex()
+    if comparison:
+        found["parent"] = Encoder(comparison.model, "").identity
     return found
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from coaching_jax.apps.fit.classes import Classes, read_classes, texts_of
+from coaching_jax.apps.fit.inheriting import Changes, list_with_parent
+from coaching_jax.apps.fit.parent import Parent
 from coaching_jax.data.listing import Images, list_table
 from coaching_jax.data.table import ImageTable, Role
 from coaching_jax.support.errors import UserError, unknown
@@ -22,36 +24,62 @@ class FitArguments:
     images: Images
     classes: Classes | None = None
     quality: str | None = None
-    siglip: str = SIGLIP
+    siglip: str | None = None
+    start_from: PathLike | None = None
     workdir: PathLike
     overrides: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class Listed:
+    images: Images  # as they were given, with the parent's columns unless others were
     table: ImageTable
     quality: str
+    siglip: str
     texts: list[str]  # for the text tower, one for each class. Empty if it has nothing to read
+    lineage: tuple[Parent, Changes] | None = None
 
 
 def list_inputs(arguments: FitArguments) -> Listed:
-    quality = _quality(arguments)
-    descriptions = {} if arguments.classes is None else read_classes(arguments.classes)
-    table = list_table(arguments.images, arguments.workdir, list(descriptions), needs_two_classes=True)
-    texts = texts_of(table.classes, descriptions) if quality == "best" else []
-    _check_classes_without_labels(table, texts)
-    return Listed(table, quality, texts)
-
-
-def _quality(arguments: FitArguments) -> str:
+    if arguments.start_from is not None:
+        has_test = arguments.images.test is not None
+        return _list_with_parent(arguments, Parent.open(arguments.start_from, arguments.workdir, has_test))
     if arguments.images.labeled is None and arguments.classes is None:
         raise UserError("A fit needs --labeled images, or the names of the --classes, or both.")
+    quality = _quality(arguments, default="fast")
+    descriptions = _descriptions(arguments)
+    table = list_table(arguments.images, arguments.workdir, list(descriptions), needs_two_classes=True)
+    return Listed(arguments.images, table, quality, arguments.siglip or SIGLIP, _texts(table, quality, descriptions))
+
+
+def _list_with_parent(arguments: FitArguments, parent: Parent) -> Listed:
+    quality = _quality(arguments, default=parent.quality)
+    descriptions = _descriptions(arguments)
+    images = arguments.images
+    if not any(images.columns):
+        images = dataclasses.replace(images, columns=parent.columns)
+    table, changes = list_with_parent(parent, images, arguments.workdir, list(descriptions))
+    texts = _texts(table, quality, parent.descriptions | {name: text for name, text in descriptions.items() if text})
+    return Listed(images, table, quality, arguments.siglip or parent.siglip or SIGLIP, texts, (parent, changes))
+
+
+def _quality(arguments: FitArguments, default: str) -> str:
     if arguments.quality not in (None, *QUALITIES):
         raise unknown("quality", str(arguments.quality), QUALITIES)
-    needs_best = arguments.classes is not None or arguments.siglip != SIGLIP
+    needs_best = arguments.classes is not None or arguments.siglip not in (None, SIGLIP)
     if needs_best and arguments.quality == "fast":
         raise UserError("Only --quality=best has SigLIP, which reads the --classes. Leave out one of the two flags.")
-    return arguments.quality or ("best" if needs_best else "fast")
+    return arguments.quality or ("best" if needs_best else default)
+
+
+def _descriptions(arguments: FitArguments) -> dict[str, str]:
+    return {} if arguments.classes is None else read_classes(arguments.classes)
+
+
+def _texts(table: ImageTable, quality: str, descriptions: dict[str, str]) -> list[str]:
+    texts = texts_of(table.classes, descriptions) if quality == "best" else []
+    _check_classes_without_labels(table, texts)
+    return texts
 
 
 def _check_classes_without_labels(table: ImageTable, texts: list[str]) -> None:

@@ -85,8 +85,7 @@ def fit_request(overrides: Mapping[str, Any]) -> RequestedSettings:
 
 def fit_settings(overrides: Mapping[str, Any]) -> Settings:
     overrides = with_names(overrides)
-    init = overrides.get("student.init", BACKBONE)
-    freeze = overrides.get("student.freeze", "none" if init == "none" else "backbone")
+    init, freeze = _init_and_freeze(overrides)
     method = str(overrides.get("method.name", "coaching"))
     on_a_backbone = _COACHING | (_FROZEN if freeze == "backbone" else _UNFROZEN)
     recipe = _from_nothing(method) if init == "none" else on_a_backbone
@@ -100,17 +99,25 @@ def fit_settings(overrides: Mapping[str, Any]) -> Settings:
     settings = override(_EVERY_FIT | recipe | framing | arch | _both(init=init, freeze=freeze), overrides)
 
     for key in overrides:
-        if key.startswith(_FIXED) and key not in _FREE:
-            raise UserError(f"`fit` sets {key} itself. Its teacher is built as its student is, on the images given.")
-        if freeze == "backbone" and key.startswith(_NOT_FOR_A_HEAD) and key not in _FOR_A_HEAD:
-            raise UserError(f"A fit trains only a head on frozen features, so {key} needs student.freeze=none.")
+        if reason := reason_to_refuse(key, overrides):
+            raise UserError(reason)
     if freeze not in ("none", "backbone"):
         raise UserError("A fit trains all of its backbone or none: set student.freeze to none or backbone.")
     if init == "none" and freeze == "backbone":
         raise UserError("student.init=none leaves no backbone to freeze.")
-    if init != "none" and "student.arch" in overrides:
-        raise UserError("The backbone is the model that student.init names. student.arch needs student.init=none.")
     return settings
+
+
+def reason_to_refuse(key: str, overrides: Mapping[str, Any]) -> str:
+    """Returns why the recipe that `overrides` choose cannot take a key, or a blank if it can."""
+    init, freeze = _init_and_freeze(overrides)
+    if key.startswith(_FIXED) and key not in _FREE:
+        return f"`fit` sets {key} itself. Its teacher is built as its student is, on the images given."
+    if freeze == "backbone" and key.startswith(_NOT_FOR_A_HEAD) and key not in _FOR_A_HEAD:
+        return f"A fit trains only a head on frozen features, so {key} needs student.freeze=none."
+    if init != "none" and key == "student.arch":
+        return "The backbone is the model that student.init names. student.arch needs student.init=none."
+    return ""
 
 
 def on_backbone(settings: Settings, backbone: StoredModel, keeps_size: bool) -> tuple[Settings, StoredModel]:
@@ -139,6 +146,11 @@ def head_settings(settings: Settings) -> Settings:
     if settings.student.freeze != "backbone":
         settings = fit_settings({"seed": settings.seed})
     return with_networks(settings, arch="none", init="none", freeze="none", dropblock=0)
+
+
+def _init_and_freeze(overrides: Mapping[str, Any]) -> tuple[str, str]:
+    init = overrides.get("student.init", BACKBONE)
+    return init, overrides.get("student.freeze", "none" if init == "none" else "backbone")
 
 
 def _from_nothing(method: str) -> dict[str, Any]:

@@ -36,6 +36,8 @@ def in_words(facts: Facts, classes: Sequence[str], method: str, could_be_best: b
         lines.append(f"Confidence is not calibrated, since no unbiased label was held out: {defaults}.")
     if facts["pool_shares"]:
         lines += ["", *_pool(facts, method)]
+    if "parent" in facts:
+        lines += ["", *_changes(facts["parent"]), *_beside_parent(facts["parent"], facts.get("scored_on", ""))]
     return "\n".join([*lines, "", f"Next: {_next_step(facts, scarce, could_be_best)}"])
 
 
@@ -45,6 +47,11 @@ def _scores(facts: Facts, method: str, mix: str) -> Iterator[str]:
     if "baseline" in facts:
         name = facts["baseline"]
         rows[name[0].upper() + name[1:]] = f"baseline_{mix}"
+    return _accuracy_rows(facts, rows)
+
+
+def _accuracy_rows(facts: Facts, rows: dict[str, str]) -> Iterator[str]:
+    """`rows` has each model's name, and the prefix of its keys."""
     for name, prefix in rows.items():
         low, high = facts[f"{prefix}interval"]
         yield f"  {name:<{max(map(len, rows))}}  {facts[f'{prefix}top1']:6.1%}  ({low:.1%} to {high:.1%})"
@@ -57,20 +64,47 @@ def _comparison(facts: Facts) -> Iterator[str]:
     if facts.get("is_baseline"):
         yield "This model is the baseline itself: held-out labels showed that the trained model was worse."
         return
-    gain = 100 * (facts["top1"] - facts["baseline_top1"])
-    low, high = facts["interval"]
-    if facts["p_value"] < SIGNIFICANT:
-        side = "better" if gain > 0 else "worse"
-        yield f"The model is {side} than the labels alone, by {abs(gain):.1f} points (p = {facts['p_value']:.1g})."
-    elif high - low > _WIDEST_USEFUL_INTERVAL:
-        yield "Too few labels to tell the two apart: the intervals are wide."
-    else:
-        yield f"These images cannot tell the two apart ({gain:+.1f} points, p = {facts['p_value']:.2f})."
+    yield _difference(facts, facts["baseline_top1"], "the labels alone")
     yield "What each part adds, in points:"
     width = max(map(len, facts["gains"]))
     for part, added in facts["gains"].items():
         certainty = f"p = {added['p_value']:.1g}" if added["p_value"] < SIGNIFICANT else "within chance"
         yield f"  The {part:<{width}}  {100 * added['top1']:+5.1f}  ({certainty})"
+
+
+def _difference(facts: Facts, other_top1: float, other: str) -> str:
+    gain = 100 * (facts["top1"] - other_top1)
+    low, high = facts["interval"]
+    if facts["p_value"] < SIGNIFICANT:
+        side = "better" if gain > 0 else "worse"
+        return f"The model is {side} than {other}, by {abs(gain):.1f} points (p = {facts['p_value']:.1g})."
+    if high - low > _WIDEST_USEFUL_INTERVAL:
+        return "Too few labels to tell the two apart: the intervals are wide."
+    return f"These images cannot tell the two apart ({gain:+.1f} points, p = {facts['p_value']:.2f})."
+
+
+def _changes(parent: Facts) -> Iterator[str]:
+    withdrawn = f", {parent['withdrawn_labels']:,} withdrawn" if parent["withdrawn_labels"] else ""
+    yield f"Labels since {parent['path']}: {parent['new_labels']:,} new, {parent['changed_labels']:,} changed{withdrawn}."
+    if parent["new_classes"]:
+        yield f"New classes, after the earlier ones: {_listed(parent['new_classes'])}."
+    if parent["lost"]:
+        counts = ", ".join(f"{count:,} {role}" for role, count in parent["lost"].items())
+        yield f"Left out, since their files are gone or changed: {counts}."
+
+
+def _beside_parent(parent: Facts, scored_on: str) -> Iterator[str]:
+    if not parent["examples"]:
+        yield (
+            "The two models cannot be compared: no scored image of an earlier class is known to be new to both. "
+            "Give --test, or label images that were not in the earlier pool."
+        )
+        return
+    yield f"Accuracy on {parent['examples']:,} {scored_on}, which neither model learned from:"
+    yield from _accuracy_rows(parent, {"This model": "", "The earlier model": "parent_"})
+    yield _difference(parent, parent["parent_top1"], "the earlier one")
+    if parent["of_new_classes"]:
+        yield f"That leaves out {parent['of_new_classes']:,} of the new classes, which the earlier model cannot predict."
 
 
 def _recalls(scored: Facts) -> Iterator[str]:

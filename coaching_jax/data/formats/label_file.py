@@ -59,6 +59,8 @@ def as_table(file: Path, rows: Rows, options: ReadOptions, hint: SearchHint | No
         labels.refuse_cast_minus_one([int(name) for name in name_of.values()], str(file), options.known_classes)
 
     offered = _offered(rows.rows)
+    if offered:  # a file of predictions may lack some of the model's classes
+        offered |= options.known_classes
     warnings = [*labels.doubts(name_of.values(), typed=not offered), *_new_classes(name_of.values(), offered)]
     missing = [row.path for row, found in zip(rows.rows, checked, strict=True) if not found.path]
     if missing:
