@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from coaching_jax.experiment.choices import with_names
 from coaching_jax.experiment.configuration import editable, load_settings, request_of_program, stored_settings
 from coaching_jax.inference.forward import Inference
 from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.models.network import Outputs
 from coaching_jax.support import import_paths, process
 from coaching_jax.support.json_files import read_json
 from coaching_jax.support.paths import PathLike
@@ -135,7 +137,7 @@ def fit(
             overrides=overrides,
         )
         fitting.fit(arguments, listing.list_inputs(arguments))
-        return load(arguments.workdir)
+        return load(arguments.workdir, trust_code=trust_code)
 
 
 def distill(
@@ -179,7 +181,7 @@ def distill(
             model=os.fspath(model), images=images, workdir=workdir, minutes=minutes, overrides=overrides
         )
         distilling.distill(arguments, *listing.list_images(arguments))
-        return load(workdir)
+        return load(workdir, trust_code=trust_code)
 
 
 def suggest(
@@ -224,7 +226,7 @@ def load(model: PathLike, *, trust_code: bool = False) -> "Classifier":
         ValueError: if it is no model, is damaged, or names code that is not trusted.
     """
     with _library_call(trust_code):
-        return Classifier(load_model(os.fspath(model)))
+        return Classifier(load_model(os.fspath(model)), trust_code)
 
 
 class Classifier:
@@ -234,9 +236,10 @@ class Classifier:
     model that learned from floats.
     """
 
-    def __init__(self, model: StoredModel) -> None:
+    def __init__(self, model: StoredModel, trust_code: bool = False) -> None:
         model.check_classifies()
         self._model = model
+        self._trust_code = trust_code
         self._inference = Inference(model)
         results = None if model.directory is None else RunDirectory(model.directory).results
         self._results = read_json(results) if results and results.exists() else {}
@@ -267,10 +270,51 @@ class Classifier:
         Raises:
             ValueError: for a damaged file, or an array of another type or shape.
         """
+        logits = [outputs.logits for outputs in self._outputs(images)]
+        return softmax(np.array(logits, np.float32).reshape(-1, len(self.classes)), axis=-1)
+
+    def embed(self, images: Iterable[PathLike | np.ndarray]) -> np.ndarray:
+        """Returns the backbone's features, before a fit's projection. Images and errors are as in `predict_proba`.
+
+        Returns:
+            float32, of shape (images, features). Fits on the same frozen encoders give the same features.
+        """
+        embeddings = [outputs.embeddings for outputs in self._outputs(images)]
+        return np.array(embeddings, np.float32).reshape(-1, self._model.embedding_width)
+
+    def export(
+        self,
+        output: PathLike,
+        format: str | None = None,
+        *,
+        quantize: str | None = None,
+        images: PathLike | None = None,
+    ) -> dict[str, Any]:
+        """`coaching export`: writes the model for another runtime, and verifies it there.
+
+        Args:
+            output: a new file, or for a SavedModel a new folder.
+            format: "safetensors", "savedmodel" or "onnx". None takes it from the suffix of `output`.
+            quantize: "int8", for ONNX at a quarter of the size.
+            images: a folder to calibrate `quantize` and to compare the export on. None is the model's own images.
+
+        Returns:
+            What the command prints, such as the `input`, the `outputs` and their `largest_difference`.
+
+        Raises:
+            ValueError: for a mistake in the arguments, an output that exists, or an export that differs from the model.
+        """
+        with _library_call(self._trust_code):
+            from coaching_jax.experiment.export.exporting import export_model
+
+            format = format or Path(output).suffix.lower().removeprefix(".")
+            folder = None if images is None else os.fspath(images)
+            return export_model(self._model, format, os.fspath(output), quantize, folder)
+
+    def _outputs(self, images: Iterable[PathLike | np.ndarray]) -> Iterator[Outputs]:
         batch: Iterable[Any] = [images] if self._is_single_image(images) else images
         framed = ((None, as_input(image, self._model.framing)) for image in batch)
-        logits = [outputs.logits for _, outputs in self._inference.stream(framed)]
-        return softmax(np.array(logits, np.float32).reshape(-1, len(self.classes)), axis=-1)
+        return (outputs for _, outputs in self._inference.stream(framed))
 
     def _is_single_image(self, images: object) -> bool:
         if isinstance(images, np.ndarray):

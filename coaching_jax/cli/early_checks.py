@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from coaching_jax.configs import check_preset, config_file
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.import_paths import is_import_path
+from coaching_jax.support.suffixes import check_suffix
 
 if TYPE_CHECKING:
     from coaching_jax.data.settings import Columns
@@ -16,21 +17,6 @@ _MODEL_ARGUMENTS = ("model", "run", "runs")
 _MODEL_KEYS = ("student.init", "teacher.init")
 _PATH_ARGUMENTS = ("labeled", "unlabeled", "test", "paths", "path", "images", "space")
 _PATH_KEYS = ("data.path", "data.unlabeled", "data.validation", "data.test", "data.split_file")
-# The suffixes that suit each command's or format's output. A folder has none.
-_OUTPUT_SUFFIXES = {
-    "report": (".html", ".htm"),
-    "benchmark": (".json",),
-    "onnx": (".onnx",),
-    "safetensors": (".safetensors",),
-}
-# The suffixes that promise a format. Any other is only part of a name, as in `model.v2`.
-_FORMAT_SUFFIXES = (
-    *(suffix for suffixes in _OUTPUT_SUFFIXES.values() for suffix in suffixes),
-    *(".pdf", ".doc", ".docx", ".odt", ".pptx", ".md", ".tex", ".ipynb", ".png", ".jpg", ".jpeg", ".svg"),
-    *(".csv", ".tsv", ".xls", ".xlsx", ".xml", ".yaml", ".yml", ".toml", ".jsonl", ".parquet", ".npy", ".npz"),
-    *(".pb", ".tflite", ".h5", ".hdf5", ".keras", ".pt", ".pth", ".ckpt", ".pkl", ".msgpack", ".gguf", ".ort"),
-    *(".mlmodel", ".mlpackage", ".zip", ".tar", ".gz", ".tgz", ".xz"),
-)
 
 
 def check_inputs(arguments: argparse.Namespace) -> None:
@@ -54,13 +40,7 @@ def check_inputs(arguments: argparse.Namespace) -> None:
 
 
 def check_output_suffix(arguments: argparse.Namespace) -> None:
-    """Refuses an --output whose name promises another format than the command writes."""
-    output = Path(getattr(arguments, "output", None) or "")
-    suitable = _OUTPUT_SUFFIXES.get(getattr(arguments, "format", arguments.command), ())
-    suffix = output.suffix.lower()
-    if suffix in _FORMAT_SUFFIXES and suffix not in suitable and not output.is_dir():  # shards resume in their folder
-        written, ending = (f"a {suitable[0]} file", suitable[0]) if suitable else ("a folder", "")
-        raise UserError(f"This writes {written}, and not {suffix}. Call the --output {output.stem}{ending}.")
+    check_suffix(getattr(arguments, "output", None) or "", getattr(arguments, "format", arguments.command))
 
 
 def columns_of(arguments: argparse.Namespace) -> "Columns":

@@ -17,6 +17,7 @@ SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".xml")
 ONE_HOT_FILE = "_classes.csv"  # Roboflow's, whose classes may have any name
 HEADERLESS_FILE = "val_annotations.txt"  # Tiny ImageNet's: a name, a class and a box, between tabs
 _OUR_COLUMNS = ("reviewed", "suggested", "confidence", "chosen", "status")
+_LOWER_RANK = re.compile(r"label\d+")  # the columns of classes that `predict --top` adds
 
 
 class Row(NamedTuple):
@@ -95,7 +96,9 @@ def _parts(file: Path, sheet: Sheet, others: list[int], columns: Columns) -> tup
     cells = {
         sheet.header[column]: collections.Counter(sheet.column(column))
         for column in others
-        if sheet.keys[column] not in holding_classes and (len(others) > 1 or has_usual_name(sheet.header[column]))
+        if sheet.keys[column] not in holding_classes
+        and not _LOWER_RANK.fullmatch(sheet.keys[column])
+        and (len(others) > 1 or has_usual_name(sheet.header[column]))
     }
     found = find_part_column(cells, file)
     if found is None:

@@ -1,9 +1,11 @@
 """`coaching evaluate`: one score for a stored model."""
 
 import dataclasses
+import logging
 
 import numpy as np
 
+from coaching_jax.data import labels
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.evaluation_set import EvaluationSet
 from coaching_jax.data.opening import open_test
@@ -25,6 +27,10 @@ from coaching_jax.training.loading import load_model
 from coaching_jax.training.mesh import compute_dtype, make_mesh, replicated, to_devices
 from coaching_jax.training.run_directory import RunDirectory
 
+logger = logging.getLogger(__name__)
+
+_MAX_CLASSES_NAMED = 12
+
 
 def evaluate_model(name: str, split: str, test: str | None, image_size: int | str | None, columns: Columns) -> Score:
     """Scores a model on a split of the run's own data, or on the labeled images at `test`."""
@@ -36,7 +42,7 @@ def evaluate_model(name: str, split: str, test: str | None, image_size: int | st
         model = dataclasses.replace(model, framing=dataclasses.replace(model.framing, size=size))
     if test:
         images = open_to_score(test, ReadOptions(columns, len(model.classes), known_classes=frozenset(model.classes)))
-        return _score(model, _examples(images, model))
+        return _score_known_classes(model, images)
     if model.directory is None:
         raise UserError(f"{name} comes with no data. Give it some with --test.")
 
@@ -49,6 +55,34 @@ def evaluate_model(name: str, split: str, test: str | None, image_size: int | st
             raise UserError(f"{name} keeps no images, and has no such {split} score. Give it images with --test.")
         return results[split]
     return _score(model, _own_split(model, run, split))
+
+
+def _score_known_classes(model: StoredModel, images: Collection) -> Score:
+    """Images of classes that the model lacks are left out, and counted in the score's `left_out`."""
+    left_out = _lacking_classes(model, images)
+    if not left_out:
+        return _score(model, _examples(images, model))
+    named = ", ".join(f"{name!r} ({count:,})" for name, count in list(left_out.items())[:_MAX_CLASSES_NAMED])
+    if len(left_out) > _MAX_CLASSES_NAMED:
+        named += f" and {len(left_out) - _MAX_CLASSES_NAMED:,} more"
+    if sum(left_out.values()) == len(images):
+        raise UserError(f"{model.origin} has none of the classes of {images.origin}: {named}.")
+    is_lacking = np.isin(images.labels, [label for label, name in enumerate(images.classes) if name in left_out])
+    score = _score(model, _examples(images.without(is_lacking, "class that the model lacks"), model))
+    logger.warning("Warning: the score leaves out the images of classes that the model lacks: %s.", named)
+    return score | {"left_out": left_out}
+
+
+def _lacking_classes(model: StoredModel, images: Collection) -> dict[str, int]:
+    """Returns the number of images in each such class. One that only differs in its spelling is refused."""
+    known = {*model.classes, *(name.strip() for name in model.classes)}
+    counts = dict(zip(images.classes, images.class_counts().tolist(), strict=True))
+    lacking = {name: count for name, count in counts.items() if count and name not in known}
+    spellings = {labels.plain(name): name for name in known}
+    for name in lacking:
+        if labels.plain(name) in spellings:
+            raise UserError(f"Is {name!r} of {images.origin} the class {spellings[labels.plain(name)]!r}? Spell it so.")
+    return lacking
 
 
 def _examples(images: Collection, model: StoredModel) -> EvaluationSet:

@@ -41,7 +41,7 @@ class Inference:
         tagged = list(self.stream(collection.framed(self._model.framing, indices, damage)))
         whole = np.array([index for index, _ in tagged], np.int64)
         if not tagged:
-            widths = (self._model.width, len(self._model.classes), self._model.width)
+            widths = (self._model.width, len(self._model.classes), self._model.embedding_width)
             return Predictions(whole, *(np.zeros((0, width), np.float32) for width in widths))
         return Predictions(whole, *map(np.stack, zip(*(outputs for _, outputs in tagged), strict=True)))
 

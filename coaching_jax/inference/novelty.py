@@ -7,12 +7,15 @@ import dataclasses
 import functools
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 _MAX_SAMPLE = 2000
 _NEIGHBOUR_RANK = 5
 _FALSE_ALARM_RATE = 0.03
 _SAME_IMAGE_DISTANCE = 1e-5
+_MIN_LENGTH = 1e-12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +34,29 @@ class ReferenceFeatures:
 
     def novelty(self, embeddings: np.ndarray) -> np.ndarray:
         """Returns the cosine distance to the fifth nearest of the sample, in radii. Above 1, an image is unknown."""
-        rank = max(1, min(_NEIGHBOUR_RANK, len(self.sample) // 4))
+        rank = self._rank
         euclidean, _ = self._index.kneighbors(_directions(embeddings), rank + 1)
         distances = euclidean**2 / 2
         is_in_sample = distances[:, 0] < _SAME_IMAGE_DISTANCE  # an image is not its own neighbour
         return np.where(is_in_sample, distances[:, rank], distances[:, rank - 1]).astype(np.float32) / self.radius
+
+    def traced_novelty(self, embeddings: jax.Array) -> jax.Array:
+        """Computes `novelty` in JAX, for an export."""
+        sample = _directions(self.sample.astype(np.float32))
+        queries = embeddings / jnp.maximum(jnp.linalg.norm(embeddings, axis=1, keepdims=True), _MIN_LENGTH)
+        # Where all images are alike, 1 minus the cosine would lose its digits in float32. Centring keeps them.
+        centre = sample.mean(axis=0)
+        sample = sample - centre
+        queries = queries - centre
+        products = jnp.matmul(queries, sample.T, precision="highest")
+        distances = ((queries**2).sum(axis=1, keepdims=True) + (sample**2).sum(axis=1)) / 2 - products
+        nearest = -jax.lax.top_k(-distances, self._rank + 1)[0]
+        is_in_sample = nearest[:, 0] < _SAME_IMAGE_DISTANCE
+        return jnp.where(is_in_sample, nearest[:, self._rank], nearest[:, self._rank - 1]) / self.radius
+
+    @property
+    def _rank(self) -> int:
+        return max(1, min(_NEIGHBOUR_RANK, len(self.sample) // 4))
 
     @functools.cached_property
     def _index(self) -> Any:
@@ -50,4 +71,4 @@ def novelty_cells(novelty: float) -> list[str]:
 
 
 def _directions(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _MIN_LENGTH)

@@ -89,6 +89,12 @@ class StoredModel:
         """The number of features that the head reads."""
         return len(self.weights["params"]["head"]["kernel"])
 
+    @property
+    def embedding_width(self) -> int:
+        """The number of features before any projection."""
+        centre = self.weights["constants"].get("backbone", {}).get("centre")
+        return self.width if centre is None else len(centre)
+
     def knows(self, classes: list[str]) -> bool:
         return set(classes) <= set(self.classes)
 

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -19,9 +20,11 @@ import coaching_jax
 from coaching_jax.data.settings import Framing
 from coaching_jax.experiment.export import onnx_model, verification
 from coaching_jax.experiment.export.onnx_model import encode_onnx
+from coaching_jax.inference.novelty import ReferenceFeatures
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.models.own import name_of_network
+from tests.making import photo
 from tests.running import run_here
 
 # As docs/fit.md says, with the resizing that the export states.
@@ -38,31 +41,35 @@ if format == "onnx":
     session = onnxruntime.InferenceSession(model)
     about = session.get_modelmeta().custom_metadata_map
     classes, resizing = json.loads(about["classes"]), about["resizing"]
-    (probabilities,) = session.run(["probabilities"], {"images": images})
+    probabilities, novelty = session.run(None, {"images": images})
 else:
     import tensorflow as tf
     loaded = tf.saved_model.load(model)
     about = loaded.signatures["about"]()
     classes, resizing = [name.decode() for name in about["classes"].numpy()], about["resizing"].numpy().decode()
-    probabilities = loaded.signatures["serving_default"](images=tf.constant(images))["probabilities"].numpy()
-print(json.dumps([resizing, [dict(zip(classes, row.tolist())) for row in probabilities]]))
+    outputs = loaded.signatures["serving_default"](images=tf.constant(images))
+    probabilities, novelty = outputs["probabilities"].numpy(), outputs["novelty"].numpy()
+print(json.dumps([resizing, [dict(zip(classes, row.tolist())) for row in probabilities], novelty.tolist()]))
 """
 
 
 @pytest.mark.parametrize("format", ["onnx", pytest.param("savedmodel", marks=pytest.mark.slow)])
 def test_another_runtime_gives_the_same_predictions(format, fitted, tmp_path):
     output = tmp_path / "my modèle"
-    files = sorted(fitted.parent.glob("test/*/*.jpg"))[::2]
+    photo(size=(24, 20)).save(tmp_path / "stranger.png")
+    files = [tmp_path / "stranger.png", *sorted(fitted.parent.glob("*/*/000.jpg"))]  # some are in the model's sample
     printed = run_here("export", fitted, f"--format={format}", f"--output={output}").json()
     assert printed["input"][1:] == [28, 28, 3] and printed["megabytes"] > 0.3
     assert (printed["compared_on"], printed["agreement"]) == ("12 test images", 1)
+    assert printed["outputs"] == ["probabilities", "novelty"] and printed["largest_novelty_difference"] < 1e-3
     command = [sys.executable, "-c", _PROGRAM, format, output, *files]
     environment = os.environ | {"XLA_FLAGS": ""}
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert result.returncode == 0, result.stderr
-    resizing, theirs = json.loads(result.stdout)
+    resizing, theirs, novelties = json.loads(result.stdout)
     assert "28x28" in resizing and "BICUBIC" in resizing
-    ours = csv.DictReader(io.StringIO(run_here("predict", fitted, *files, "--top=3").stdout))
+    ours = list(csv.DictReader(io.StringIO(run_here("predict", fitted, *files, "--top=3", "--unknown").stdout)))
+    assert novelties == pytest.approx([float(row["novelty"]) for row in ours], abs=1e-3) and novelties[0] > 1
     for row, probabilities in zip(ours, theirs, strict=True):
         expected = {row[f"label{rank}"]: float(row[f"confidence{rank}"]) for rank in ("", "_2", "_3")}
         assert probabilities == pytest.approx(expected, abs=1e-4)
@@ -150,6 +157,37 @@ def test_a_wrong_translation_is_caught_and_leaves_no_file(fitted, tmp_path, monk
     monkeypatch.setitem(onnx_model._ELEMENTWISE, "sub", "Add")
     run_here("export", fitted, "--format=onnx", f"--output={tmp_path / 'a'}").assert_refused("off the model's")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_wrong_novelty_is_caught_too(fitted, tmp_path, monkeypatch):
+    monkeypatch.setattr(ReferenceFeatures, "traced_novelty", lambda self, embeddings: embeddings[:, 0])
+    run_here("export", fitted, "--format=onnx", f"--output={tmp_path / 'a'}").assert_refused("a novelty is")
+
+
+def test_a_classifier_embeds_and_exports_though_its_fit_is_gone(fitted, trained, tmp_path):
+    classifier = coaching_jax.load(shutil.copytree(fitted, tmp_path / "fit"))
+    shutil.rmtree(tmp_path / "fit")
+    files = sorted(fitted.parent.glob("test/*/*.jpg"))
+    embeddings = classifier.embed(files)
+    assert (embeddings.shape, embeddings.dtype, classifier.embed([]).shape) == ((12, 128), np.float32, (0, 128))
+    np.testing.assert_allclose(classifier.embed(files[0]), embeddings[:1], atol=1e-5)
+    nearest = np.argsort(-embeddings @ embeddings.T, axis=1)[:, 1]
+    assert [files[row].parent for row in nearest] == [file.parent for file in files]
+    assert len(coaching_jax.load(trained).embed(np.zeros((2, 8, 8), np.uint8))) == 2
+
+    assert classifier.export(tmp_path / "a.onnx")["outputs"] == ["probabilities", "novelty"]
+    assert classifier.export(tmp_path / "b", "safetensors", images=fitted.parent / "pool")["unknown_agreement"] == 1
+    np.testing.assert_array_equal(coaching_jax.load(tmp_path / "b").embed(files), embeddings)
+    for arguments, cause in {("a.onnx",): "exists", ("c",): "Choose from", ("c.pdf", "onnx"): "not .pdf"}.items():
+        with pytest.raises(ValueError, match=cause):
+            classifier.export(tmp_path / arguments[0], *arguments[1:])
+
+
+def test_a_fit_of_arrays_exports(backbone, tmp_path):
+    images = [np.asarray(photo(seed)) for seed in range(2)]
+    config = {"student.init": f"hf:{backbone}", "data.image_size": 28}
+    classifier = coaching_jax.fit((images, [0, 1]), workdir=tmp_path / "fit", config=config)
+    assert classifier.export(tmp_path / "a.onnx")["compared_on"] == "16 made-up images"
 
 
 def test_int8_is_smaller_is_calibrated_on_the_users_images_and_warns_of_a_loss(fitted, tmp_path, monkeypatch):

@@ -26,7 +26,7 @@ class Comparison:
     changes: Changes
 
     def facts(self, inputs: TableFeatures, scored: HeldOut, is_cross_validated: bool) -> dict[str, Any]:
-        """Returns the verdict's entry `parent`. The new model's logits in `scored` are of rows that it did not learn."""
+        """Returns the verdict's entry `parent`. The new model did not learn from the rows of `scored`."""
         table = inputs.table
         labels = table.labels[scored.rows]
         is_unseen = ~self._was_seen(inputs, scored.rows)

@@ -85,7 +85,8 @@ def _difference(facts: Facts, other_top1: float, other: str) -> str:
 
 def _changes(parent: Facts) -> Iterator[str]:
     withdrawn = f", {parent['withdrawn_labels']:,} withdrawn" if parent["withdrawn_labels"] else ""
-    yield f"Labels since {parent['path']}: {parent['new_labels']:,} new, {parent['changed_labels']:,} changed{withdrawn}."
+    labels = f"{parent['new_labels']:,} new, {parent['changed_labels']:,} changed{withdrawn}"
+    yield f"Labels since {parent['path']}: {labels}."
     if parent["new_classes"]:
         yield f"New classes, after the earlier ones: {_listed(parent['new_classes'])}."
     if parent["lost"]:
@@ -104,7 +105,7 @@ def _beside_parent(parent: Facts, scored_on: str) -> Iterator[str]:
     yield from _accuracy_rows(parent, {"This model": "", "The earlier model": "parent_"})
     yield _difference(parent, parent["parent_top1"], "the earlier one")
     if parent["of_new_classes"]:
-        yield f"That leaves out {parent['of_new_classes']:,} of the new classes, which the earlier model cannot predict."
+        yield f"That leaves out {parent['of_new_classes']:,} images of new classes, which the earlier model lacks."
 
 
 def _recalls(scored: Facts) -> Iterator[str]:

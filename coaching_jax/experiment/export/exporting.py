@@ -8,22 +8,29 @@ from typing import Any
 
 from etils import epath
 
+from coaching_jax.experiment.export.outputs import output_shapes
 from coaching_jax.experiment.export.samples import as_inputs, samples_for
 from coaching_jax.experiment.export.verification import verify
 from coaching_jax.experiment.preparing import prepare_process
-from coaching_jax.support.errors import UserError
+from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.support.errors import UserError, unknown
 from coaching_jax.support.paths import absolute, is_remote, move_to_new, output_exists, write_new, writing
+from coaching_jax.support.suffixes import check_suffix
 from coaching_jax.training.loading import load_model
+
+_FORMATS = ("safetensors", "savedmodel", "onnx")
 
 
 def export(model_name: str, format: str, output: str, quantize: str | None, images: str | None) -> dict[str, Any]:
-    if quantize and format != "onnx":
-        raise UserError("--quantize needs --format=onnx.")
-    target = epath.Path(absolute(output))
-    if target.exists():
-        raise output_exists(target)
     prepare_process()
-    model = load_model(model_name)
+    return export_model(load_model(model_name), format, output, quantize, images)
+
+
+def export_model(
+    model: StoredModel, format: str, output: str, quantize: str | None, images: str | None
+) -> dict[str, Any]:
+    """Returns what was written, and how closely it agrees with the model."""
+    target = _checked_target(format, output, quantize)
     model.check_classifies()
     samples = samples_for(model, images, bool(quantize))
     with writing(target), _atomic_output(target) as partial:
@@ -46,11 +53,26 @@ def export(model_name: str, format: str, output: str, quantize: str | None, imag
     return {
         "output": str(target),
         "input": ["batch", model.framing.size, model.framing.size, model.framing.channels],
+        "outputs": list(output_shapes(model)),
         "resizing": model.framing.in_words(),
         "classes": model.classes,
         "megabytes": round(size / 1e6, 3),
         **agreement,
     }
+
+
+def _checked_target(format: str, output: str, quantize: str | None) -> epath.Path:
+    if format not in _FORMATS:
+        raise unknown("format", format, _FORMATS)
+    if quantize not in (None, "int8"):
+        raise unknown("quantization", str(quantize), ["int8"])
+    if quantize and format != "onnx":
+        raise UserError("--quantize needs --format=onnx.")
+    check_suffix(output, format)
+    target = epath.Path(absolute(output))
+    if target.exists():
+        raise output_exists(target)
+    return target
 
 
 @contextlib.contextmanager

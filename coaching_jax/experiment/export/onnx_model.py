@@ -17,6 +17,7 @@ import onnx
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from onnx import helper
 
+from coaching_jax.experiment.export.outputs import exported_function, output_shapes
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support.errors import UserError
 
@@ -52,22 +53,20 @@ def encode_onnx(model: StoredModel) -> bytes:
     network, weights = model.network()
     image = (model.framing.size, model.framing.size, model.framing.channels)
     images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *image), model.input_type())
-
-    def probabilities(weights: Any, images: jax.Array) -> jax.Array:
-        return network.probabilities(weights, model.framing.to_pixels(images))
-
     try:
-        traced = jax.make_jaxpr(probabilities)(weights, images)
+        traced = jax.make_jaxpr(exported_function(model, network))(weights, images)
     except TypeError as error:
         problem = f"{model.arch} needs a batch of a fixed length, as `len(x)` does: {error}."
         raise UserError(f"{problem} {_ADVICE}") from error
     graph = _Graph(batch=images.shape[0])
-    (result,) = graph.call(traced, [*map(np.asarray, jax.tree.leaves(weights)), "images"])
-    graph.nodes.append(helper.make_node("Identity", [str(result)], ["probabilities"]))
+    results = graph.call(traced, [*map(np.asarray, jax.tree.leaves(weights)), "images"])
+    outputs = []
+    for result, (name, shape) in zip(results, output_shapes(model).items(), strict=True):
+        graph.nodes.append(helper.make_node("Identity", [str(result)], [name]))
+        outputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape]))
 
     input_type = helper.np_dtype_to_tensor_dtype(images.dtype)
     inputs = [helper.make_tensor_value_info("images", input_type, ["batch", *image])]
-    outputs = [helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, ["batch", len(model.classes)])]
     exported = helper.make_model_gen_version(
         helper.make_graph(graph.nodes, model.arch, inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -125,7 +124,7 @@ class _Graph:
         return [np.asarray(result) for result in (folded if has_results else [folded])]
 
     def _pieces(self, equation: JaxprEqn, x: Value) -> list[Value]:
-        """Translates an operation that cuts an array up, as into queries, keys and values."""
+        """Translates an operation with several results, such as one that cuts out queries, keys and values."""
         params = equation.params
         match equation.primitive.name:
             case "split":
@@ -134,6 +133,11 @@ class _Graph:
             case "unstack":
                 indices = range(len(equation.outvars))
                 return [self._node("Gather", x, np.array(index), axis=params["axis"]) for index in indices]
+            case "top_k":
+                values, places = next(self._names), next(self._names)
+                inputs = [str(x), self._constant(np.array([params["k"]], np.int64))]
+                self.nodes.append(helper.make_node("TopK", inputs, [values, places], axis=params.get("axis", -1)))
+                return [values, self._node("Cast", places, to=onnx.TensorProto.INT32)]
         raise _untranslated(equation)
 
     def _translate(self, equation: JaxprEqn, inputs: list[Value], shape: tuple[Any, ...]) -> str:

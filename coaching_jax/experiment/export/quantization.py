@@ -30,11 +30,13 @@ class _CalibrationImages(quantization.CalibrationDataReader):
 def quantize_in_place(file: Path, images: np.ndarray) -> None:
     model = _simplified(file)
     sizes = {weights.name: math.prod(weights.dims) for weights in model.graph.initializer}
+    classifying = _needed_for(model.graph, "probabilities")  # the reference features of `novelty` stay as they are
     large = []
     for number, node in enumerate(model.graph.node):
         node.name = f"node{number}"
         is_grouped = any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)
-        if node.op_type in _LAYERS and not is_grouped and sizes.get(node.input[1], 0) >= _MIN_WEIGHTS:
+        is_layer = node.op_type in _LAYERS and node.output[0] in classifying
+        if is_layer and not is_grouped and sizes.get(node.input[1], 0) >= _MIN_WEIGHTS:
             large.append(node.name)
     if not large:
         return
@@ -52,6 +54,15 @@ def quantize_in_place(file: Path, images: np.ndarray) -> None:
             weight_type=quantization.QuantType.QUInt8,
             extra_options={"OpTypesToExcludeOutputQuantization": _LAYERS},
         )
+
+
+def _needed_for(graph: onnx.GraphProto, output: str) -> set[str]:
+    """Returns the names of the values that an output depends on. A graph's nodes are in topological order."""
+    needed = {output}
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+    return needed
 
 
 def _simplified(file: Path) -> onnx.ModelProto:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from coaching_jax.data.tf import tf
+from coaching_jax.experiment.export.outputs import exported_function, output_shapes
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.support.import_paths import is_import_path
 
@@ -18,16 +19,16 @@ def write_saved_model(model: StoredModel, folder: Path) -> None:
 
     network, weights = model.network()
     leaves, structure = jax.tree.flatten(weights)
+    compute = exported_function(model, network)
 
-    def predict(leaves: list[jax.Array], images: jax.Array) -> jax.Array:
+    def predict(leaves: list[jax.Array], images: jax.Array) -> tuple[jax.Array, ...]:
         weights = jax.tree.unflatten(structure, leaves)
-        pixels = model.framing.to_pixels(images)
         if not is_import_path(model.arch):
-            return network.probabilities(weights, pixels)
+            return compute(weights, images)
         # An exported batch has no fixed length, and the user's own network may call `len(x)`.
-        return jax.vmap(lambda image: network.probabilities(weights, image[None])[0])(pixels)
+        return jax.vmap(lambda image: tuple(output[0] for output in compute(weights, image[None])))(images)
 
-    probabilities = jax2tf.convert(
+    converted = jax2tf.convert(
         predict,
         polymorphic_shapes=[None, "(batch, _, _, _)"],
         native_serialization_platforms=("cpu", "cuda", "tpu"),
@@ -40,7 +41,7 @@ def write_saved_model(model: StoredModel, folder: Path) -> None:
 
     @tf.function(input_signature=[images], autograph=False)
     def serve(images: Any) -> dict[str, Any]:
-        return {"probabilities": probabilities(list(module.weights), images)}
+        return dict(zip(output_shapes(model), converted(list(module.weights), images), strict=True))
 
     @tf.function(input_signature=[], autograph=False)
     def about() -> dict[str, Any]:
