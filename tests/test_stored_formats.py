@@ -13,6 +13,7 @@ from flax.traverse_util import flatten_dict
 from coaching_jax.inference.stored_model import StoredModel
 from coaching_jax.models import Network, initial_weights, make_backbone
 from coaching_jax.training.loading import load_model
+from tests.making import write_classes
 from tests.running import rows, run_here, snapshot
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -157,6 +158,53 @@ def test_a_model_of_bc9cc46_predicts_the_same(model, stored_by_bc9cc46):
     assert len(then) == 12 and [row["label"] for row in now] == [row["label"] for row in then]
     for column in ("confidence", "confidence_2", "confidence_3"):
         assert [float(row[column]) for row in now] == pytest.approx([float(row[column]) for row in then], abs=2e-4)
+
+
+# As the labeling page of that commit wrote it.
+_PAGE_FILE = (
+    "\ufeffpath,label,chosen,status\r\n"
+    "pool/red/000.jpg,red,random,\r\n"
+    "labeled/blue/000.jpg,green,suggested,\r\n"
+    "pool/red/001.jpg,,random,none_of_these\r\n"
+    "pool/red/002.jpg,,random,skipped\r\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("archive", "change"),
+    [
+        ("fit_v3", "no predictions.csv"),
+        ("fit_v3", "a larger pool"),
+        ("fit_v3", "a lost image"),
+        pytest.param("fit_v1", "", marks=pytest.mark.slow),
+        pytest.param("fit_v2", "", marks=pytest.mark.slow),
+        pytest.param("stored_by_bc9cc46", "", marks=pytest.mark.slow),  # the paths that it recorded are gone
+    ],
+)
+def test_an_earlier_fit_and_the_pages_label_file_serve_the_next_fit(archive, change, small, tmp_path, monkeypatch):
+    shutil.unpack_archive(FIXTURES / f"{archive}.tar.xz", tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    Path("labels.csv").write_bytes(_PAGE_FILE.encode())
+    shutil.copy("pool/blue/000.jpg", write_classes(Path("test"), 1, seed=900) / "blue/learned.jpg")
+    if change == "no predictions.csv":
+        Path("fit/predictions.csv").unlink()
+    elif change == "a larger pool":
+        write_classes(Path("pool/more"), 1, seed=800)
+    elif change == "a lost image":  # nothing tells any more that the test image is this one
+        Path("pool/blue/000.jpg").unlink()
+    before = snapshot(Path("fit"))
+    result = run_here("fit", "--from=fit", "--labeled=labels.csv", "--test=test", "--workdir=next", *small)
+    assert result.status == 0 and "1 new, 1 changed" in result.stdout, result.stderr
+    record, results = (json.loads(Path("next", name).read_text()) for name in ("config.json", "results.json"))
+    assert (record["split"]["labeled_per_class"], record["split"]["unlabeled"], record["steps"]) == ([2, 4, 4], 9, 100)
+    assert results["verdict"]["parent"]["examples"] == (0 if change == "a lost image" else 3)
+    assert snapshot(Path("fit")) == before
+
+
+def test_an_earlier_fit_that_can_no_longer_list_its_images_is_refused(stored_by_bc9cc46):
+    file = Path("fit/predictions.csv")
+    file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:-1]))
+    run_here("fit", "--from=fit", "--workdir=next").assert_refused("no longer lists them all")
 
 
 @pytest.mark.slow

@@ -44,6 +44,13 @@ class Entry(NamedTuple):
     read: Callable[[], bytes] | None = None  # for an image that is no file. It is not stored
 
 
+class LabelHistory(NamedTuple):
+    """What a fit with --from knows of the labels of the fits before it."""
+
+    sources: Sequence[str] = ()  # the files and folders that hold those labels
+    corrected: Sequence[tuple[str, str, str]] = ()  # an image's digest, its former label, and a source of that
+
+
 def entries_of(table: ImageTable) -> list[Entry]:
     """Returns an entry for each row that is used. It reads the images, unless the table has their digests."""
     paths = table.whole_paths()
@@ -76,13 +83,14 @@ class Manifest:
     written_in: str  # where that directory was when the paths were recorded
     entries: Sequence[Entry]
     excluded: Sequence[str] = ()  # the paths that a label file marked `none_of_these`
+    history: LabelHistory = LabelHistory()  # noqa: RUF009
 
     @classmethod
-    def of(cls, directory: str, table: ImageTable) -> Self:
+    def of(cls, directory: str, table: ImageTable, history: LabelHistory | None = None) -> Self:
         marked = {path for path, mark in table.marks.items() if mark == Mark.NONE_OF_THESE}
         entries = entries_of(table)
         labeled = {past_links(entry.path) for entry in entries if marked and entry.label}
-        return cls(directory, directory, entries, sorted(marked - labeled))
+        return cls(directory, directory, entries, sorted(marked - labeled), history or LabelHistory())
 
     @classmethod
     def read(cls, directory: str) -> Self | None:
@@ -97,14 +105,19 @@ class Manifest:
                 Entry(line["path"], Role(line["role"]), line["label"], _mark(line["chosen"]), line["digest"])
                 for line in lines
             ]
-            return cls(directory, header["directory"], entries, header["excluded"])
+            return cls(directory, header["directory"], entries, header["excluded"], LabelHistory(**header["history"]))
         except UserError:
             raise
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{file} is damaged ({error!r}).") from error
 
     def write(self) -> None:
-        header = {"format_version": FORMAT_VERSION, "directory": self.written_in, "excluded": self.excluded}
+        header = {
+            "format_version": FORMAT_VERSION,
+            "directory": self.written_in,
+            "excluded": self.excluded,
+            "history": self.history._asdict(),
+        }
         stored = [{key: value for key, value in entry._asdict().items() if key != "read"} for entry in self.entries]
         text = "".join(f"{json.dumps(line)}\n" for line in (header, *stored))
         write_whole(epath.Path(self.directory) / FILE, text.encode())

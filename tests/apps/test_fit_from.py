@@ -108,6 +108,14 @@ def test_the_third_week_has_all_labels_though_their_file_was_overwritten(weeks):
     assert stored(root / "third", "results.json")["verdict"]["parent"]["examples"] == 14
 
 
+def test_a_correction_stands_when_an_earlier_source_is_given_again(weeks, tmp_path):
+    root, *_ = weeks
+    image = root / "labeled/blue/000.jpg"
+    for source in ("labeled", "fit/predictions.csv"):
+        assert label_of(listed(root / "third", root / source).table, image) == "green"
+    assert label_of(listed(root / "third", write_labels(tmp_path / "a.csv", f"{image},blue")).table, image) == "blue"
+
+
 def test_a_finished_fit_is_repeated_and_belongs_to_its_parent(weeks):
     root, _, third = weeks
     words = [f"--labeled={root / 'labels.csv'}", "--config.seed=1"]
@@ -206,7 +214,10 @@ def test_a_newer_label_wins_for_a_copy_and_for_a_test_image(root):
     shutil.copy(root / "labeled/red/000.jpg", root / "copy.jpg")
     labels = write_labels(root / "labels.csv", "copy.jpg,blue", "labeled/red/001.jpg,red")
     found = listed(root / "fit", labels, test=write_labels(root / "test.csv", "test/red/000.jpg,green"))
-    assert counts(found.table) == [9, 30, 12] and found.lineage[1][:2] == (0, 2)
+    assert counts(found.table) == [9, 30, 12] and (
+        found.lineage.changes.new_labels,
+        found.lineage.changes.changed_labels,
+    ) == (0, 2)
     assert [label_of(found.table, root / name) for name in ("copy.jpg", "test/red/000.jpg")] == ["blue", "green"]
 
 
@@ -287,13 +298,13 @@ def test_the_columns_are_inherited_where_a_file_has_them(root):
 
 
 def test_in_python_a_file_of_arrays_is_opened_again_and_bare_arrays_are_asked_for(backbone, tmp_path):
-    def arrays(seeds):
-        return np.stack([np.asarray(tinted(colour, seed)) for seed in seeds for colour in COLOURS.values()])
+    def arrays(seed):
+        return np.stack([np.asarray(tinted(colour, seed + n)) for n, colour in enumerate(COLOURS.values())])
 
-    np.savez(tmp_path / "a.npz", images=arrays([0]), labels=[5, 6, 7], test_images=arrays([1]), test_labels=[5, 6, 7])
+    np.savez(tmp_path / "a.npz", images=arrays(0), labels=[5, 6, 7], test_images=arrays(10), test_labels=[5, 6, 7])
     config = {"student.init": f"hf:{backbone}", "data.image_size": 28}
     coaching_jax.fit(tmp_path / "a.npz", workdir=tmp_path / "first", config=config)
-    more = (arrays([2]), [5, 6, 1])
+    more = (arrays(20), [5, 6, 1])
     second = coaching_jax.fit(more, start_from=tmp_path / "first", workdir=tmp_path / "second")
     assert second.classes == ("5", "6", "7", "1") and second.results["verdict"]["parent"]["examples"] == 3
     with pytest.raises(ValueError, match="given in Python"):

@@ -7,8 +7,7 @@ import numpy as np
 
 from coaching_jax.apps.features.full_model import head_inputs, head_of
 from coaching_jax.apps.fit.frozen import TableFeatures
-from coaching_jax.apps.fit.inheriting import Changes
-from coaching_jax.apps.fit.parent import Parent
+from coaching_jax.apps.fit.inheriting import Lineage
 from coaching_jax.apps.fit.pool_mix import accuracy_interval
 from coaching_jax.apps.fit.result import HeldOut
 from coaching_jax.data import copies
@@ -21,20 +20,20 @@ from coaching_jax.training.mesh import compute_dtype, make_mesh
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    parent: Parent
+    lineage: Lineage
     model: StoredModel  # the parent's
-    changes: Changes
 
     def facts(self, inputs: TableFeatures, scored: HeldOut, is_cross_validated: bool) -> dict[str, Any]:
         """Returns the verdict's entry `parent`. The new model did not learn from the rows of `scored`."""
         table = inputs.table
+        parent = self.lineage.parent
         labels = table.labels[scored.rows]
         is_unseen = ~self._was_seen(inputs, scored.rows)
-        is_old_class = labels < len(self.parent.classes)  # a new class could only count against the earlier model
+        is_old_class = labels < len(parent.classes)  # a new class could only count against the earlier model
         compared = is_unseen & is_old_class
         facts: dict[str, Any] = {
-            "path": self.parent.path,
-            **self.changes._asdict(),
+            "path": parent.path,
+            **self.lineage.changes._asdict(),
             "examples": int(compared.sum()),
             "of_new_classes": int(np.sum(is_unseen & ~is_old_class)),
         }
@@ -53,7 +52,7 @@ class Comparison:
     def _was_seen(self, inputs: TableFeatures, rows: np.ndarray) -> np.ndarray:
         """Returns a mask of the `rows` that the earlier model learned from, themselves or through a near copy."""
         grouped = inputs.table.rows(Role.LABELED, Role.TEST)
-        learned = grouped[self.parent.has_learned(inputs.table, grouped)]
+        learned = grouped[self.lineage.parent.has_learned(inputs.table, grouped)]
         return np.isin(inputs.groups[rows], inputs.groups[learned])
 
     def _predictions(self, table: ImageTable) -> np.ndarray:

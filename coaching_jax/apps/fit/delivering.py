@@ -49,7 +49,7 @@ def deliver(
     write_whole(run.model, dataclasses.replace(result.model, reference_features=reference).encode())
     _write_csv(run.path / PREDICTIONS, _prediction_lines(run.path, table, result, reference))
     _write_csv(run.path / SUSPECTS, _suspect_lines(run.path, table, result.held_out))
-    Manifest.of(str(run.path), table).write()
+    Manifest.of(str(run.path), table, comparison.lineage.history if comparison else None).write()
     counted = dataset.counted_once(table, result.scored.rows, inputs.groups)
     scored = HeldOut(result.scored.rows[counted], result.scored.logits[counted])
     write_json(run.path / findings.FILE, _findings(table, result, scored))

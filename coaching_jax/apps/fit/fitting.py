@@ -40,9 +40,8 @@ def fit(arguments: FitArguments, listed: Listed) -> dict[str, Any]:
     overrides = with_names(arguments.overrides)
     comparison = None
     if listed.lineage:
-        parent, changes = listed.lineage
-        overrides = with_inherited(overrides, parent)
-        comparison = Comparison(parent, load_model(parent.path), changes)
+        overrides = with_inherited(overrides, listed.lineage.parent)
+        comparison = Comparison(listed.lineage, load_model(listed.lineage.parent.path))
     request = fit_request(overrides)
     settings = request.resuming(stored_settings(run.path))
     settings = with_absolute_paths(dataset.with_image_paths(settings, listed.images))
@@ -65,7 +64,7 @@ def fit(arguments: FitArguments, listed: Listed) -> dict[str, Any]:
             record = directory.fit_record(listed.images, fingerprints, quality=listed.quality, texts=listed.texts)
             record["typed"] = sorted(overrides)
             if comparison:
-                record["parent"] = comparison.parent.path
+                record["parent"] = comparison.lineage.parent.path
             if settings.student.freeze == "none":
                 from coaching_jax.apps.fit import networks
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coaching_jax.apps.fit import corrections
 from coaching_jax.apps.fit.parent import Parent
 from coaching_jax.data import folders, labels, listing, manifest
 from coaching_jax.data.collection import Collection
 from coaching_jax.data.listing import Images
-from coaching_jax.data.manifest import Entry
+from coaching_jax.data.manifest import Entry, LabelHistory
 from coaching_jax.data.roles import Roles, refuse_no_labels
 from coaching_jax.data.separation import keep_apart
 from coaching_jax.data.settings import Columns
@@ -38,9 +39,15 @@ class Changes(NamedTuple):
     lost: dict[str, int]  # by role, the images whose files are gone or changed
 
 
+class Lineage(NamedTuple):
+    parent: Parent
+    changes: Changes
+    history: LabelHistory
+
+
 def list_with_parent(
     parent: Parent, images: Images, workdir: PathLike, named_classes: Sequence[str]
-) -> tuple[ImageTable, Changes]:
+) -> tuple[ImageTable, Lineage]:
     """Returns the table of the parent's images and the given ones. The parent's classes come first, in their order."""
     given = _given_roles(parent, images, workdir)
     given_labels = _entries(given.labeled, Role.LABELED)
@@ -61,15 +68,17 @@ def list_with_parent(
     table = listing.joined(roles, (*parent.classes, *new_classes))
     _refuse_emptied_classes(parent, table)
 
+    replaced = _replaced_labels(found, newer)
     not_new = {entry.digest for entry in (*found, *given_test) if entry.label}
     changes = Changes(
         new_labels=len({entry.digest for entry in given_labels} - not_new),
-        changed_labels=_log_changed_labels(found, newer),
+        changed_labels=len(replaced),
         withdrawn_labels=len(withdrawn),
         new_classes=list(new_classes),
         lost=dict(collections.Counter(entry.role.value for entry in lost)),
     )
-    return table, changes
+    history = corrections.history_after(parent, [*replaced, *withdrawn], images.locations("labeled"))
+    return table, Lineage(parent, changes, history)
 
 
 def _given_roles(parent: Parent, images: Images, workdir: PathLike) -> Roles:
@@ -87,7 +96,8 @@ def _given_roles(parent: Parent, images: Images, workdir: PathLike) -> Roles:
             refuse_no_labels(part)
     tables = roles.map(ImageTable.of_collection)
     roles.check_scales()
-    return tables
+    labeled = [corrections.without_corrected(part, parent, images.locations("labeled")) for part in tables.labeled]
+    return dataclasses.replace(tables, labeled=labeled)
 
 
 def _entries(parts: Sequence[Collection], role: Role) -> list[Entry]:
@@ -146,10 +156,10 @@ def _refuse_emptied_classes(parent: Parent, table: ImageTable) -> None:
             )
 
 
-def _log_changed_labels(found: Sequence[Entry], newer: NewerLabels) -> int:
-    """Returns how many there are."""
+def _replaced_labels(found: Sequence[Entry], newer: NewerLabels) -> list[Entry]:
+    """Returns the parent's entries that are given another label, and logs the first of them."""
     pairs = [(entry, newer.get((entry.role, entry.digest), entry)) for entry in found]
     changed = [(old, new) for old, new in pairs if old.label != new.label]
     for old, new in changed[:_MAX_CHANGES_LOGGED]:
         logger.info("The newer label wins: %s was %r, and is now %r.", new.path, old.label, new.label)
-    return len(changed)
+    return [old for old, _ in changed]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coaching_jax.apps.fit.classes import Classes, read_classes, texts_of
-from coaching_jax.apps.fit.inheriting import Changes, list_with_parent
+from coaching_jax.apps.fit.inheriting import Lineage, list_with_parent
 from coaching_jax.apps.fit.parent import Parent
 from coaching_jax.data.listing import Images, list_table
 from coaching_jax.data.table import ImageTable, Role
@@ -37,7 +37,7 @@ class Listed:
     quality: str
     siglip: str
     texts: list[str]  # for the text tower, one for each class. Empty if it has nothing to read
-    lineage: tuple[Parent, Changes] | None = None
+    lineage: Lineage | None = None
 
 
 def list_inputs(arguments: FitArguments) -> Listed:
@@ -58,9 +58,9 @@ def _list_with_parent(arguments: FitArguments, parent: Parent) -> Listed:
     images = arguments.images
     if not any(images.columns):
         images = dataclasses.replace(images, columns=parent.columns)
-    table, changes = list_with_parent(parent, images, arguments.workdir, list(descriptions))
+    table, lineage = list_with_parent(parent, images, arguments.workdir, list(descriptions))
     texts = _texts(table, quality, parent.descriptions | {name: text for name, text in descriptions.items() if text})
-    return Listed(images, table, quality, arguments.siglip or parent.siglip or SIGLIP, texts, (parent, changes))
+    return Listed(images, table, quality, arguments.siglip or parent.siglip or SIGLIP, texts, lineage)
 
 
 def _quality(arguments: FitArguments, default: str) -> str:

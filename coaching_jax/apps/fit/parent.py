@@ -47,6 +47,11 @@ class Parent:
         return tuple(self.record["split"]["classes"])
 
     @property
+    def predictions(self) -> str:
+        """Its file for review, which repeats its labels."""
+        return f"{self.path}/predictions.csv"
+
+    @property
     def columns(self) -> Columns:
         return listing.stored_columns(self.record)
 
