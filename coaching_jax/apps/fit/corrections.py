@@ -29,7 +29,8 @@ def without_corrected(labeled: Collection, parent: Parent, locations: Sequence[s
     is_corrected = np.array([pair in corrected for pair in zip(digests, names, strict=True)], bool)
     if is_corrected.any():
         logger.info(
-            "%s still has %s labels that were corrected since, such as that of %s. The corrections stand.",
+            "%s still has %s labels that were corrected since, such as that of %s. The corrections stand. "
+            "To change one back, give it in a new file.",
             source,
             f"{is_corrected.sum():,}",
             labeled.name(int(is_corrected.argmax())),
