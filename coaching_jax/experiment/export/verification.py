@@ -61,6 +61,8 @@ def _compare_novelty(expected: np.ndarray, exported: np.ndarray, format: str, is
     if not is_quantized and not np.allclose(exported, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
         raise UserError(f"As {format}, a novelty is {abs(expected - exported).max():.2g} off, so nothing was written.")
     agreement = float(np.mean((expected > 1) == (exported > 1)))
+    if is_quantized and 1 - agreement > _NOTABLE_DISAGREEMENT:
+        logger.warning("Warning: quantising changes whether %.1f%% of the images are unknown.", 100 - 100 * agreement)
     return {"unknown_agreement": agreement, "largest_novelty_difference": float(abs(expected - exported).max())}
 
 
