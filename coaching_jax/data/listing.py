@@ -131,8 +131,9 @@ def with_own_images(images: Images, model: str) -> Images:
     left_out = [flag for flag in _FLAGS if getattr(images, flag) is None]
     own: dict[str, Any] = {flag: stored_locations(record, flag) for flag in left_out if stored_locations(record, flag)}
     for flag, locations in own.items():
-        for location in filter(is_gone, locations):
-            raise UserError(f"{model} was made with --{flag}={location}, which is gone. Say where it is now.")
+        for location in locations:
+            if is_gone(location):
+                raise UserError(f"{model} was made with --{flag}={location}, which is gone. Say where it is now.")
     if not any(images.columns) and own.keys() & {"labeled", "test"}:
         own["columns"] = stored_columns(record)
     images = dataclasses.replace(images, **own)

@@ -37,7 +37,7 @@ def in_words(facts: Facts, classes: Sequence[str], method: str, could_be_best: b
     if facts["pool_shares"]:
         lines += ["", *_pool(facts, method)]
     if "parent" in facts:
-        lines += ["", *_changes(facts["parent"]), *_beside_parent(facts["parent"], facts.get("scored_on", ""))]
+        lines += ["", *_changes(facts["parent"]), *_beside_parent(facts)]
     return "\n".join([*lines, "", f"Next: {_next_step(facts, scarce, could_be_best)}"])
 
 
@@ -94,14 +94,16 @@ def _changes(parent: Facts) -> Iterator[str]:
         yield f"Left out, since their files are gone or changed: {counts}."
 
 
-def _beside_parent(parent: Facts, scored_on: str) -> Iterator[str]:
+def _beside_parent(facts: Facts) -> Iterator[str]:
+    parent = facts["parent"]
     if not parent["examples"]:
+        on_the_page = " on the labeling page" if facts.get("only_random") else ""
         yield (
             "The two models cannot be compared: no scored image of an earlier class is known to be new to both. "
-            "Give --test, or label images that were not in the earlier pool."
+            f"Give --test, or label images{on_the_page} that were not in the earlier pool."
         )
         return
-    yield f"Accuracy on {parent['examples']:,} {scored_on}, which neither model learned from:"
+    yield f"Accuracy on {parent['examples']:,} {facts['scored_on']}, which neither model learned from:"
     yield from _accuracy_rows(parent, {"This model": "", "The earlier model": "parent_"})
     yield _difference(parent, parent["parent_top1"], "the earlier one")
     if parent["of_new_classes"]:
