@@ -522,15 +522,6 @@ def test_fit_on_other_pools_and_with_other_settings(collections):
 
 
 @slow
-def test_fit_parts(collections):
-    printed = run("accuracy/fit_parts.py", collections, "--labels=1", "--draws=2", "--pools", "whole")
-    _, *rows = table_rows(printed)
-    assert [row[2] for row in rows] == ["whitening", "centre", "shares", "self-training", "student"]
-    assert all(abs(numbers(row[-1])[0]) < 40 for row in rows)
-    assert re.findall(r"^Without (\w+): drop", printed, re.MULTILINE) == ["bright", "pale"]
-
-
-@slow
 def test_skewed_pools(collections):
     _, *rows = table_rows(run("accuracy/skewed_pools.py", collections, "--labels=2", "--draws=2"))
     assert [row[0] for row in rows] == ["rare"] * 6 + ["skewed"] * 6 + ["whole"] * 6

@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from coaching_jax.apps.features import near_copies, selection
+from coaching_jax.apps.features import near_copies, selection, zero_shot
 from coaching_jax.apps.features.head import fit_head
 from coaching_jax.apps.features.learning import Task, make_folds
 from coaching_jax.apps.features.logistic import calibration_scale, logistic_regression
@@ -159,6 +159,12 @@ def test_a_named_class_may_be_absent_from_the_pool(counts):
     name_logits = np.random.default_rng(0).normal(np.eye(6)[truth] * 4 + [0, -1, 0, 1, 0, -1], 1.5)
     assert np.mean(name_logits.argmax(axis=1) >= len(counts)) > 0.05
     assert accuracy_of(Task(features, np.full(300, -1), 6, SETTINGS, name_logits=name_logits), truth) > 0.98
+
+
+def test_names_alone_label_the_clearer_half_of_their_rows_and_beside_labels_only_the_clearest():
+    name_logits = np.array([[1, 0, 0], [4, 0, 0], [3, 0, 0], [2, 0, 0], [0, 1, 0], [0, 2, 0], [0, 3, 0]])
+    assert zero_shot.labels_from_names(name_logits, np.full(7, -1)).tolist() == [-1, 0, 0, -1, -1, 1, 1]
+    assert zero_shot.labels_from_names(name_logits, labels_of(7, [4], 1)).tolist() == [-1, 0, -1, -1, 1, -1, -1]
 
 
 def test_calibration_finds_the_temperature_that_made_the_labels():

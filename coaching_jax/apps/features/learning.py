@@ -141,7 +141,8 @@ class Task:
         kernel[:, present] = scale * (student.kernel + teacher.kernel) / 2
         bias[present] = scale * teacher.bias
         # With about one label a class, counting the predictions estimates the shares better.
-        has_estimate = len(labeled) >= 2 * len(present) and len(present) == self.num_classes
+        num_given = np.sum(self.labels[sample] != NO_LABEL)  # without those from the names
+        has_estimate = num_given >= 2 * len(present) and len(present) == self.num_classes
         return Learned(projection, Linear(kernel, bias), shares if has_estimate else None, tuple(student.rows))
 
 

@@ -9,6 +9,7 @@ from coaching_jax.data.collection import NO_LABEL
 
 _NEIGHBOURS = 10
 _CLEAR_MARGIN = 2  # in logits
+_MAX_LABELS_FROM_A_NAME = 64
 
 
 def denoised(name_logits: np.ndarray, features: np.ndarray) -> np.ndarray:
@@ -44,12 +45,17 @@ def name_weight(name_logits: np.ndarray, labels: np.ndarray) -> float:
 
 
 def labels_from_names(name_logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Gives each class without a label the unlabeled row that its name wins most clearly, if it wins any."""
+    """Gives each class without a label the clearer half of the unlabeled rows that its name wins.
+
+    Beside the user's own labels it gets only the clearest, so that guesses do not outweigh those.
+    """
+    limit = _MAX_LABELS_FROM_A_NAME if np.all(labels == NO_LABEL) else 1
     labels = labels.copy()
     second, first = np.partition(name_logits, -2)[:, -2:].T
     clearest_first = np.argsort(second - first, kind="stable")
     candidates = clearest_first[labels[clearest_first] == NO_LABEL]
-    winners, firsts = np.unique(name_logits[candidates].argmax(axis=1), return_index=True)
-    is_new = ~np.isin(winners, labels)
-    labels[candidates[firsts[is_new]]] = winners[is_new]
+    winners = name_logits[candidates].argmax(axis=1)
+    for label in np.setdiff1d(winners, labels):
+        won = candidates[winners == label]
+        labels[won[: min(limit, (len(won) + 1) // 2)]] = label
     return labels
