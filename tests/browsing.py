@@ -46,3 +46,11 @@ def serious_findings(browser):
     violations = browser.execute_async_script("axe.run().then(results => arguments[0](results.violations))")
     serious = [each for each in violations if each["impact"] in ("serious", "critical")]
     return [(each["id"], [node["html"] for node in each["nodes"][:2]]) for each in serious]
+
+
+def set_screen(browser, width, height, scheme="light"):
+    """A window cannot be as narrow as a phone, so the screen is emulated."""
+    metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    features = [{"name": "prefers-color-scheme", "value": scheme}]
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})

@@ -20,7 +20,7 @@ from selenium.webdriver import ActionChains
 from benchmarks.support.arguments import config_flags, make_parser, parse_with_overrides
 from benchmarks.support.hardware import hardware
 from tests.browsing import open_browser, texts
-from tests.labeling import kill_while_labeling, labeling
+from tests.labeling import Tab, kill_while_labeling, labeling
 from tests.making import write_classes
 
 _SECONDS_BETWEEN_KEYS = 0.7
@@ -79,7 +79,7 @@ def measure_waits(root: Path, keys: int, flags: list[str]) -> dict[str, Any]:
                     found.setdefault("seconds_to_the_first_guess", round(time.monotonic() - started))
                 ActionChains(browser).send_keys(str((classes.index(name.split("/")[0]) + 1) % 10)).perform()
             milliseconds = browser.execute_script("return waits")
-            state = server.ask("state")["state"]
+            state = Tab(server).state
     found |= {name: state[name] for name in ("labeled", "learned_from", "encoded")}
     return found | {"median_milliseconds": round(statistics.median(milliseconds)), "most": round(max(milliseconds))}
 

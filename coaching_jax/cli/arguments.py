@@ -149,6 +149,8 @@ def make_parser(needs_workdir: bool = True) -> argparse.ArgumentParser:
     label.add_argument("--labels", required=True, metavar="FILE.csv", help="where the labels are saved, and read from")
     label.add_argument("--classes", metavar="A,B,...", help="the classes to start with. The page can add more")
     label.add_argument("--workdir", metavar="DIR", help="for the fit at the end (default: beside the label file)")
+    help = "of the fit at the end: best adds SigLIP (default: fast)"
+    label.add_argument("--quality", choices=("fast", "best"), help=help)
     label.add_argument("--port", type=_port, default=0, metavar="N", help="(default: any that is free)")
     label.add_argument("--no-browser", action="store_true", help="only print the page's address")
 

@@ -68,6 +68,7 @@ def label(arguments: argparse.Namespace) -> None:
         folder=arguments.path,
         labels=arguments.labels,
         classes=arguments.classes,
+        quality=arguments.quality,
         workdir=arguments.workdir,
         overrides=arguments.overrides,
         trust_code=arguments.trust_code,

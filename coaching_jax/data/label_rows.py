@@ -16,7 +16,8 @@ from coaching_jax.support.errors import UserError
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".xml")
 ONE_HOT_FILE = "_classes.csv"  # Roboflow's, whose classes may have any name
 HEADERLESS_FILE = "val_annotations.txt"  # Tiny ImageNet's: a name, a class and a box, between tabs
-_OUR_COLUMNS = ("reviewed", "suggested", "confidence", "chosen", "status")
+PAGE_COLUMNS = ("chosen", "status")  # the labeling page adds these
+_PREDICTION_COLUMNS = ("confidence", "reviewed", "suggested")
 
 
 class Row(NamedTuple):
@@ -24,7 +25,7 @@ class Row(NamedTuple):
     path: str
     label: str
     part: str
-    ours: dict[str, str]  # its cells of _OUR_COLUMNS
+    ours: dict[str, str]  # its cells of the columns that `our_columns` finds
 
 
 class Rows(NamedTuple):
@@ -49,7 +50,8 @@ def rows_of_sheet(file: Path, sheet: Sheet, options: ReadOptions, guesses: bool)
         raise NoLabels(f"{file} has the columns {listed}. Name that of the paths with --path-column.")
     others = [column for column, key in enumerate(keys) if key and column != path]
     is_roboflows = file.name == ONE_HOT_FILE and not columns.label and _is_one_hot(sheet, others)
-    if "confidence" in keys and "reviewed" not in keys and not is_roboflows:
+    ours = our_columns(sheet)
+    if "confidence" in ours and "reviewed" not in ours and not is_roboflows:
         raise UserError(f"{file} holds predictions. Add a column 'reviewed', with yes for each label.")
 
     split, parts = _parts(file, sheet, [] if is_roboflows or options.for_old_run else others, columns)
@@ -69,13 +71,36 @@ def rows_of_sheet(file: Path, sheet: Sheet, options: ReadOptions, guesses: bool)
         if keys.count(keys[column]) > 1:
             raise UserError(f"{file} has two columns named {sheet.header[column]!r}. Rename one.")
 
-    ours = {name: keys.index(name) for name in _OUR_COLUMNS if name in keys and label not in (None, keys.index(name))}
+    ours = {name: column for name, column in ours.items() if label not in (None, column)}
     rows = [
-        Row(place, cells[path], name, part, {key: cells[column] for key, column in ours.items()})
+        Row(place, cells[path], name, part, _our_cells(cells, ours))
         for (place, cells), name, part in zip(sheet.lines, labels, parts, strict=True)
     ]
     label_column = "" if label is None else sheet.header[label]
     return Rows([row for row in rows if row.path or row.label], labeled_by, found, label_column)
+
+
+def our_columns(sheet: Sheet) -> dict[str, int]:
+    """Finds the columns that a fit or the labeling page wrote. A user's own column may well have such a name too."""
+    keys = sheet.keys
+    names = [name for name in (*PAGE_COLUMNS, *_PREDICTION_COLUMNS) if name in keys]
+    found = {name: sheet.header.index(name) if name in sheet.header else keys.index(name) for name in names}
+    is_from_page = all(name in found for name in PAGE_COLUMNS)
+    if not is_from_page or all(name in sheet.header for name in _PREDICTION_COLUMNS):
+        return found
+    ours = {name: found[name] for name in PAGE_COLUMNS}
+    # The page adds its columns at the end. So a `reviewed` before them may be older, and still hold predictions back.
+    if "reviewed" in found and found["reviewed"] < max(ours.values()):
+        ours["reviewed"] = found["reviewed"]
+    return ours
+
+
+def _our_cells(cells: list[str], columns: dict[str, int]) -> dict[str, str]:
+    ours = {name: cells[column] for name, column in columns.items()}
+    was_labeled_on_page = ours.get("chosen") and "status" in ours
+    if was_labeled_on_page and "suggested" not in ours:
+        ours.pop("reviewed", None)
+    return ours
 
 
 def _read_any_sheet(file: Path, columns: Columns) -> Sheet:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -70,12 +71,15 @@ def writing(path: PathLike) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def write_whole(path: PathLike, content: bytes) -> None:
-    """Writes atomically. A reader finds the old file or the new one, even after a kill or a power cut."""
+def write_whole(path: PathLike, content: bytes, access_of: Path | None = None) -> None:
+    """Writes atomically. A reader finds the old file or the new one, even after a kill or a power cut.
+
+    A local file gets the permissions and the owner of the file `access_of`, if that exists.
+    """
     if is_remote(path):
         epath.Path(path).write_bytes(content)  # an object appears only once it is complete
         return
-    with _partial_file(path, content) as partial:
+    with _partial_file(path, content, access_of) as partial:
         partial.replace(path)
 
 
@@ -111,14 +115,24 @@ def output_exists(path: PathLike) -> UserError:
 
 
 @contextlib.contextmanager
-def _partial_file(path: PathLike, content: bytes) -> Iterator[Path]:
+def _partial_file(path: PathLike, content: bytes, access_of: Path | None = None) -> Iterator[Path]:
     """Yields a hidden file beside `path`, with the content safely on disk."""
     partial = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with writing(path), partial.open("wb") as file:
+            if access_of:
+                _copy_access(access_of, partial)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         yield partial
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _copy_access(source: Path, target: Path) -> None:
+    """Copies what it can: some disks have no permissions, and only root may give a file away."""
+    with contextlib.suppress(OSError):
+        shutil.copystat(source, target)
+        os.chown(target, -1, source.stat().st_gid)
+        os.chown(target, source.stat().st_uid, -1)

@@ -62,8 +62,6 @@ def train_and_predict(
     held_out_predictions = np.full(len(rows), NO_LABEL)  # a class's only label is in no fold, and counts as a miss
     held_out_predictions[task.held_out] = held_out_logits.argmax(axis=1)
     suspects = task.held_out[review.suspect_labels(softmax(held_out_logits, axis=1), labels[task.held_out])]
-    # If random labels were corrected only where the model disagrees, its accuracy would come out too high.
-    suspects = suspects[~is_random[suspects]]
     outliers = encoded[review.farthest_first(features[encoded], features[rows[task.labeled]])]
     outliers = outliers[~np.isin(outliers, [*snapshot.labels, *snapshot.left_out])]
     return ModelState(

@@ -1,4 +1,4 @@
-"""The arguments of `coaching label`."""
+"""The arguments of `coaching label`, and the commands that it prints for what comes next."""
 
 import dataclasses
 import itertools
@@ -15,6 +15,7 @@ class LabelArguments:
     folder: str
     labels: str
     classes: str | None
+    quality: str | None
     workdir: str | None
     overrides: dict[str, Any]
     trust_code: bool
@@ -36,9 +37,30 @@ class LabelArguments:
 
     def fit_command(self) -> str:
         """Returns the command that fits the labels without the page."""
-        flags = {"labeled": self.labels, "unlabeled": self.folder, "workdir": self.new_workdir()}
-        flags |= {f"config.{key}": value for key, value in self.overrides.items()}
-        return shlex.join(["coaching", "fit", *(f"--{name}={value}" for name, value in flags.items())])
+        flags = [f"--labeled={self.labels}", f"--unlabeled={self.folder}", f"--workdir={self.new_workdir()}"]
+        return self._command("fit", *flags, *self._settings())
+
+    def next_commands(self, model: str) -> list[str]:
+        """Returns lines for a shell, which use the fit in the directory `model` or improve on it."""
+        resume = [self.folder, f"--labels={self.labels}", *([f"--workdir={self.workdir}"] if self.workdir else [])]
+        lines = [
+            "# To use the model:",
+            f"{self._command('predict', model, self.folder)} > {shlex.quote(f'{model}_predicted.csv')}",
+            self._command("distill", model, f"--workdir={model}_small"),
+            self._command("export", model, "--format=onnx", f"--output={model}.onnx"),
+            "# To label more:",
+            self._command("label", *resume, *self._settings()),
+        ]
+        if self.quality != "best" and self.overrides.get("student.freeze", "backbone") == "backbone":
+            return [*lines, "# To fit with --quality=best:", dataclasses.replace(self, quality="best").fit_command()]
+        return [*lines, "# To fit again, for example with --test:", self.fit_command()]
+
+    def _settings(self) -> list[str]:
+        quality = [f"--quality={self.quality}"] if self.quality else []
+        return quality + [f"--config.{key}={value}" for key, value in self.overrides.items()]
+
+    def _command(self, *words: str) -> str:
+        return shlex.join(["coaching", *words, *["--trust-code"] * self.trust_code])
 
 
 def _is_free(path: Path) -> bool:

@@ -22,6 +22,14 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+# It has no style sheet, which would need the token.
+_REFUSAL_PAGE = """<!doctype html>
+<html lang="en">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>Coaching</title>
+<main><h1>This page cannot be shown</h1><p>{{ message }}</p></main>
+"""
 
 
 def make_app(session: LabelingSession, token: str, port: int, on_final_answer: Callable[[], None]) -> flask.Flask:
@@ -30,15 +38,11 @@ def make_app(session: LabelingSession, token: str, port: int, on_final_answer: C
     _guard(app, token, port)
     # Each action maps the JSON body of a POST to the JSON of its answer.
     actions: dict[str, Callable[[Any], dict[str, Any]]] = {
-        "next": lambda body: {
-            "held": session.cards(body["held"]),
-            "cards": session.next_cards(body["taken"], body["turn"]),
-        },
-        "view": lambda body: session.view(body["name"], body.get("class", ""), body.get("offset", 0)),
-        "labels": lambda body: {"undo": session.label(body["changes"])},
-        "classes": lambda body: {"name": session.add_class(body["name"])},
-        "rename": lambda body: session.rename(body["old"], body["new"]),
-        "finish": lambda _: session.finish(),
+        "state": lambda _: {},
+        "next": lambda body: session.views.queue(body["tab"], body["held"], body["unsaved"]),
+        "leave": lambda body: session.views.leave_queue(body["tab"]),
+        "view": lambda body: session.views.grid(body["name"], body["class"], body["offset"]),
+        "change": session.change,
     }
 
     @app.get("/")
@@ -54,31 +58,34 @@ def make_app(session: LabelingSession, token: str, port: int, on_final_answer: C
         response.cache_control.max_age = 600  # the page's addresses differ from session to session
         return response
 
-    @app.get("/api/state")
     @app.post(f"/api/<any({', '.join(actions)}):action>")
-    def api(action: str | None = None) -> dict[str, Any]:
-        """Runs the action, if there is one, and adds the session's state to the answer."""
+    def api(action: str) -> dict[str, Any]:
+        """Runs the action, and adds the session's state to the answer."""
         if flask.request.args.get("session", session.name) != session.name:
-            flask.abort(403, "This page is from an earlier session.")
-        body = flask.request.get_json() if action else None
+            flask.abort(403, "Reload it to join the new one.")
+        body = flask.request.get_json()
         with session.lock:
+            session.sync()
             try:
-                answer = actions[action](body) if action else {}
+                answer = actions[action](body) | {"state": session.state(body["tab"])}
             except (KeyError, TypeError, AttributeError) as error:
                 raise UserError(f"The request is malformed: {error}.") from error
-            session.sync()
             if session.finished:
                 on_final_answer()
-            return answer | {"state": session.state()}
+            return answer
 
     @app.errorhandler(UserError)
     @app.errorhandler(OSError)
     @app.errorhandler(images.DamagedImage)
     @app.errorhandler(HTTPException)
-    def refuse(error: Exception) -> tuple[dict[str, Any], int]:
+    def refuse(error: Exception) -> tuple[dict[str, Any] | str, int]:
         if isinstance(error, HTTPException):
-            return {"error": error.description}, error.code or 500
-        return {"error": str(error)}, 507 if isinstance(error, OSError) else 400
+            message, status = error.description, error.code or 500
+        else:
+            message, status = str(error), 500 if isinstance(error, OSError) else 400
+        if flask.request.method == "POST":
+            return {"error": message}, status
+        return flask.render_template_string(_REFUSAL_PAGE, message=message), status
 
     return app
 
@@ -98,7 +105,7 @@ def _guard(app: flask.Flask, token: str, port: int) -> None:
         if host not in hosts or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
             flask.abort(403, "This server answers only its own page.")
         if not is_token(request.args.get("token")) and not is_token(request.cookies.get(cookie)):
-            flask.abort(403, "Open the address that `coaching label` printed, with its token.")
+            flask.abort(403, "Open the address that the running `coaching label` printed. Each start has a new one.")
 
     @app.after_request
     def harden(response: flask.Response) -> flask.Response:

@@ -16,9 +16,10 @@ import waitress
 
 from coaching_jax.apps.fit.classes import read_classes
 from coaching_jax.apps.label.arguments import LabelArguments
+from coaching_jax.apps.label.history import History
 from coaching_jax.apps.label.label_store import LabelStore, check_label_path
 from coaching_jax.apps.label.routes import make_app
-from coaching_jax.apps.label.session import LabelingSession, fit_summary
+from coaching_jax.apps.label.session import LabelingSession
 from coaching_jax.apps.label.worker_process import WorkerProcess
 from coaching_jax.data.collection import measured_depth
 from coaching_jax.data.listing import without_held_out_rows
@@ -40,21 +41,10 @@ def serve(arguments: LabelArguments, port: int, opens_browser: bool) -> None:
     arguments = arguments.with_absolute_paths()
     file = Path(arguments.labels)
     check_label_path(file)
-    classes = read_classes(arguments.classes) if arguments.classes is not None else {}
-    columns = Columns.of_overrides(arguments.overrides)
-    pool = open_pool(arguments.folder) if Path(arguments.folder).is_dir() else None
-    if not isinstance(pool, ImageTable):
-        raise UserError(f"{arguments.folder} is not a folder of image files.")
-
     with _locked(file), _listening(port) as listener:
-        store = LabelStore(file, columns)
-        table = without_held_out_rows(pool, file, columns)
-        table = dataclasses.replace(table, depth=measured_depth([table]))
-        table.log("To label")
-        session = LabelingSession(arguments, table, store, classes)
-        counts = ", ".join(f"{each['name']}: {each['count']:,}" for each in session.state()["classes"])
-        logger.info("The labels are kept in %s%s.", file, f" ({counts})" * bool(counts))
-        with contextlib.closing(WorkerProcess(arguments, table, session.strategy, session.receive)) as worker:
+        session = open_session(arguments)
+        worker = WorkerProcess(arguments, session.table, session.folder.strategy, session.receive)
+        with contextlib.closing(worker):
             session.send = worker.send
             session.sync()
             port = listener.getsockname()[1]
@@ -72,8 +62,28 @@ def serve(arguments: LabelArguments, port: int, opens_browser: bool) -> None:
             if final_answer.wait(_FINAL_ANSWER_SECONDS):
                 time.sleep(_POLL_SECONDS)  # so that the answer reaches the page
     assert session.finished
-    summary = fit_summary(session.finished)
-    print(f"{summary['verdict']}\n\nThe model is in {summary['workdir']}. To use it:", *summary["commands"], sep="\n")
+    workdir, verdict = session.finished
+    print(f"{verdict}\n\nThe model is in {workdir}.", *arguments.next_commands(workdir), sep="\n")
+
+
+def open_session(arguments: LabelArguments) -> LabelingSession:
+    """Lists the folder and reads the label file, which it makes if there is none."""
+    file = Path(arguments.labels)
+    classes = read_classes(arguments.classes) if arguments.classes is not None else {}
+    columns = Columns.of_overrides(arguments.overrides)
+    pool = open_pool(arguments.folder) if Path(arguments.folder).is_dir() else None
+    if not isinstance(pool, ImageTable):
+        raise UserError(f"{arguments.folder} is not a folder of image files.")
+    store = LabelStore(file, columns)
+    table = without_held_out_rows(pool, file, columns)
+    table = dataclasses.replace(table, depth=measured_depth([table]))
+    table.log("To label")
+    session = LabelingSession(arguments, table, History(store, list(classes)))
+    counts = ", ".join(f"{each['name']}: {each['count']:,}" for each in session.views.classes())
+    logger.info("The labels are kept in %s%s.", file, f" ({counts})" * bool(counts))
+    for warning in store.warnings():
+        logger.warning("Warning: %s", warning)
+    return session
 
 
 def _wait_for_fit(session: LabelingSession, arguments: LabelArguments) -> None:
@@ -85,8 +95,9 @@ def _wait_for_fit(session: LabelingSession, arguments: LabelArguments) -> None:
             with session.lock:
                 session.sync()
     except KeyboardInterrupt as stop:
-        with session.lock:
+        with session.lock, contextlib.suppress(UserError, OSError):
             session.sync()
+            session.store.mark_missing()  # so that the command below runs
         stop.add_note(f"The same command carries on. To fit them now:\n{arguments.fit_command()}")
         raise
 

@@ -15,7 +15,7 @@ from coaching_jax.apps.fit.recipe import fit_settings, head_settings
 from coaching_jax.apps.label import active_learning
 from coaching_jax.apps.label.arguments import LabelArguments
 from coaching_jax.apps.label.query_strategy import QueryStrategy
-from coaching_jax.apps.label.worker_process import Failed, FitFinished, ModelState, Snapshot, StartFit
+from coaching_jax.apps.label.worker_process import FitFailed, FitFinished, ModelState, Snapshot, StartFit
 from coaching_jax.data import copies
 from coaching_jax.data.decoding import DamageCount
 from coaching_jax.data.listing import Images
@@ -120,15 +120,17 @@ class Worker:
         self._state = dataclasses.replace(state, num_encoded=len(self._encoded), unusable=frozenset(self._unusable))
         self._server.send(self._state)
 
-    def _fit(self, workdir: str) -> FitFinished | Failed:
+    def _fit(self, workdir: str) -> FitFinished | FitFailed:
         arguments = self._arguments
         images = Images(arguments.labels, arguments.folder, None, Columns.of_overrides(arguments.overrides))
-        given = listing.FitArguments(images=images, workdir=workdir, overrides=arguments.overrides)
+        given = listing.FitArguments(
+            images=images, quality=arguments.quality, workdir=workdir, overrides=arguments.overrides
+        )
         log = logging.getLogger("coaching_jax")
         log.setLevel(logging.INFO)
         try:
             return FitFinished(workdir, fitting.fit(given, listing.list_inputs(given))["verdict"]["text"])
         except (UserError, OSError, Diverged) as error:
-            return Failed(str(error))
+            return FitFailed(str(error))
         finally:
             log.setLevel(logging.WARNING)

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from coaching_jax.apps.label.arguments import LabelArguments
 from coaching_jax.apps.label.query_strategy import QueryStrategy
@@ -63,27 +64,36 @@ class FitFinished(NamedTuple):
     verdict: str
 
 
-class Failed(NamedTuple):
+class FitFailed(NamedTuple):
     reason: str
 
 
-WorkerMessage = ModelState | FitFinished | Failed
+class Stopped(NamedTuple):
+    """The worker has ended. This may come twice, and the second time without a reason."""
+
+    reason: str = ""
+
+
+WorkerMessage = ModelState | FitFinished | FitFailed | Stopped
 
 
 class WorkerProcess:
-    """`send` never blocks. `receive` is called with each message from the worker, and with None once it has ended."""
+    """`send` never blocks. `receive` is called with each message from the worker."""
 
     def __init__(
         self,
         arguments: LabelArguments,
         table: ImageTable,
         strategy: QueryStrategy,
-        receive: Callable[[WorkerMessage | None], None],
+        receive: Callable[[WorkerMessage], None],
     ) -> None:
         context = multiprocessing.get_context("spawn")
         self._connection, workers_end = context.Pipe()
         self._process = context.Process(target=_worker_main, args=(workers_end,), daemon=True)
+        # The worker inherits this, and so ignores Ctrl-C from its first moment. The server ends it.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._process.start()
+        signal.signal(signal.SIGINT, handler)
         workers_end.close()
         self._outbox = queue.SimpleQueue[Any]()
         self._outbox.put((arguments, table, strategy))
@@ -102,15 +112,15 @@ class WorkerProcess:
             while True:
                 self._connection.send(self._outbox.get())
 
-    def _receive_forever(self, receive: Callable[[WorkerMessage | None], None]) -> None:
+    def _receive_forever(self, receive: Callable[[WorkerMessage], None]) -> None:
         with contextlib.suppress(EOFError, OSError):
             while True:
                 receive(self._connection.recv())
-        receive(None)
+        receive(Stopped())
 
 
 def _worker_main(server: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server handles Ctrl-C, and then ends this process
+    tqdm.set_lock(threading.RLock())  # its own lock is a named semaphore, which a kill would leak
     threading.Thread(target=_exit_with_server, daemon=True).start()
     os.nice(_NICENESS)
     process.configure_command_line()
@@ -126,7 +136,7 @@ def _worker_main(server: Connection) -> None:
             with import_paths.trusting(arguments.trust_code), process.quiet_orbax():
                 Worker(arguments, table, strategy, server).run()
         except (UserError, OSError, Diverged) as error:
-            server.send(Failed(str(error)))
+            server.send(Stopped(str(error)))
 
 
 def _exit_with_server() -> None:

@@ -3,6 +3,7 @@
 import collections
 import difflib
 import functools
+import os
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -17,11 +18,12 @@ from coaching_jax.data.table import ImageTable, Mark
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import past_links
 
+MISSING = "missing"  # the `status` that the labeling page gives a labeled row whose image has gone
 _REVIEWED = dict.fromkeys(("yes", "y", "x", "true", "1"), True) | dict.fromkeys(("no", "n", "", "false", "0"), False)
 
 
 class CheckedRow(NamedTuple):
-    path: str | None  # of the image, relative to the root. None if an unlabeled row names no file
+    path: str | None  # of the image, relative to the root. None if the row names no file
     name: str | None  # of the class. None for no label, and for a prediction that nobody has reviewed
     mark: Mark | None
 
@@ -62,7 +64,7 @@ def as_table(file: Path, rows: Rows, options: ReadOptions, hint: SearchHint | No
     warnings = [*labels.doubts(name_of.values(), typed=not offered), *_new_classes(name_of.values(), offered)]
     missing = [row.path for row, found in zip(rows.rows, checked, strict=True) if not found.path]
     if missing:
-        warnings.append(f"{len(missing):,} rows without a label name no file, and are left out: {missing[0]}, ...")
+        warnings.append(f"{len(missing):,} rows name no file, and are left out: {missing[0]}, ...")
     if not name_of and any(row.label and "reviewed" in row.ours for row in rows.rows):
         warnings.append(f"{file} has no reviewed rows, and only those are labels.")
     return ImageTable.of_paths(
@@ -78,16 +80,23 @@ def as_table(file: Path, rows: Rows, options: ReadOptions, hint: SearchHint | No
 
 
 def check_rows(
-    file: Path, rows: list[Row], known_classes: Iterable[str] = (), hint: SearchHint | None = None
+    file: Path,
+    rows: list[Row],
+    known_classes: Iterable[str] = (),
+    hint: SearchHint | None = None,
+    allows_missing: bool = False,
 ) -> tuple[Path, list[CheckedRow]]:
     """Returns the folder that the paths are relative to, and each row's image, class and mark, or refuses the file."""
     names = _class_names(file, rows, {*known_classes, *_offered(rows)})
     root, paths = find_images(file, [row.path for row in rows], hint)
+    is_any_found = any(paths)
     name_of: dict[str, str] = {}
     checked = []
     for row, name, path in zip(rows, names, paths, strict=True):
-        if name and path is None:
-            advice = "" if any(paths) else " Nor does any other: move the file to the folder above the images."
+        # If not even its folder exists, and no other image does, the label file is in the wrong place.
+        may_be_missing = allows_missing and (is_any_found or os.path.isdir((root / row.path).parent))  # noqa: PTH112
+        if name and path is None and not may_be_missing and row.ours.get("status", "").lower() != MISSING:
+            advice = "" if is_any_found else " Nor does any other: move the file to the folder above the images."
             raise UserError(f"{file}, {row.place}: {root / row.path} does not exist.{advice}")
         if name and path and name_of.setdefault(path, name) != name:
             raise UserError(f"{file}, {row.place}: {path} is labeled both {name_of[path]!r} and {name!r}.")

@@ -13,9 +13,12 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+// The element is hidden while its text is blank.
+export function showText(element, text) {
+  element.hidden = !text;
+  setText(element, text);
+}
+
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const count = (number) => number.toLocaleString("en");
-
-// Another session on this port may give the same number to another image.
-const SESSION = Date.now().toString(36);
-export const imageAddress = (card, size) => `/images/${card.image}/${size}?${SESSION}`;
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;

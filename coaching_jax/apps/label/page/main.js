@@ -1,20 +1,38 @@
 // What each key and button does.
 
-import { byId, setText } from "./dom.js";
+import { startLooking } from "./attention.js";
+import { editClass, showEnding } from "./dialogs.js";
+import { byId, count, showText } from "./dom.js";
 import { grid } from "./grid.js";
-import { CLASS_KEYS, showState } from "./panel.js";
+import { remark, showMessages, showOutcome } from "./messages.js";
+import { CLASS_KEYS, showClasses, showModel } from "./panel.js";
 import { queue } from "./queue.js";
-import { ask, connection, save } from "./server.js";
+import { ask, canSave, connection, save, undo } from "./server.js";
+import { tiles } from "./tiles.js";
 
 const POLL_MILLISECONDS = 700;
 const tabs = [...document.querySelectorAll("nav button")];
-const undoStack = []; // functions, the latest last
+const newClass = byId("new-class");
 
 let viewName = "label";
 const view = () => (viewName === "label" ? queue : grid);
-const quietly = (promise) => promise.catch(() => {}); // the page's header shows the failure
+const ifCanSave = (action) => (...values) => canSave() && action(...values);
+
+const skip = ifCanSave((event) => view().apply({ kind: "mark", status: "skipped" }, event));
+const markNone = ifCanSave((event) => view().apply({ kind: "mark", status: "none_of_these" }, event));
+const confirm = ifCanSave((event) => view().confirm(event));
+const chooseClass = ifCanSave((name, event) => view().chooseClass(name, event));
+const takeBack = ifCanSave(async () => {
+  if (!connection.state.undo && !connection.unsaved) remark("This tab has nothing to undo.");
+  else reloadView(await undo());
+});
+
+function reloadView(answer) {
+  if (answer.description) view().reload(answer);
+}
 
 function open(name) {
+  view().close();
   viewName = name;
   tabs.forEach((tab) => (tab.ariaCurrent = tab.dataset.view === name ? "page" : null));
   byId("queue").hidden = name !== "label";
@@ -22,119 +40,92 @@ function open(name) {
   view().open(name);
 }
 
-// `change` is a label or a status, for whichever images the view has at hand.
-function apply(change) {
-  if (connection.isGone) return;
-  const from = view();
-  const cards = from.take(change);
-  if (!cards.length) return;
-  const saved = save("labels", { changes: cards.map(({ image, label }) => ({ image, was: from === queue ? "" : label, ...change })) });
-  const undo = async () => {
-    await save("labels", { changes: (await saved).undo });
-    from.putBack(cards);
-    if (view() === grid) grid.reload();
-  };
-  undoStack.push(undo);
-  saved.then(
-    () => from.refresh(),
-    () => {
-      undoStack.splice(undoStack.indexOf(undo), 1);
-      from.putBack(cards);
-    },
-  );
-  connection.onChange();
+function show() {
+  const { state, unsaved } = connection;
+  showMessages();
+  if (!state) return;
+  byId("undo").disabled = !state.undo && !unsaved;
+  byId("undo").title = state.undo ? `Take back ${state.undo.description}` : "";
+  byId("finish").disabled = state.classes.filter((each) => each.count).length < 2;
+  showText(byId("suspect-count"), state.suspects ? count(state.suspects) : "");
+  showClasses(state.classes, view().guess(), chooseClass, (name) => editClass(name, reloadView));
+  showModel(state);
+  showEnding();
 }
 
-function confirm() {
-  const label = view() === queue ? queue.guess() : grid.takeTheRest();
-  if (!label) return;
-  apply({ label });
-  if (view() === grid) grid.reload();
-}
-
-function undo() {
-  if (undoStack.length && !connection.isGone) quietly(undoStack.pop()());
-}
-
-function startRenaming(old) {
-  const dialog = byId("renaming");
-  const input = dialog.querySelector("input");
-  setText(byId("renaming-title"), `Rename ${old}`);
-  input.value = old;
-  dialog.querySelector("form").onsubmit = (event) => {
-    event.preventDefault();
-    dialog.close();
-    quietly(rename(old, input.value));
-  };
-  dialog.showModal();
-  input.select();
-}
-
-async function rename(old, wanted) {
-  const classesBefore = connection.state.classes.length;
-  const answer = await save("rename", { old, new: wanted });
-  const wasMerged = answer.state.classes.length < classesBefore;
-  undoStack.push(async () => {
-    await (wasMerged ? save("labels", { changes: answer.undo }) : save("rename", { old: answer.name, new: old }));
-    open(viewName);
-  });
-  open(viewName);
+// Caps Lock changes nothing. On a keyboard without Latin letters, a key counts by its place.
+function keyOf({ key, code }) {
+  if (key.length > 1) return key;
+  return /\p{Letter}/u.test(key) && !/[a-z]/i.test(key) ? code.replace(/^(Key|Digit)/, "").toLowerCase() : key.toLowerCase();
 }
 
 function onKey(event) {
-  const isTyping = event.target.closest("input, select") || document.querySelector("dialog[open]");
-  const isUndo = event.key === "z" && !event.altKey;
-  if (isTyping || !connection.state || event.repeat) return;
-  if ((event.ctrlKey || event.metaKey) && !event.altKey && !isUndo) return;
+  if (!connection.state || event.target.closest("input") || document.querySelector("dialog[open]")) return;
+  const key = keyOf(event);
+  const isShortcut = event.ctrlKey || event.metaKey || event.altKey;
+  const isUndo = key === "z" && !event.altKey && !(isShortcut && event.shiftKey);
+  const isBracket = "[]".includes(key) && (event.altKey || !isShortcut); // some keyboards need Alt for one
+  if (isShortcut && !isUndo && !isBracket) return;
+  const isForControl = event.target.closest("select") ? ["ArrowUp", "ArrowDown", " ", "Enter"] : event.target.closest("button") ? [" ", "Enter"] : [];
+  if (isForControl.includes(key)) return;
+  if (view() === grid && tiles.onKey(event)) return event.preventDefault();
+
   const index = tabs.findIndex((tab) => tab.dataset.view === viewName);
-  const chosen = connection.state.classes[CLASS_KEYS.indexOf(event.key)];
+  const chosen = connection.state.classes.find((each) => CLASS_KEYS[each.key] === key);
   const actions = {
-    s: () => apply({ status: "skipped" }),
-    x: () => apply({ status: "none_of_these" }),
-    z: undo,
-    n: () => byId("new-class").focus(),
+    s: skip,
+    x: markNone,
+    z: takeBack,
+    n: () => newClass.focus(),
     "[": () => open(tabs.at(index - 1).dataset.view),
     "]": () => open(tabs[(index + 1) % tabs.length].dataset.view),
-    Enter: event.target.closest("button") ? undefined : confirm,
+    Enter: confirm,
   };
-  const act = chosen ? () => apply({ label: chosen.name }) : actions[event.key];
-  if (!act || (event.altKey && !"[]".includes(event.key))) return; // some keyboards need Alt for a bracket
+  const act = chosen ? () => chooseClass(chosen.name, event) : actions[key];
+  if (!act) return;
   event.preventDefault();
-  act();
+  if (!event.repeat) act(event);
+}
+
+// The field keeps the focus, so that the next name is not taken for keys.
+function addClass(event) {
+  event.preventDefault();
+  const name = newClass.value.trim();
+  if (name && canSave()) {
+    save({ kind: "add", name, saw: connection.state.revision });
+    newClass.value = "";
+  }
+  newClass.focus();
 }
 
 async function poll() {
-  if (view() === queue && connection.state) await queue.refresh();
-  else await quietly(ask("state"));
-  if (view() === grid) grid.refresh();
-  if (!connection.state?.finished) setTimeout(poll, POLL_MILLISECONDS);
+  await view().refresh().catch(console.error);
+  if (!connection.state.finished) setTimeout(poll, POLL_MILLISECONDS);
 }
 
-connection.onChange = queue.onChange = () => {
-  byId("undo").disabled = !undoStack.length;
-  showState(view().guess(), (label) => apply({ label }), startRenaming);
-};
+connection.onChange = queue.onChange = show;
+connection.onOutcome = showOutcome;
 tabs.forEach((tab) => (tab.onclick = () => connection.state && open(tab.dataset.view)));
-byId("skip").onclick = () => apply({ status: "skipped" });
-byId("none").onclick = () => apply({ status: "none_of_these" });
-byId("undo").onclick = undo;
+byId("skip").onclick = skip;
+byId("none").onclick = markNone;
+byId("undo").onclick = takeBack;
 byId("confirm").onclick = confirm;
-byId("finish").onclick = () => byId("ending").showModal();
-byId("fit").onclick = () => save("finish", {}).catch(() => byId("ending").close());
-byId("add").onsubmit = (event) => {
+byId("add").onsubmit = addClass;
+newClass.onkeydown = (event) => {
+  const isDone = event.key === "Escape" || (event.key === "Enter" && !newClass.value.trim());
+  if (!isDone || event.isComposing) return;
   event.preventDefault();
-  quietly(save("classes", { name: byId("new-class").value }));
-  byId("new-class").value = "";
-  byId("new-class").blur();
+  newClass.blur();
+  if (event.key === "Enter") startLooking(); // one more must not accept the guess
 };
-byId("new-class").addEventListener("keydown", (event) => event.key === "Escape" && event.target.blur());
-document.querySelectorAll(".cancel").forEach((button) => (button.onclick = () => button.closest("dialog").close()));
+newClass.onfocus = () => (newClass.placeholder = "A name, or Esc to label");
+newClass.onblur = () => (newClass.placeholder = "New class");
 document.addEventListener("keydown", onKey);
 // After a click, Enter must confirm the guess, and not press that button again.
-document.addEventListener("click", (event) => event.detail && event.target.closest("header button, aside button")?.blur());
+document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur(), { capture: true });
 addEventListener("beforeunload", (event) => connection.unsaved && event.preventDefault());
 
 history.replaceState(null, "", "/"); // the cookie has the token now
-await quietly(ask("state"));
+await ask("state");
 open("label");
 poll();

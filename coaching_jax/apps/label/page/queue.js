@@ -1,102 +1,129 @@
 // The view "Label": one image at a time. The next few are loaded already, so a key never waits for the server.
 
-import { byId, imageAddress, make, percent, setText } from "./dom.js";
-import { ask, connection } from "./server.js";
+import { isDeliberate, startLooking } from "./attention.js";
+import { byId, make, percent, setText, showText } from "./dom.js";
+import { remark } from "./messages.js";
+import { ask, connection, imageAddress, save } from "./server.js";
 
 const KEPT = 2; // cards that stay in their place when newer suggestions arrive
 const LOADED_AHEAD = 4;
 
-let cards = [];
-let answered = new Set(); // since the last request for cards was sent
+let cards = []; // each with the revision that it `saw`
+const unsaved = new Set();
+let whyEmpty = "";
 let loading = [];
+let isOpen = false;
 let isAsking = false;
-let hasAsked = false;
 
 export const queue = {
   onChange() {},
-  guess: () => cards[0]?.guess,
+  guess: () => (connection.state?.classes.some((each) => each.name === cards[0]?.guess) ? cards[0].guess : undefined),
 
   open() {
-    cards = []; // a grid may have labeled them
-    hasAsked = false;
+    isOpen = true;
     show();
     this.refresh();
   },
 
-  // Removes and returns the card that a key applies to.
-  take() {
-    const taken = cards.splice(0, 1);
-    taken.forEach((card) => answered.add(card.image));
-    show();
-    return taken;
+  close() {
+    isOpen = false;
+    cards = []; // a grid may label them
+    whyEmpty = "";
+    ask("leave");
   },
 
-  putBack(taken) {
-    const images = new Set(taken.map((card) => card.image));
-    images.forEach((image) => answered.delete(image));
-    cards = [...taken, ...cards.filter((card) => !images.has(card.image))];
+  // `change` is a label or a mark, for the image on the screen.
+  async apply(change, event) {
+    const [card] = cards;
+    const picture = byId("picture");
+    if (!card) return;
+    if (!picture.dataset.hasAppeared || !isDeliberate(event)) return remark("That was ignored: you had no time to see this image.");
+    if (!picture.naturalWidth && change.kind === "label") return remark("This image cannot be shown. Skip it.");
+    cards.shift();
+    unsaved.add(card.image);
+    whyEmpty = "";
     show();
+    const { refusal } = await save({ ...change, images: [card.image], saw: card.saw, view: "label" });
+    unsaved.delete(card.image);
+    if (refusal) await putBackIfOpen(card);
+    this.refresh();
+  },
+
+  confirm(event) {
+    if (this.guess()) this.apply({ kind: "label", label: this.guess() }, event);
+  },
+
+  chooseClass(label, event) {
+    this.apply({ kind: "label", label }, event);
+  },
+
+  // An undo's answer has the card that is unanswered again.
+  reload({ card, state }) {
+    if (card) putBack({ ...card, saw: state.revision });
+    this.refresh();
   },
 
   async refresh() {
     if (isAsking) return;
     isAsking = true;
-    try {
-      merge(await ask("next", request));
-    } catch {
-      // The page's header shows the failure, and the next refresh tries again.
-    } finally {
-      isAsking = false;
-    }
+    const held = () => cards.slice(0, KEPT).map((card) => card.image);
+    const answer = await ask("next", () => ({ held: held(), unsaved: [...unsaved] })).finally(() => (isAsking = false));
+    if (isOpen) merge(answer);
   },
 };
 
-function request() {
-  const held = cards.slice(0, KEPT).map((card) => card.image);
-  const taken = [...held, ...answered];
-  answered = new Set();
-  return { held, taken, turn: (connection.state?.turn ?? 0) + held.length };
+// After a refusal, the image comes again unless it was answered elsewhere.
+async function putBackIfOpen(card) {
+  const answer = await ask("next", () => ({ held: [card.image], unsaved: [...unsaved] }));
+  if (isOpen && answer.cards[0]?.image === card.image) putBack({ ...card, saw: answer.state.revision });
+}
+
+function putBack(card) {
+  cards = [card, ...cards.filter((other) => other.image !== card.image)];
+  show();
 }
 
 function merge(answer) {
+  const newer = answer.cards.filter((card) => !unsaved.has(card.image)).map((card) => ({ ...card, saw: answer.state.revision }));
   // The image on the screen stays, and so does its guess: the user may be pressing a key for it.
-  const newer = [...answer.held, ...answer.cards];
-  const hasGuess = (card) => connection.state.classes.some((each) => each.name === card.guess);
-  const renewed = (card) => (hasGuess(card) ? card : (newer.find((other) => other.image === card.image) ?? card));
-  const shown = cards.slice(0, 1).map(renewed);
-  const isOpen = (card) => !card.label && !card.status && !answered.has(card.image) && card.image !== shown[0]?.image;
-  cards = [...shown, ...newer.filter(isOpen)];
-  hasAsked = true;
+  let [shown] = cards;
+  const again = newer.find((card) => card.image === shown?.image);
+  if (again) shown = queue.guess() ? { ...shown, saw: again.saw } : again;
+  cards = shown ? [shown, ...newer.filter((card) => card !== again)] : newer;
+  whyEmpty = answer.cards.length ? "" : answer.empty;
   show();
 }
 
 function show() {
   const [card] = cards;
-  const picture = byId("picture");
-  picture.hidden = !card;
-  byId("nothing").hidden = Boolean(card);
-  const isDone = hasAsked && !answered.size;
-  setText(byId("nothing"), isDone ? "No image is left to label. Finish and fit, or look over your labels." : "Loading…");
+  showText(byId("nothing"), card ? "" : whyEmpty || "Waiting for the next image…");
   setText(byId("name"), card?.name ?? "");
-  if (card && picture.dataset.image !== String(card.image)) {
-    // A new element, so that the last image is never shown under this one's name.
-    const next = make("img", { id: "picture", src: imageAddress(card, "large"), alt: card.name });
-    next.dataset.image = card.image;
-    next.onerror = () => (next.alt = `${card.name} cannot be shown. Skip it.`);
-    picture.replaceWith(next);
-  }
+  if (byId("picture").dataset.image !== String(card?.image)) byId("picture").replaceWith(pictureOf(card));
   loading = cards.slice(1, 1 + LOADED_AHEAD).map((later) => make("img", { src: imageAddress(later, "large") }));
   showGuess(card);
   queue.onChange();
 }
 
+// A new element, so that the last image is never shown under this one's name.
+function pictureOf(card) {
+  const picture = make("img", { id: "picture", alt: card?.name ?? "", hidden: !card });
+  picture.dataset.image = card?.image;
+  picture.onload = picture.onerror = () => {
+    if (!picture.naturalWidth) picture.alt = `${card.name} cannot be shown. Skip it.`;
+    picture.dataset.hasAppeared = true;
+    startLooking();
+  };
+  if (card) picture.src = imageAddress(card, "large");
+  return picture;
+}
+
 function showGuess(card) {
   let parts = [];
-  if (card?.guess && !card.label) {
+  if (queue.guess()) {
     const confidence = make("span", { className: "muted" }, ` ${percent(card.confidence)} sure `);
     parts = ["The model guesses ", make("b", {}, card.guess), confidence, make("kbd", {}, "Enter")];
   } else if (card && !connection.state.classes.length) {
-    parts = ["What is this? Press ", make("kbd", {}, "n"), " to name your first class."];
+    parts = ["What is this? Name your first class. ", make("kbd", {}, "n")];
   } else if (card) {
     parts = [card.is_random ? "Drawn at random to measure the model, so its guess is hidden." : "No guess yet."];
   }
