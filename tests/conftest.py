@@ -104,6 +104,12 @@ def fitted(default_fit, tmp_path_factory):
     return root / "fit"
 
 
+@pytest.fixture
+def saves_settle_at_once(monkeypatch):
+    """The labeling page does not wait for another program to finish its save."""
+    monkeypatch.setattr("coaching_jax.apps.label.label_store._SECONDS_TO_SETTLE", 0)
+
+
 @pytest.fixture(scope="module")
 def browser():
     with open_browser() as driver:

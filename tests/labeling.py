@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import errno
 import http.client
 import itertools
 import json
@@ -11,7 +12,9 @@ import urllib.parse
 import uuid
 
 import numpy as np
+import pytest
 
+from coaching_jax.apps.label import label_store
 from coaching_jax.apps.label.arguments import LabelArguments
 from coaching_jax.apps.label.routes import make_app
 from coaching_jax.apps.label.serving import open_session
@@ -107,6 +110,16 @@ def labeling(folder, file, *words):
     finally:
         process.kill()
         process.communicate()
+
+
+@contextlib.contextmanager
+def full_disk():
+    def no_space(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(label_store, "write_whole", no_space)
+        yield
 
 
 def saved(file, delimiter=","):

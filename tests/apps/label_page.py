@@ -30,10 +30,10 @@ class Page:
     def text(self, selector):
         return "".join(self.texts(selector)[:1])
 
-    def wait(self, condition, seconds=30):
+    def wait(self, condition, seconds=60):
         WebDriverWait(self.browser, seconds, 0.05).until(lambda _: condition())
 
-    def shows(self, selector, words, seconds=30):
+    def shows(self, selector, words, seconds=60):
         self.wait(lambda: words in " ".join(self.texts(selector)), seconds)
 
     def look(self):

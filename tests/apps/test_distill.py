@@ -180,4 +180,11 @@ def test_the_example_classifies_in_a_browser(distilled, fitted, browser, tmp_pat
             wait.until(lambda _, row=row: texts(browser, "output")[0].startswith(row["label"]))
             percent = int(texts(browser, "output")[0].split()[1].removesuffix("%"))
             assert percent == pytest.approx(100 * float(row["confidence"]), abs=3)
+        photo().save(tmp_path / "photo.tiff")  # which a browser cannot decode
+        browser.find_element("css selector", "input").send_keys(str(tmp_path / "photo.tiff"))
+        wait.until(lambda _: texts(browser, "output")[0].startswith("Error: photo.tiff"))
+        (tmp_path / "model.onnx").write_text("no model")
+        browser.execute_cdp_cmd("Network.clearBrowserCache", {})
+        browser.refresh()
+        wait.until(lambda _: texts(browser, "output")[0].startswith("The model could not be loaded"))
         server.shutdown()

@@ -1,9 +1,14 @@
-"""`coaching suggest`, and `coaching label`'s file and server."""
+"""`coaching suggest`, and `coaching label`'s command and server."""
 
 import concurrent.futures
+import dataclasses
 import itertools
 import random
+import shlex
+import signal
 import socket
+import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,18 +16,14 @@ from hypothesis import strategies as st
 
 import coaching_jax
 from coaching_jax.apps import suggest
-from coaching_jax.apps.label import label_store
-from coaching_jax.apps.label.label_sheet import BLANK, Entry
-from coaching_jax.apps.label.label_store import LabelStore
 from coaching_jax.apps.label.query_strategy import QueryStrategy
-from coaching_jax.data.settings import Columns
-from coaching_jax.support.errors import UserError
+from coaching_jax.apps.label.worker import Worker
+from coaching_jax.cli.arguments import parse
 from coaching_jax.support.paths import cache_directory
 from tests.apps.fit_files import cached_images, predictions, read_csv, stored, write_csv
-from tests.data.reading import read_part
-from tests.labeling import kill_while_labeling, labeling, saved
+from tests.labeling import LocalServer, Tab, kill_while_labeling, labeling, saved
 from tests.making import COLOURS, write_classes
-from tests.running import run_here
+from tests.running import finish, run_here
 
 
 @pytest.fixture(scope="module")
@@ -88,75 +89,13 @@ def test_every_image_is_queried_once_and_every_third_is_a_random_draw(count, see
     assert sorted(strategy.queries([], {0}, 5)) == list(range(1, count))
 
 
-@pytest.fixture
-def images(tmp_path, monkeypatch):
-    monkeypatch.setattr(label_store, "_SECONDS_TO_SETTLE", 0)
-    (tmp_path / "in").mkdir()
-    files = [tmp_path / "in" / name for name in ("a.jpg", "b.jpg", "=c.jpg")]
-    for file in files:
-        file.touch()
-    return list(map(str, files))
-
-
-def test_a_spreadsheets_file_keeps_all_else_that_it_holds(images, tmp_path):
-    file = tmp_path / "labels.csv"
-    file.write_text('My labels;;\nNote;File Name;Label\n"x;y";a.jpg;cat\nlater;gone.jpg;\n')
-    store = LabelStore(file, Columns())
-    store.change({images[2]: Entry("=1+1", "random"), images[1]: Entry(status="skipped")})
-    assert file.read_text("utf-8-sig").splitlines() == [
-        "My labels;;",
-        "Note;File Name;Label;chosen;status",
-        '"x;y";in/a.jpg;cat;;',
-        "later;gone.jpg;;;",
-        ";in/=c.jpg;'=1+1;random;",
-        ";in/b.jpg;;;skipped",
-    ]
-    assert LabelStore(file, Columns()).entries == store.entries and read_part(file).classes == ("=1+1", "cat")
-
-
-def test_what_an_older_copy_drops_is_put_back_and_its_edits_count(images, tmp_path):
-    file = tmp_path / "labels.csv"
-    file.write_text("path,label\nin/a.jpg,cat\nin/b.jpg,cat\n")
-    store = LabelStore(file, Columns())
-    assert store.change({images[1]: Entry("dog"), images[2]: Entry("dog", "random")})[images[2]] == BLANK
-    file.write_text("path,label\nin/a.jpg,bird\nin/b.jpg,cat\n")
-    store.merge_other_saves()
-    assert [(row["label"], row["chosen"]) for row in saved(file)] == [("bird", ""), ("dog", ""), ("dog", "random")]
-    assert "without 2 of these labels" in store.notices[0]
-
-    file.write_text(file.read_text().replace("in/b.jpg,dog", "in/b.jpg,fox"))
-    store.merge_other_saves()
-    assert store.entries[images[1]].label == "fox" and len(store.notices) == 1
-
-    whole = file.read_bytes()
-    file.write_bytes(whole.decode().encode("utf-16"))
-    with pytest.raises(UserError, match="UTF-8"):
-        store.change({images[0]: BLANK})
-    assert file.read_bytes().decode("utf-16") == whole.decode()
-    assert next(tmp_path.glob("labels_rescued_*.csv")).read_bytes().splitlines() == whole.splitlines()
-    file.unlink()
-    store.merge_other_saves()
-    assert [row["label"] for row in saved(file)] == ["bird", "fox", "dog"]
-
-
-def test_labels_are_found_through_a_link_and_are_put_back_in_the_files_spelling(images, tmp_path):
-    (tmp_path / "link").symlink_to("in")
-    file = tmp_path / "labels.csv"
-    file.write_text("path,label\nlink/a.jpg,cat\n")
-    store = LabelStore(file, Columns())
-    assert store.change({images[0]: Entry("cat"), images[1]: Entry("cat")})[images[0]] == Entry("cat")
-    file.write_text("path,label\nlink/a.jpg,Cat\n")
-    store.merge_other_saves()
-    assert [(row["path"], row["label"]) for row in saved(file)] == [("link/a.jpg", "Cat"), ("in/b.jpg", "Cat")]
-
-
 @pytest.fixture(scope="module")
 def server(photos, small):
     with labeling(photos, photos.parent / "labels.csv", "--classes=red,blue", *small) as running:
         yield running
 
 
-@pytest.mark.parametrize("path", ["/", "/page/main.js", "/images/0/small", "/api/state", "/nothing"])
+@pytest.mark.parametrize("path", ["/", "/page/main.js", "/images/0/small", "/nothing"])
 def test_every_request_needs_the_token_and_our_own_host(path, server):
     assert server.request(path)[0] == (404 if path == "/nothing" else 200)
     wrong = [{"Cookie": ""}, {"Cookie": f"coaching_{server.port}=é"}, {"Host": f"example.org:{server.port}"}]
@@ -172,27 +111,21 @@ def test_the_address_sets_the_cookie_and_images_are_served_by_number_alone(serve
     assert server.request("/images/29/large")[1].startswith(b"\xff\xd8")
     for path in ("/images/30/large", "/images/-1/large", "/images/red/000.jpg", "/page/../routes.py"):
         assert server.request(path)[0] == 404
-    for changes in (
-        [{"image": 30, "label": "a"}],
-        [{"image": 0, "label": "a\nb"}],
-        [{"label": "a"}],
-        "a",
-        [{"image": 0, "status": "x"}],
-    ):
-        assert server.request("/api/labels", {"changes": changes})[0] == 400
-    assert server.request("/api/labels", {"changes": []}, **{"Content-Type": "text/plain"})[0] == 415
+    tab = Tab(server)
+    assert "no image 30" in tab.label(30, "red") and "no class" in tab.label(0, "a\nb") and tab.label(0, "")
+    assert "no status" in tab.change("mark", images=[0], status="x") and "control" in tab.change("add", name="a\nb")
+    for body in ("a", {"id": "1", "tab": "1"}, {"id": "2", "tab": "1", "kind": "add", "name": "a", "saw": "0"}):
+        assert server.request("/api/change", body)[0] == 400
+    assert server.request("/api/change", {}, **{"Content-Type": "text/plain"})[0] == 415
+    assert server.request("/api/state", {"tab": "1"}, Cookie="")[0] == 403
+    assert server.request("/api/state?session=earlier", {"tab": "1"})[0] == 403
 
 
-def test_two_tabs_lose_no_label_and_a_second_server_is_refused(server, photos):
+def test_tabs_at_once_lose_no_label_and_a_second_server_is_refused(server, photos):
     with concurrent.futures.ThreadPoolExecutor(4) as tabs:
-        list(tabs.map(server.label, range(20), itertools.cycle(["Red", "blue"])))
+        list(tabs.map(lambda image, name: Tab(server).label(image, name), range(20), itertools.cycle(["red", "blue"])))
     file = photos.parent / "labels.csv"
     assert sorted(row["label"] for row in saved(file)) == ["blue"] * 10 + ["red"] * 10
-    before = saved(file)
-    stale = server.ask("labels", changes=[{"image": 0, "was": "", "status": "skipped"}])
-    assert "stays so" in stale["state"]["notices"][-1] and saved(file) == before
-    server.ask("labels", changes=server.ask("labels", changes=[{"image": 0, "status": "skipped"}])["undo"])
-    assert saved(file) == before and server.request("/api/state?session=earlier")[0] == 403
     run_here("label", photos, f"--labels={file}", "--no-browser").assert_refused("Another `coaching label`")
 
 
@@ -213,3 +146,36 @@ def test_a_mistake_is_refused_before_any_page(photos, tmp_path):
 @pytest.mark.slow
 def test_no_saved_label_is_lost_in_a_kill(small, tmp_path):
     assert kill_while_labeling(write_classes(tmp_path / "photos", 10), tmp_path / "labels.csv", 4, *small) > 4
+
+
+@pytest.mark.slow
+def test_stopping_prints_only_how_to_go_on(photos, small, tmp_path):
+    with labeling(photos, tmp_path / "labels.csv", "--quality=best", *small) as server:
+        tab = Tab(server)
+        while tab.ask("state")["state"]["encoded"] < 30:
+            assert not tab.state["error"]
+            time.sleep(0.2)
+        server.process.send_signal(signal.SIGINT)
+        stopped = finish(server.process)
+    last = stopped.stderr.splitlines()[-1]
+    assert stopped.status == 130 and last.startswith("coaching fit ") and "--quality=best" in last
+    assert "semaphore" not in stopped.stderr
+
+
+@pytest.mark.slow
+def test_the_advice_runs_as_printed_and_the_quality_reaches_the_fit(photos, backbone, siglip, tmp_path, monkeypatch):
+    folder = Path(siglip.removeprefix("--siglip=hf:"))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, name, revision: folder / name)
+    file = tmp_path / "my labels.csv"
+    write_csv(file, [{"path": image, "label": image.parent.name} for image in photos.glob("*/000.jpg")])
+    overrides = {"student.init": f"hf:{backbone}", "data.image_size": "28"}
+    local = LocalServer(photos, file, quality="best", overrides=overrides)
+    worker = Worker(local.arguments, local.session.table, local.session.folder.strategy, server=None)
+    model = worker._fit(local.arguments.new_workdir()).workdir
+    assert stored(Path(model), "config.json")["fit"]["quality"] == "best"
+
+    lines = dataclasses.replace(local.arguments, quality=None).next_commands(model)
+    commands = [shlex.split(line.partition(" > ")[0])[1:] for line in lines if not line.startswith("#")]
+    assert [parse(words).command for words in commands] == ["predict", "distill", "export", "label", "fit"]
+    assert run_here(*commands[-1]).status == 0
+    assert stored(Path(f"{model}_2"), "config.json")["fit"]["quality"] == "best"

@@ -1,51 +1,16 @@
 """A whole session in a real browser, by keyboard."""
 
 import pytest
-from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.wait import WebDriverWait
+from selenium.webdriver import Keys
 
 from tests.apps.fit_files import read_csv
-from tests.browsing import serious_findings, texts
+from tests.apps.label_page import Page
 from tests.labeling import labeling, saved
 from tests.making import tinted, write_classes
 from tests.running import finish, run_here
 
 AWKWARD = "<img src=x onerror=alert(1)>"
 KEYS = {"blue": "1", "green": "2", "red": "3"}
-
-
-class Page:
-    def __init__(self, browser, address):
-        self.browser = browser
-        browser.get(address)
-        self.wait(lambda: self.text("#name"))
-
-    def text(self, selector):
-        return "".join(texts(self.browser, selector)[:1])
-
-    def wait(self, condition):
-        WebDriverWait(self.browser, 200, 0.1).until(lambda _: condition())
-
-    def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
-
-    def press_on(self, selector, *keys):
-        self.browser.execute_script("document.querySelector(arguments[0]).focus()", selector)
-        self.press(*keys)
-
-    def has_saved(self, count):
-        self.wait(lambda: self.text("#saved").startswith(f"{count} label"))
-
-    def classes(self):
-        return texts(self.browser, ".class span")
-
-    def check_access(self):
-        for scheme, width in (("dark", 768), ("light", 1280)):
-            features = [{"name": "prefers-color-scheme", "value": scheme}]
-            self.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
-            self.browser.set_window_size(width, 1000)
-            assert serious_findings(self.browser) == []
-            assert self.browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
 
 
 @pytest.mark.slow
@@ -55,15 +20,15 @@ def test_from_no_label_to_a_model(browser, small, tmp_path):
     with labeling(photos, file, "--classes=blue,green", *small) as server:
         page = Page(browser, server.address)
         assert browser.current_url == f"http://127.0.0.1:{server.port}/"
-        page.press("n", AWKWARD, Keys.ENTER)
-        page.wait(lambda: page.classes() == ["blue", "green", AWKWARD])
+        page.press("n", AWKWARD, Keys.ENTER, Keys.ENTER)
+        page.wait(lambda: list(page.keys()) == ["blue", "green", AWKWARD])
 
         # Skip, none of these, and undo.
-        first = page.text("#name")
-        page.press("sx")
+        first = page.answer("s")
+        page.answer("x")
         page.wait(lambda: [row["status"] for row in saved(file)] == ["skipped", "none_of_these"])
         page.press("zz")
-        page.wait(lambda: page.text("#name") == first and not any(row["status"] for row in saved(file)))
+        page.wait(lambda: page.text("#name") == first and not saved(file))
 
         # The model learns, and only the random images give its accuracy.
         drawn = set()
@@ -71,43 +36,46 @@ def test_from_no_label_to_a_model(browser, small, tmp_path):
             name = page.text("#name")
             if "at random" in page.text("#guess"):
                 drawn.add(f"my photos/{name}")
-            page.press(KEYS[name.split("/")[0]])
+            page.answer(KEYS[name.split("/")[0]])
             page.has_saved(count)
         assert drawn == {row["path"] for row in saved(file) if row["chosen"] == "random"} and len(drawn) >= 5
-        page.wait(lambda: f"on the {len(drawn)} images drawn at random" in page.text("#accuracy-note"))
+        page.shows("#accuracy-note", f"on the {len(drawn)} images drawn at random", seconds=200)
         assert page.text("#accuracy").startswith("100%")
         page.check_access()
 
         page.press_on("li:nth-child(3) .rename", Keys.ENTER, "red", Keys.ENTER)
-        page.wait(lambda: page.classes() == list(KEYS))
+        page.wait(lambda: list(page.keys()) == list(KEYS))
         page.press_on("li:nth-child(3) .rename", Keys.ENTER, "Green", Keys.ENTER)
-        page.wait(lambda: page.classes() == ["blue", "green"])
+        page.wait(lambda: list(page.keys()) == ["blue", "green"])
         page.press("z")
-        page.wait(lambda: page.classes() == list(KEYS))
+        page.wait(lambda: list(page.keys()) == list(KEYS))
 
         # A grid: one guess is corrected, wrongly, and the rest are confirmed.
         page.press("]")
         page.wait(lambda: page.text(".tile p").startswith("blue?"))
-        tiles = len(texts(browser, ".tile"))
+        tiles = len(page.tiles())
         page.check_access()
-        page.press_on(".tile", Keys.ARROW_RIGHT, " ", KEYS["red"], Keys.ENTER)
+        page.wait(lambda: page.text("#confirm") == f"Confirm {tiles}")
+        page.press(Keys.ARROW_RIGHT, Keys.ARROW_RIGHT, " ")
+        page.answer(KEYS["red"])
+        page.answer(Keys.ENTER)
         page.has_saved(18 + tiles)
         assert [row["label"] for row in saved(file) if row["label"] != row["path"].split("/")[1]] == ["red"]
         page.wait(lambda: page.text("#suspect-count") == "1")
         page.press("]]")
         page.wait(lambda: page.text(".tile p") == "red, or blue?")
-        page.press(KEYS["blue"], "]")
+        page.press(Keys.ARROW_RIGHT, KEYS["blue"], "]")
         page.wait(lambda: page.text("#grid-title").startswith("Unlike any class: 1 to"))
 
         # A spreadsheet saves an older copy.
         lines = file.read_bytes().splitlines(keepends=True)
         file.write_bytes(b"".join(lines[:-3]))
-        page.wait(lambda: "without 3 of these labels" in page.text("#notice"))
+        page.wait(lambda: "without 3 of these labels" in page.text("#notices"))
         assert sorted(file.read_bytes().splitlines(keepends=True)) == sorted(lines)
 
         page.press_on("#finish", Keys.ENTER)
         page.press_on("#fit", Keys.ENTER)
-        page.wait(lambda: page.text("#ending-title") == "The model is ready")
+        page.shows("#ending-title", "The model is ready", seconds=200)
         page.check_access()
         ended = finish(server.process)
     assert ended.status == 0 and page.text("#commands") in ended.stdout and "coaching distill" in ended.stdout
@@ -123,6 +91,6 @@ def test_from_no_label_to_a_model(browser, small, tmp_path):
         name, before = page.text("#name"), file.read_bytes()
         server.process.kill()
         server.process.wait()
-        page.press("1")
-        page.wait(lambda: "The server is gone" in page.text("#error") and page.text("#name") == name)
+        page.shows("#error", "The server cannot be reached")
+        assert page.answer("1") == page.text("#name") == name
     assert file.read_bytes() == before and page.text("#saved") == f"{18 + tiles} labels saved"

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from coaching_jax.apps.label import label_store, serving
+from coaching_jax.apps.label import serving
 from coaching_jax.apps.label.label_sheet import Entry
 from coaching_jax.apps.label.label_store import LabelStore
 from coaching_jax.data.settings import Columns
@@ -43,12 +43,11 @@ def test_a_new_label_is_a_training_label(file):
     assert fit_counts(file, file.parent) == (5, 1, 1)
 
 
-def test_a_row_that_becomes_a_test_row_stops_the_labeling(file, monkeypatch):
-    monkeypatch.setattr(label_store, "_SECONDS_TO_SETTLE", 0)
+def test_a_row_that_becomes_a_test_row_stops_the_labeling(file, saves_settle_at_once):
     store = LabelStore(file, Columns())
     put(file, ROWS.replace("0.png,a,train", "0.png,a,test"))
     with pytest.raises(UserError, match="Start `coaching label` again"):
-        store.change({str(file.parent / "6.png"): Entry("a")})
+        store.merge_other_saves()
 
 
 def test_a_folder_in_another_format_is_refused(tmp_path):

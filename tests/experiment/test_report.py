@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coaching_jax.data import spreadsheet
+from tests.browsing import set_screen
 from tests.making import COLOURS, photo, write_classes
 from tests.running import overrides, run_here
 
@@ -62,6 +63,16 @@ def test_the_page_in_a_browser(awkward, trained, browser, tmp_path):
     assert drawn < set(texts(".charts figcaption"))
     assert "What the teacher sees" in texts("#run2 h3") and "What the model sees" in texts("#run1 h3")
     assert texts(".gains td")[8] == f"{sum(counts[::11]) / 5 - 1100 / 12:+.2f}"
+
+    # On a phone, a matrix of ten classes fits, and the names stay in sight when it scrolls.
+    set_screen(browser, 390, 800)
+    names, last_count = ("#run2 .classes tbody th", "#run2 .classes tbody tr .count:nth-of-type(10)")
+    box = "return document.querySelector(arguments[0]).getBoundingClientRect().toJSON()"
+    assert browser.execute_script(box, last_count)["right"] <= 390
+    left = browser.execute_script(box, names)["left"]
+    browser.execute_script("document.querySelectorAll('.scrolls').forEach(each => each.scrollLeft = 999)")
+    assert browser.execute_script(box, names)["left"] == left > 0
+    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ const takeBack = ifCanSave(async () => {
 });
 
 function reloadView(answer) {
-  if (answer.description) view().reload(answer);
+  if (answer.state) view().reload(answer); // a refusal too may mean that the view is out of date
 }
 
 function open(name) {

@@ -36,7 +36,7 @@ export function showModel({ accuracy, changed_share: changed, learned_from: lear
     setText(byId("accuracy-note"), `With its 95% interval, on the ${count(accuracy.examples)} images drawn at random.`);
   } else {
     setText(byId("accuracy"), noModel || `It has learned from ${counted(learned, "label")}.`);
-    setText(byId("accuracy-note"), "Every third image is drawn at random. Five of those give a first accuracy.");
+    setText(byId("accuracy-note"), "At least every third image is drawn at random. Five of those give a first accuracy.");
   }
   const trend = changed > STILL_CHANGING ? "More labels still help." : "More labels add little now.";
   setText(byId("trend"), changed === null ? "" : `${trend} The last third of them changed ${percent(changed)} of its guesses.`);

@@ -7,6 +7,7 @@ import { ask, connection, imageAddress, save } from "./server.js";
 
 const KEPT = 2; // cards that stay in their place when newer suggestions arrive
 const LOADED_AHEAD = 4;
+const RETRY_MILLISECONDS = 3000; // an image may have failed only because the server was out of reach
 
 let cards = []; // each with the revision that it `saw`
 const unsaved = new Set();
@@ -37,7 +38,8 @@ export const queue = {
     const [card] = cards;
     const picture = byId("picture");
     if (!card) return;
-    if (!picture.dataset.hasAppeared || !isDeliberate(event)) return remark("That was ignored: you had no time to see this image.");
+    if (!picture.dataset.hasAppeared) return remark("Ignored: this image has not loaded yet.");
+    if (!isDeliberate(event)) return remark("Ignored: this image had only just appeared.");
     if (!picture.naturalWidth && change.kind === "label") return remark("This image cannot be shown. Skip it.");
     cards.shift();
     unsaved.add(card.image);
@@ -108,10 +110,16 @@ function show() {
 function pictureOf(card) {
   const picture = make("img", { id: "picture", alt: card?.name ?? "", hidden: !card });
   picture.dataset.image = card?.image;
-  picture.onload = picture.onerror = () => {
-    if (!picture.naturalWidth) picture.alt = `${card.name} cannot be shown. Skip it.`;
+  picture.onload = () => {
+    picture.alt = card.name;
     picture.dataset.hasAppeared = true;
     startLooking();
+  };
+  picture.onerror = () => {
+    if (!picture.dataset.hasAppeared) startLooking();
+    picture.alt = `${card.name} cannot be shown. Skip it.`;
+    picture.dataset.hasAppeared = true;
+    setTimeout(() => picture.isConnected && (picture.src = imageAddress(card, "large")), RETRY_MILLISECONDS);
   };
   if (card) picture.src = imageAddress(card, "large");
   return picture;
