@@ -90,7 +90,8 @@ class Page:
         self.wait(lambda: self.text("#saved").startswith(f"{count} label"))
 
     def keys(self):
-        return dict(zip(self.texts(".class span"), self.texts(".class kbd"), strict=True))
+        cells = self.texts(".class kbd, .class span")
+        return dict(zip(cells[1::2], cells[::2], strict=True))
 
     def check_access(self):
         for screen in ((390, 800, "light"), (768, 1000, "dark"), (1280, 900, "light")):

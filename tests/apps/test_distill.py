@@ -17,7 +17,7 @@ from coaching_jax.training import loop
 from coaching_jax.training.loading import load_model
 from tests.apps.fit_files import read_csv, stored
 from tests.browsing import from_npm, texts
-from tests.making import COLOURS, tinted, write_classes
+from tests.making import COLOURS, photo, tinted, write_classes
 from tests.running import assert_same_bits, overrides, rows, run_here, snapshot
 from tests.running import stored as checkpoint
 
