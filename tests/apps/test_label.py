@@ -10,14 +10,19 @@ import socket
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import coaching_jax
 from coaching_jax.apps import suggest
+from coaching_jax.apps.features.projection import to_unit_length
+from coaching_jax.apps.fit.recipe import fit_settings, head_settings
+from coaching_jax.apps.label.active_learning import train_and_predict
 from coaching_jax.apps.label.query_strategy import QueryStrategy
 from coaching_jax.apps.label.worker import Worker
+from coaching_jax.apps.label.worker_process import Snapshot
 from coaching_jax.cli.arguments import parse
 from coaching_jax.support.paths import cache_directory
 from tests.apps.fit_files import cached_images, predictions, read_csv, stored, write_csv
@@ -87,6 +92,15 @@ def test_every_image_is_queried_once_and_every_third_is_a_random_draw(count, see
     assert queries[2::3] == strategy.draws
     assert [image for image in queries if image not in strategy.reserved] == suggestions
     assert sorted(strategy.queries([], {0}, 5)) == list(range(1, count))
+
+
+@pytest.mark.slow
+def test_a_random_label_can_be_suspect():
+    features = to_unit_length(np.tile(np.eye(2, 8), (20, 1)) + np.random.default_rng(0).normal(0, 0.05, (40, 8)))
+    labels = {image: "ab"[image % 2] for image in range(20)} | {0: "b"}
+    snapshot = Snapshot(labels, frozenset(labels), frozenset(), frozenset())
+    settings = head_settings(fit_settings({}))
+    assert train_and_predict(features.astype(np.float32), np.arange(40), snapshot, settings, {}).suspects == {0: "a"}
 
 
 @pytest.fixture(scope="module")

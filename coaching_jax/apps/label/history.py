@@ -131,18 +131,18 @@ class History:
     def _check(self, step: Step, unseen: Sequence[Step]) -> None:
         edit = step.edit
         for other in reversed(unseen):
-            author = "Another program" if other.tab is _OTHER_PROGRAM else "Another tab"
-            author = "A later change" if other.tab == step.tab else author
+            author = {_OTHER_PROGRAM: "Another program", step.tab: "This tab"}.get(other.tab, "Another tab")
             if images := other.edit.entries.keys() & edit.entries.keys():
                 image = min(images)
                 now = _in_words(self.store.entries.get(image, BLANK))
-                raise UserError(f"{author} has changed {Path(image).name} meanwhile, which is now {now}.")
+                raise UserError(f"{author} has changed {Path(image).name} meanwhile. It is now {now}.")
             if other.edit.classes.keys() & edit.classes.keys() or other.class_names & step.class_names:
                 raise UserError(f"{author} has changed the classes meanwhile.")
         # Nor may a label be left without its class.
         kept = set(with_change(self.classes, edit.classes).values())
         entries = {**self.store.entries, **edit.entries} if edit.classes else edit.entries
-        for name in _names(entries).keys() - kept:
+        if orphaned := _names(entries).keys() - kept:
+            name = min(orphaned)
             has_labels = name in self.classes.values()
             raise UserError(f"The class {name!r} has labels." if has_labels else f"There is no class {name!r} now.")
 

@@ -71,7 +71,10 @@ class LabelStore:
                 f"Their rows stay in {self.file.name}, and a fit leaves them out."
             )
         if unreviewed := self._sheet.unreviewed.difference(self.entries):
-            found.append(f"By the column 'reviewed', the labels of {self._listed(unreviewed)} do not count yet.")
+            found.append(
+                f"The labels of {self._listed(unreviewed)} do not count, since 'reviewed' is not yes. "
+                "If that column means something else, rename it."
+            )
         return found
 
     def merge_other_saves(self) -> None:

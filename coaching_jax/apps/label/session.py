@@ -65,6 +65,7 @@ class LabelingSession:
                 if message.reason:
                     logger.warning("Warning: %s", message.reason)
                     self._worker_error = message.reason
+                self._fit_error = self._why_stopped()
             self._is_fitting = False
 
     def change(self, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,10 +108,13 @@ class LabelingSession:
         }
 
     def _make(self, request: Mapping[str, Any]) -> Edit:
-        if self._is_fitting or self.finished:
-            raise UserError("The fit has begun.")
+        has_begun = self._is_fitting or self.finished
         if request["kind"] == "finish":
-            return self._finish()
+            if not has_begun:
+                self._start_fit()
+            return Edit("the start of the fit")
+        if has_begun:
+            raise UserError("The fit has begun.")
         if request["kind"] == "undo":
             return self._history.undo(request["tab"], request["saw"])
         return self._history.apply(request["tab"], request["saw"], self._edit_of(request))
@@ -131,7 +135,7 @@ class LabelingSession:
                 return edits.rename_class(classes, self.store.entries, request["name"], request["new"])
         raise UserError("The change is of no known kind, or has no images.")
 
-    def _finish(self) -> Edit:
+    def _start_fit(self) -> None:
         self.store.mark_missing()
         if not self.views.has_worker:
             raise UserError(self._why_stopped())
@@ -141,7 +145,6 @@ class LabelingSession:
         self.send(StartFit(self._arguments.new_workdir()))
         self._is_fitting = True
         self._fit_error = ""
-        return Edit("the start of the fit")
 
     def _why_stopped(self) -> str:
         if self.views.has_worker:

@@ -120,7 +120,7 @@ function showPage({ total, empty }) {
   const [title, hint] = VIEWS[name];
   const last = page.offset + tiles.cards.length;
   setText(byId("grid-title"), total ? `${title}: ${count(page.offset + 1)} to ${count(last)} of ${count(total)}` : title);
-  setText(byId("grid-hint"), hint);
+  setText(byId("grid-hint"), total ? hint : "");
   showText(byId("no-tiles"), total ? "" : empty);
   byId("previous").disabled = !total || !page.offset;
   byId("further").disabled = !total || last >= total;
@@ -135,4 +135,7 @@ tiles.onChange = () => {
 menu.onchange = startOver;
 byId("previous").onclick = () => load(Math.max(0, page.offset - PAGE_SIZE), { scrollsUp: true });
 // An image that has been answered has left its list, and the rest have moved up.
-byId("further").onclick = () => load(page.offset + tiles.cards.filter((card) => name === "labels" || !card.isDone).length, { scrollsUp: true });
+byId("further").onclick = () => {
+  const stillListed = tiles.cards.filter((card) => name === "labels" || !card.isDone);
+  load(page.offset + stillListed.length, { scrollsUp: true });
+};

@@ -11,6 +11,7 @@ import { ask, canSave, connection, save, undo } from "./server.js";
 import { tiles } from "./tiles.js";
 
 const POLL_MILLISECONDS = 700;
+const KEYS_OF_CONTROLS = { button: [" ", "Enter"], select: [" ", "Enter", "ArrowUp", "ArrowDown"] };
 const tabs = [...document.querySelectorAll("nav button")];
 const newClass = byId("new-class");
 
@@ -66,8 +67,7 @@ function onKey(event) {
   const isUndo = key === "z" && !event.altKey && !(isShortcut && event.shiftKey);
   const isBracket = "[]".includes(key) && (event.altKey || !isShortcut); // some keyboards need Alt for one
   if (isShortcut && !isUndo && !isBracket) return;
-  const isForControl = event.target.closest("select") ? ["ArrowUp", "ArrowDown", " ", "Enter"] : event.target.closest("button") ? [" ", "Enter"] : [];
-  if (isForControl.includes(key)) return;
+  if (KEYS_OF_CONTROLS[event.target.localName]?.includes(key)) return;
   if (view() === grid && tiles.onKey(event)) return event.preventDefault();
 
   const index = tabs.findIndex((tab) => tab.dataset.view === viewName);

@@ -34,15 +34,15 @@ export function ask(path, body = {}) {
 }
 
 // `change.saw` is the revision that the user was looking at. The answer has a `refusal` unless the change was saved.
-export function save(change) {
-  return submit(() => change);
-}
+export const save = (change) => submit(() => change);
 
 // If a change before it is refused, this does nothing: the user meant that one, and not the one before.
 export function undo() {
   const refusalsThen = refusals;
-  const change = () => refusals === refusalsThen && connection.state.undo && { kind: "undo", saw: connection.state.undo.revision };
-  return submit(change);
+  return submit(() => {
+    const step = connection.state.undo;
+    return step && refusals === refusalsThen ? { kind: "undo", saw: step.revision } : null;
+  });
 }
 
 async function submit(makeChange) {
