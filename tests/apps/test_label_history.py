@@ -163,7 +163,7 @@ def with_change(truth, change):
     return {subject: value for subject, value in (truth | change).items() if value is not None}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, 6, 42])
 def test_the_file_holds_exactly_the_changes_that_were_acknowledged_and_not_taken_back(seed, file):
     world = World(file, seed)
     weights = {

@@ -24,7 +24,7 @@ def label(folder: Folder, images: Sequence[int], name: str, view: str) -> Edit:
         now = folder.entry(image)
         is_drawn = view == "label" and image in folder.strategy.reserved
         if is_drawn:
-            entries |= _passed_draws(folder, image)
+            entries = _passed_draws(folder, image) | entries
         chosen = now.chosen if now.label else Mark.RANDOM.value if is_drawn else Mark.SUGGESTED.value
         is_confirmed = view == "suspects" or now.label == name
         entries[image] = Entry(name, chosen, CONFIRMED if is_confirmed else "")
