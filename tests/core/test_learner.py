@@ -126,6 +126,14 @@ def test_a_follower_starts_as_its_leader_and_then_trails_it_with_its_frozen_weig
         np.testing.assert_allclose(flat(late.weights()[part]), flat(follower.weights()[part]) + 0.25, atol=1e-6)
 
 
+def test_after_a_first_stage_a_follower_takes_its_whole_window_at_once():
+    follower, leader = learner(ema_decay=0), jax.tree.map(lambda x: x + 1, learner(ema_decay=0))
+    leader = leader.replace(first_stage=FirstStage(steps=5, lr=0.1))
+    np.testing.assert_allclose(flat(follower.following(leader, 0.75).params), flat(leader.params), atol=1e-6)
+    second = follower.replace(updates=np.int32(1)).following(leader, 0.75)
+    np.testing.assert_allclose(flat(second.params), flat(follower.params) + 0.25, atol=1e-6)
+
+
 def test_the_averages_start_at_the_first_update_and_settle_at_their_decays():
     student = learner(ema_decay=0.99, bn_decay=0.9)
     ones, measured = jax.tree.map(np.ones_like, student.params), jax.tree.map(lambda x: x + 1, student.batch_stats)

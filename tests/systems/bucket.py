@@ -25,6 +25,7 @@ class Bucket:
     url: str
     refused_share: float = 0
     forbidden: str = ""  # any path with this in it
+    requests: int = 0
     refusals: collections.Counter = dataclasses.field(default_factory=collections.Counter)
 
     @property
@@ -68,6 +69,7 @@ async def _proxy(bucket, address, outer, inner):
 
     async def forward(request):
         body = await request.read()
+        bucket.requests += 1
         if bucket.forbidden and bucket.forbidden in request.path:
             return aiohttp.web.json_response({"error": {"code": 403, "message": "No access."}}, status=403)
         if chance.random() < bucket.refused_share:

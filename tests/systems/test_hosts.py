@@ -6,7 +6,6 @@ import os
 import random
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -86,12 +85,12 @@ class Pod:
         return processes
 
     def complete(self, workdir):
-        """Gives the seconds from the start of the first round."""
+        """Gives the number of requests to the bucket, from the start of the first round."""
         processes = self.start(workdir)
-        started = time.monotonic()
+        before = self.bucket.requests
         for result in list(map(finish, processes)):
             assert result.status == 0, result.stderr
-        return time.monotonic() - started
+        return self.bucket.requests - before
 
     def ending(self, workdir):
         """Of each round: the checksum of its last checkpoint, its results and its log."""
@@ -110,22 +109,21 @@ def pod(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def unbroken(pod):
-    """Its ending and its seconds. From then on, the bucket refuses some requests."""
-    pod.complete("gs://bucket/compiling")
-    seconds = pod.complete("gs://bucket/unbroken")
+    """Its ending and its number of requests. From then on, the bucket refuses some."""
+    requests = pod.complete("gs://bucket/unbroken")
     ending = pod.ending("gs://bucket/unbroken")
     pod.bucket.refused_share = 0.003
-    return ending, seconds
+    return ending, requests
 
 
 @pytest.mark.parametrize("number", range(KILLS))
 def test_killed_rounds_end_as_the_unbroken_ones(number, pod, unbroken):
-    ending, seconds = unbroken
+    ending, requests = unbroken
     workdir = f"gs://bucket/killed{number}"
     processes = pod.start(workdir)
     share = 0.6 if number == 0 else random.Random(number).uniform(0.05, 0.9)
-    time.sleep(share * seconds)
-    assert [process.poll() for process in processes] == [None, None]
+    moment = pod.bucket.requests + share * requests  # not by the clock, since the machine's load may change
+    wait_for(lambda: pod.bucket.requests >= moment, *processes)
     for process in processes[1:] if number == 0 else processes:  # the host that is left must stop by itself
         process.kill()
     assert all(finish(process).status for process in processes)
