@@ -101,10 +101,11 @@ def jit_step(
             batch = make_views(assemble(resident, fed), method.views, augment, view_key)
             batch = jax.lax.with_sharding_constraint(batch, split_on(mesh))
             state, metrics = method.step(state, batch, method_key)
-        pseudo_labels = None
-        if PSEUDO_LABELS in metrics:
+        if "class_shares" in metrics:
             state = state.observing(metrics["class_shares"])
             metrics |= pool_metrics(state.student)
+        pseudo_labels = None
+        if PSEUDO_LABELS in metrics:
             pseudo_labels = PseudoLabels(batch.pool_indices[None], metrics.pop(PSEUDO_LABELS)[None])
         return state.replace(step=state.step + 1), Measured(Averages.of_step(metrics), pseudo_labels)
 

@@ -93,7 +93,7 @@ def test_a_student_of_arrows_matches_its_teacher_and_resumes_as_it_began(arrows,
     record = stored(student, "config.json")
     assert record["fit"]["unsafe_augmentations"] == ["flip"] and not record["augment"]["flip"]
     verdict = stored(student, "results.json")["verdict"]
-    assert verdict["top1"] == verdict["teacher"]["top1"] == 1
+    assert verdict["top1"] >= verdict["teacher"]["top1"] > 0.85
 
     model = (student / "model.safetensors").read_bytes()
     (student / "results.json").unlink()

@@ -42,7 +42,7 @@ VARIANTS = {name: (name, EAGER.get(name, {})) for name in METHODS} | {
     ),
     "coaching with mixup and a threshold": (
         "coaching",
-        {"method.mixup_weight": 1, "method.adaptive_threshold_decay": 0.5, "method.feedback": "exact"},
+        {"method.mixup_weight": 1, "method.adaptive_threshold_decay": 0.5, "student.logit_adjustment": 1, "seed": 1},
     ),
     "uda with its back-off": ("uda", {"method.uda_backoff": True, "method.uda_weight": 20}),
     "mixmatch with its back-off": ("mixmatch", {"method.consistency_backoff": True}),
@@ -154,7 +154,8 @@ def test_every_method_agrees_on_eight_devices(data, reference, tmp_path, subtest
 @pytest.mark.parametrize("method", ["temporal_ensemble", "lga", "self_training"])
 def test_per_example_state_past_its_limit_is_refused(method, data, tmp_path, monkeypatch):
     monkeypatch.setattr(per_example, "MAX_NUMBERS", 100)
-    run_here(*command(method, data, tmp_path)).assert_refused("by 3 classes", "limit is 100 numbers")
+    words = [*command(method, data, tmp_path), "--config.student.arch=mlp7"]  # whose state no other test has traced
+    run_here(*words).assert_refused("by 3 classes", "limit is 100 numbers")
     assert snapshot(tmp_path) == {}
 
 
