@@ -1,6 +1,7 @@
 """What counts as no label, how classes are named and ordered, and which names look like two spellings of one class."""
 
 import collections
+import difflib
 import re
 import unicodedata
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -103,6 +104,12 @@ def without_wordnet_ids(classes: Sequence[str]) -> tuple[str, ...]:
     """Names ImageNet's classes by their index, wherever they come from."""
     is_imagenet = len(classes) == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in classes)
     return numbered(1000) if is_imagenet else tuple(classes)
+
+
+def spelling_hint(name: str, classes: Iterable[str]) -> str:
+    """Returns a sentence to add to a warning, if this new name looks like a mistyped class."""
+    similar = difflib.get_close_matches(name, sorted(classes), n=1)
+    return f" If it is {similar[0]!r}, spell it so." if similar else ""
 
 
 def plain(name: str) -> str:

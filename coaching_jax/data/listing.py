@@ -4,7 +4,6 @@ This decodes no image and imports no JAX, so that most mistakes are refused at o
 """
 
 import dataclasses
-import difflib
 import logging
 import os
 from collections.abc import Container, Sequence
@@ -220,10 +219,8 @@ def in_one_spelling(
         for name in new if names else ():
             if labels.plain(name) in known:
                 raise UserError(f"Is {name!r} of {origin} the class {known[labels.plain(name)]!r}? Spell it one way.")
-            (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
-            logger.warning(
-                "Warning: %r of %s is taken for a new class. If it is %r, spell it so.", name, origin, nearest
-            )
+            hint = labels.spelling_hint(name, names)
+            logger.warning("Warning: %r of %s is taken for a new class.%s", name, origin, hint)
         names += new
     return names
 

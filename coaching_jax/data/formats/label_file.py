@@ -1,7 +1,6 @@
 """A file of paths and labels. `check_rows` is the one check of such a file, for the labeling page too."""
 
 import collections
-import difflib
 import functools
 import os
 from collections.abc import Container, Iterable, Iterator
@@ -156,5 +155,4 @@ def _new_classes(names: Iterable[str], offered: set[str]) -> Iterator[str]:
     """Warns of classes that the fit did not have. In a reviewed file, such a class is most often a typo."""
     for name, count in collections.Counter(names).items():
         if offered and name not in offered:
-            (nearest,) = difflib.get_close_matches(name, sorted(offered), n=1, cutoff=0)
-            yield f"{name!r} ({count:,}) is taken for a new class. If it is {nearest!r}, spell it so."
+            yield f"{name!r} ({count:,}) is taken for a new class.{labels.spelling_hint(name, offered)}"
