@@ -12,7 +12,7 @@ from coaching_jax.data.collection import numbered
 from coaching_jax.data.source import Summary
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.state import StateBuilder
-from coaching_jax.training.step import Recipe, make_step
+from coaching_jax.training.step import Recipe, is_finite, make_step
 
 COLOURS = {"blue": (30, 40, 220), "green": (40, 210, 50), "red": (220, 40, 30)}
 
@@ -95,6 +95,15 @@ def shipped_step(settings):
         return state, measured.averages.totals()
 
     return take
+
+
+def take_all(trainer, state):
+    """Takes every step, and logs, scores and saves nothing."""
+    with trainer.calls() as calls:
+        for call in calls:
+            state, _ = trainer.take(state, call)
+    assert is_finite(state)
+    return state
 
 
 def flat(tree):

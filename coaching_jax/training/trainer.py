@@ -17,10 +17,9 @@ from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.source import Source
 from coaching_jax.methods.interface import Curating, Method, State
 from coaching_jax.methods.supervised import Supervised
-from coaching_jax.support.errors import Diverged
 from coaching_jax.training.mesh import platform_of, replicated, to_devices
 from coaching_jax.training.settings import Settings
-from coaching_jax.training.step import Measured, Recipe, fed_sharding, is_finite, make_step
+from coaching_jax.training.step import Measured, Recipe, fed_sharding, make_step
 
 PREFETCHED = 2  # calls whose input is on its way to the devices, beside the one that is being taken
 
@@ -74,15 +73,6 @@ class Trainer:
     def take(self, state: State, call: Call) -> tuple[State, Measured]:
         """Takes the steps of one call. `state` is donated."""
         return self.compiled_step(state, *call.arguments)
-
-    def take_all(self, state: State) -> State:
-        """Takes every step, and logs, scores and saves nothing."""
-        with self.calls() as calls:
-            for call in calls:
-                state, _ = self.take(state, call)
-        if not is_finite(state):
-            raise Diverged
-        return state
 
     def _stages(self) -> list[_Stage]:
         """Those that lie ahead, of up to three: on the labels alone, with the method, and on the labels again."""

@@ -13,7 +13,7 @@ from coaching_jax.methods import METHODS, per_example
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.state import StateBuilder
 from coaching_jax.training.trainer import Trainer
-from tests.making import flat
+from tests.making import flat, take_all
 from tests.running import assert_same_bits, overrides, rows, run_all_apart, run_here, snapshot, stored
 
 LABELED = 12
@@ -128,7 +128,7 @@ def test_other_unlabeled_images_give_other_weights(variant, data):
             chosen = np.arange(state.memory["chosen"].size, dtype=np.int32).reshape(3, -1) % len(pixels)
             state = state.replace(memory={"chosen": np.sort(chosen)})
         trainer = Trainer(settings, dataclasses.replace(source, resident=pixels), builder.mesh, state)
-        return flat(trainer.take_all(state).student.params)
+        return flat(take_all(trainer, state).student.params)
 
     other = source.resident.copy()
     other[LABELED:] = 255 - other[LABELED:]

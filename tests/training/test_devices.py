@@ -79,12 +79,13 @@ from coaching_jax.experiment.benchmark.made_up import made_up_source
 from coaching_jax.training.state import StateBuilder
 from coaching_jax.training.trainer import Trainer
 from coaching_jax.training.mesh import make_mesh
+from tests.making import take_all
 
 settings = load_settings("digits", {"sharding": "fsdp", "steps": 2, "augment.ops": "none", "data.num_classes": 10})
 source = made_up_source(settings.data)
 builder = StateBuilder(settings, source.summary, make_mesh())
 state = builder.first_state(builder.first_weights(source.sample(), {}))
-arrays = jax.tree.leaves(Trainer(settings, source, builder.mesh, state).take_all(state).learners)
+arrays = jax.tree.leaves(take_all(Trainer(settings, source, builder.mesh, state), state).learners)
 held = [sum(array.addressable_shards[device].data.nbytes for array in arrays) for device in range(8)]
 print(max(held) / sum(array.nbytes for array in arrays))
 """

@@ -21,7 +21,7 @@ from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.state import StateBuilder
 from coaching_jax.training.step import jit_step
 from coaching_jax.training.trainer import Trainer
-from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
+from tests.making import builder_of, first_state, flat, raw_batch, shipped_step, take_all
 from tests.running import overrides, rows, run_here, stored
 
 SMALL = {"student.arch": "mlp8", "teacher.arch": "mlp8", "augment.ops": "none"}
@@ -99,7 +99,7 @@ def test_the_kinds_of_step_are_compiled_ahead_and_only_once(compiled):
     trainer = Trainer(builder.settings, source, builder.mesh, state)
     trainer.compile_side_by_side(state)
     assert compiled.count("jit(steps)") == 3
-    assert trainer.take_all(state).step == 9
+    assert take_all(trainer, state).step == 9
     assert compiled.count("jit(steps)") == 3
 
 
