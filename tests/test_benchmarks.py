@@ -304,11 +304,11 @@ def test_gpu_says_how_each_part_ended(tmp_path):
 @slow
 def test_diagnostics_cost():
     flags = config_flags(TOY_STEP | {"method.feedback_every": 1})
-    step, diagnostics, checks, together, same = run("speed/diagnostics_cost.py", "--steps=6", *flags).splitlines()
+    step, diagnostics, checks, together, states = run("speed/diagnostics_cost.py", "--steps=6", *flags).splitlines()
     assert numbers(step)[0] > 0
     assert numbers(checks)[1] > 0
     assert numbers(together)[0] == pytest.approx(numbers(diagnostics)[0] + numbers(checks)[1], abs=0.02)
-    assert same == "The same bits: True"
+    assert numbers(states)[0] < 1e-6  # float32's rounding
 
 
 def test_a_healthy_run_makes_every_other_check():

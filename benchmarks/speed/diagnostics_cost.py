@@ -2,8 +2,8 @@
 
     python -m benchmarks.speed.diagnostics_cost [--steps 1600] [--config.KEY=VALUE ...]
 
-The step runs with and without its diagnostics, in turns. The last line says whether the two runs end with the same
-weights, bit for bit.
+The step runs with and without its diagnostics, in turns. The last line gives the largest difference between the states
+in which the two runs end. It is 0, or a rounding error where the compiler fuses the two steps differently.
 """
 
 import dataclasses
@@ -87,7 +87,8 @@ def main() -> None:
 
     with_them, without_them = (jax.tree.leaves(jax.device_get(run.state)) for run in runs.values())
     pairs = zip(with_them, without_them, strict=True)
-    print("The same bits:", all(one.tobytes() == other.tobytes() for one, other in pairs))
+    difference = max(abs(one - other).max() for one, other in pairs)
+    print(f"The two states differ by at most {difference:.12f}.")
 
 
 def count_checks(settings: Settings, classes: list[str]) -> int:
