@@ -155,6 +155,7 @@ def test_names_alone_give_a_classifier(fitted, small, siglip, tmp_path, monkeypa
     run_here(*words, "--classes=red", new).assert_refused("two names or more")
     run_here(*words, "--classes=red,blue", "--quality=fast", new).assert_refused("Only --quality=best")
     run_here(*words, new).assert_refused("--labeled images, or the names")
+    run_here(*words, "--classes=red,dark red", new).assert_refused("'dark red' wins on every image")
 
 
 def test_texts_are_read_as_siglip_learned_them(siglip):

@@ -9,6 +9,7 @@ from coaching_jax.data.collection import NO_LABEL
 
 _NEIGHBOURS = 10
 _CLEAR_MARGIN = 2  # in logits
+_CLEARLY_TIGHTER = 1.1  # a ratio of silhouettes. Losing a small class often raises the silhouette a little
 _MAX_LABELS_FROM_A_NAME = 64
 
 
@@ -22,7 +23,8 @@ def denoised(name_logits: np.ndarray, features: np.ndarray) -> np.ndarray:
         return for_any_mix
     # Names that say little do better if they are taken to be equally common. The clusters show whether they are.
     for_an_even_mix = logits - logits.mean(axis=0)
-    return max(for_any_mix, for_an_even_mix, key=lambda each: _silhouette(features, each.argmax(axis=1)))
+    is_skewed = _silhouette(features, for_any_mix) > _CLEARLY_TIGHTER * _silhouette(features, for_an_even_mix)
+    return for_any_mix if is_skewed else for_an_even_mix
 
 
 def _appeal(logits: np.ndarray) -> np.ndarray:
@@ -33,7 +35,8 @@ def _appeal(logits: np.ndarray) -> np.ndarray:
     return (logits.sum(axis=0, where=is_lost) + overall) / (is_lost.sum(axis=0) + 1)
 
 
-def _silhouette(features: np.ndarray, labels: np.ndarray) -> float:
+def _silhouette(features: np.ndarray, logits: np.ndarray) -> float:
+    labels = logits.argmax(axis=1)
     return silhouette_score(features, labels, metric="cosine") if 1 < len(np.unique(labels)) < len(labels) else -1
 
 

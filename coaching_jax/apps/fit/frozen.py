@@ -14,6 +14,7 @@ from coaching_jax.apps.fit import dataset, pool_mix
 from coaching_jax.apps.fit.recipe import head_settings
 from coaching_jax.apps.fit.result import FitResult, HeldOut
 from coaching_jax.data.table import ImageTable, Role
+from coaching_jax.support.errors import UserError
 from coaching_jax.training.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -58,6 +59,8 @@ def fit_frozen(settings: Settings, inputs: TableFeatures) -> FitResult:
     task, rows = inputs.task(settings)
     table = inputs.table
     learned = task.learn()
+    if not len(task.labeled):
+        _check_names_differ(learned.logits(task.features), table.classes)
     if task.folds:
         logger.info("Cross-validating, in %d folds.", len(task.folds))
     held_out = rows[task.held_out]
@@ -90,6 +93,17 @@ def fit_frozen(settings: Settings, inputs: TableFeatures) -> FitResult:
     test_logits = baseline.classifier.logits(task.pool_projection.centred(test_features))
     baseline_logits = baseline.held_out_logits if result.is_cross_validated else test_logits
     return dataclasses.replace(result, baseline_logits=baseline_logits, ablations=ablations)
+
+
+def _check_names_differ(logits: np.ndarray, classes: Sequence[str]) -> None:
+    """Refuses a model that has one answer. Without labels, nothing shows whether that answer is right."""
+    answers = np.unique(logits.argmax(axis=1))
+    if len(answers) == 1:
+        raise UserError(
+            f"The name {classes[answers[0]]!r} wins on every image. Either the images are all of that class, or the "
+            "names do not describe how the classes differ. Give a few --labeled images of each class, or give "
+            "--classes a file with the columns label and description."
+        )
 
 
 def as_learned(baseline: Baseline, task: Task) -> Learned:
