@@ -22,14 +22,15 @@ from coaching_jax.support.progress import with_progress
 from coaching_jax.training.mesh import platform_of, replicated, split_on, to_devices
 
 
-def batch_size_per_device(image_size: int) -> int:
+def batch_size_per_device(image_size: int, mesh: Mesh) -> int:
     """Small enough for a laptop, whatever batch the network was trained with."""
-    return int(np.clip(2**21 // image_size**2, 1, 256))
+    most = 64 if platform_of(mesh) == "cpu" else 256  # a CPU takes longer for each image of a larger batch
+    return int(np.clip(2**21 // image_size**2, 1, most))
 
 
 def evaluate(network: Network, weights: Tree, examples: EvaluationSet, mesh: Mesh) -> Score:
     classes = examples.collection.classes
-    per_process = batch_size_per_device(examples.framing.size) * len(mesh.local_devices)
+    per_process = batch_size_per_device(examples.framing.size, mesh) * len(mesh.local_devices)
     share = slice(jax.process_index() * per_process, (jax.process_index() + 1) * per_process)
     count = _compile_counts(network, mesh)
     batches = examples.batches(per_process * jax.process_count(), share)

@@ -79,7 +79,7 @@ def time_augmentation(settings: Settings, source: Source, mesh: Mesh, state: Sta
 
 def time_evaluation(learner: Learner, framing: Framing, mesh: Mesh) -> float:
     """Returns the seconds for each image, once it is decoded."""
-    count = batch_size_per_device(framing.size) * mesh.size
+    count = batch_size_per_device(framing.size, mesh) * mesh.size
     pixels = np.zeros((count, framing.size, framing.size, framing.channels), np.uint8)
     classes = tuple(map(str, range(learner.num_classes)))
     images = Arrays(
