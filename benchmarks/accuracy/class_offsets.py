@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from coaching_jax.core.batch import Batch, after_cutmix
+from coaching_jax.core.batch import Batch
 from coaching_jax.core.diagnostics import pseudo_label_metrics, update_metrics
 from coaching_jax.core.feedback import History, LabeledLoss, StudentUpdate, estimate
 from coaching_jax.core.learner import Learner, Metrics, Pass, Terms, Tree
@@ -39,7 +39,8 @@ class WithOffsets(Coaching):
         teacher = self.current_teacher(state)
         logits = self.labeling_teacher(teacher).forward(batch.select("weak"), key).logits["weak"]
         pseudo_labels = jax.nn.softmax((logits + memory["offsets"]) / self.label_temperature)
-        student_pass = state.student.forward(batch.select(after_cutmix(self.student_view), "labeled"), key)
+        batch = self.with_mixup(batch, key)
+        student_pass = state.student.forward(batch.select(*self._student_views), key)
 
         def learn(labels: jax.Array) -> tuple[Terms, Tree]:
             return student_pass.gradient(lambda logits: self.student_loss(state, batch, labels, logits, {}))

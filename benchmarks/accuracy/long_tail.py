@@ -43,6 +43,7 @@ ARMS = {
     "default": Arm("cifar10_fast"),
     "control": Arm("cifar10_fast", _CONTROL),
     "labels": Arm("cifar10_fast:supervised"),
+    "tuned_labels": Arm("cifar10_fast:supervised", {"student.logit_adjustment": 1.5}),
     "freematch": Arm("cifar10_fast:freematch"),
     "simpro": Arm("cifar10_fast", _CONTROL | {"student.logit_adjustment": 2, "teacher.logit_adjustment": 2}),
     "feedback_offsets": Arm("cifar10_fast", {"method.name": f"{_OFFSETS}:FeedbackOffsets"}, "training"),
@@ -93,7 +94,7 @@ def main() -> None:
     for index in np.ndindex(scores.shape):
         seed, arm, pool = arguments.seeds[index[0]], arguments.arms[index[1]], arguments.pools[index[2]]
         keys = {"data.path": arguments.folder, "seed": seed, "data.split_seed": seed, **LABELS}
-        name = "any" if arm == "labels" else pool  # the labels are the same beside every pool
+        name = "any" if arm.endswith("labels") else pool  # the labels are the same beside every pool
         workdir = arguments.workdir.absolute() / f"seed_{seed}" / name / arm
         scores[index] = balanced_accuracy(ARMS[arm], keys | POOLS.get(name, {}) | overrides, workdir, arguments.split)
         print(f"{arm}, {pool}, seed {seed}: {100 * scores[index]:.2f}", flush=True)

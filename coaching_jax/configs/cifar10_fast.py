@@ -22,6 +22,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "method.feedback": "exact",
         "method.feedback_every": 16,
         "method.label_temperature": 0.5,
+        "method.mixup_weight": 1,  # without it, the classes with few labels lose their images to the others
         "student.logit_adjustment": 1,
         "teacher.logit_adjustment": 0.5,  # less than the student's, or the larger classes would take over the pool
     },
@@ -62,7 +63,7 @@ METHODS = tuple(_SETTINGS)
 
 def get_config(method: str = "coaching") -> ConfigDict:
     config = default.get_config(method)
-    config.update(steps=8400, batch_size=24, unlabeled_batch_size=104, eval_every=4200, select="last")
+    config.update(steps=6000, batch_size=24, unlabeled_batch_size=104, eval_every=3000, select="last")
     config.data.update(name="cifar10", image_size=32, num_labeled=4000, num_validation=5000, split="stratified")
     config.augment.update(ops="brightness,color,contrast", prob=0.7, min_magnitude=4, magnitude=6)
     config.augment.update(crop=4, cutout=9, labeled="strong")

@@ -1,4 +1,4 @@
-"""The recipe of cifar10_fast, scaled up for two minutes on one H100. These values are untuned."""
+"""The recipe of cifar10_fast, scaled up for a few minutes on one H100. These values are untuned."""
 
 from ml_collections import ConfigDict
 
