@@ -60,7 +60,7 @@ def test_an_evaluation_waits_once(monkeypatch):
     score = evaluation.evaluate(
         state.student.network, state.student.weights(), source.evaluation_sets["test"], builder.mesh
     )
-    assert score["examples"] == 500 and waits == [2]
+    assert score["examples"] == 500 and waits == [8]  # for all of its batches at once
 
 
 @pytest.fixture
