@@ -38,12 +38,13 @@ class Arm:
     offset_labels: str = ""  # "training" or "held out", if it learns offsets
 
 
+_SUPERVISED = "cifar10_fast:supervised"
 _CONTROL = {"method.feedback": "none", "method.labels": "soft"}
 ARMS = {
     "default": Arm("cifar10_fast"),
     "control": Arm("cifar10_fast", _CONTROL),
-    "labels": Arm("cifar10_fast:supervised"),
-    "tuned_labels": Arm("cifar10_fast:supervised", {"student.logit_adjustment": 1.5}),
+    "labels": Arm(_SUPERVISED),
+    "tuned_labels": Arm(_SUPERVISED, {"student.logit_adjustment": 1.5}),
     "freematch": Arm("cifar10_fast:freematch"),
     "simpro": Arm("cifar10_fast", _CONTROL | {"student.logit_adjustment": 2, "teacher.logit_adjustment": 2}),
     "feedback_offsets": Arm("cifar10_fast", {"method.name": f"{_OFFSETS}:FeedbackOffsets"}, "training"),
@@ -94,7 +95,7 @@ def main() -> None:
     for index in np.ndindex(scores.shape):
         seed, arm, pool = arguments.seeds[index[0]], arguments.arms[index[1]], arguments.pools[index[2]]
         keys = {"data.path": arguments.folder, "seed": seed, "data.split_seed": seed, **LABELS}
-        name = "any" if arm.endswith("labels") else pool  # the labels are the same beside every pool
+        name = "any" if ARMS[arm].preset == _SUPERVISED else pool  # the labels are the same beside every pool
         workdir = arguments.workdir.absolute() / f"seed_{seed}" / name / arm
         scores[index] = balanced_accuracy(ARMS[arm], keys | POOLS.get(name, {}) | overrides, workdir, arguments.split)
         print(f"{arm}, {pool}, seed {seed}: {100 * scores[index]:.2f}", flush=True)
