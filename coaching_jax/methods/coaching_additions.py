@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import optax
 
 from coaching_jax.core.batch import Batch, view_key
+from coaching_jax.core.draws import mixup_shares
 from coaching_jax.core.learner import Learner, Logits, Terms, Tree
 from coaching_jax.core.losses import cross_entropy
 from coaching_jax.core.optimizers import NetworkSettings
@@ -131,7 +132,7 @@ class Mixup:
         if not is_on(self.mixup_weight):
             return batch
         weak = batch.views["weak"]
-        share = jax.random.beta(view_key(key, "mixup"), self.mixup_alpha, self.mixup_alpha, (len(weak),))
+        share = mixup_shares(view_key(key, "mixup"), self.mixup_alpha, len(weak))
         blends = _blended(share, weak, batch.views["labeled_weak"])
         return batch.with_views(mixup=blends).with_extras(mixup_share=share)
 
