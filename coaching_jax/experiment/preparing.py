@@ -13,7 +13,7 @@ from coaching_jax.data.source import Source, Summary
 from coaching_jax.support import compiler, process
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.paths import PathLike, absolute
-from coaching_jax.training.distributed import join_job
+from coaching_jax.training.distributed import check_joined, join_job
 from coaching_jax.training.loading import absolute_model
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
@@ -24,9 +24,10 @@ logger = logging.getLogger(__name__)
 def prepare_process(workdir: PathLike | None = None) -> None:
     """Joins the other hosts and sets up the compiler. It must come before a command's first use of a device."""
     join_job()
-    compiler.enable_cache(workdir)
     if process.is_command_line():
         process.keep_freed_memory()
+    check_joined()
+    compiler.enable_cache(workdir)
 
 
 def with_absolute_paths(settings: Settings) -> Settings:

@@ -65,11 +65,14 @@ def drop_unfinished(folder: Path) -> None:
 
 
 def options(platform: str, training: bool = True) -> dict[str, Any]:
-    """Returns the `compiler_options` for `jax.jit`."""
-    if platform == "cpu" and jax.__version_info__ < (0, 11):
-        # In this version YNNPACK's kernels are slower, except for BatchNorm's sums over a whole batch.
-        return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE" if training else ""}
-    return {}
+    """Returns the `compiler_options` for `jax.jit`. A user's own XLA_FLAGS win."""
+    if platform != "cpu" or jax.__version_info__ >= (0, 11):
+        return {}
+    # In this version YNNPACK's kernels are slower, except for BatchNorm's sums over a whole batch.
+    chosen: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE" if training else ""}
+    if training:
+        chosen["xla_backend_optimization_level"] = 1  # LLVM's higher levels take longer, and the step is no faster
+    return {name: value for name, value in chosen.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
 def in_a_hurry(platform: str) -> dict[str, Any]:

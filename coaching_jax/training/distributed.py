@@ -21,6 +21,9 @@ def join_job() -> None:
             _join_by_address()
         elif os.environ.get("COACHING_DISTRIBUTED") == "1":
             jax.distributed.initialize()  # finds the others through Cloud TPU, GKE, Slurm or Open MPI
+
+
+def check_joined() -> None:
     if jax.process_count() > 1 and not jax.distributed.is_initialized():
         raise UserError(f"These devices span {jax.process_count()} hosts. Set COACHING_DISTRIBUTED=1 on each.")
 
