@@ -6,11 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from coaching_jax.augment import geometry
 from coaching_jax.augment.operations import COLOUR, GEOMETRIC
-from coaching_jax.core.draws import whole_numbers
 from coaching_jax.support.errors import UserError, unknown
 from coaching_jax.support.import_paths import is_import_path
 from coaching_jax.support.own_functions import blaming, own_function
@@ -71,7 +69,7 @@ class RandomAugment:
         if any(name not in GEOMETRIC for name in self.names):
             keys = None
             if any(map(is_import_path, self.names)):
-                keys = jax.random.split(jax.random.fold_in(key, 1), choices.shape)
+                keys = jax.random.split(jax.random.fold_in(key, 4), choices.shape)  # `draw` has taken the keys 0 to 3
             examples = (images, jnp.roll(images, 1, axis=0), choices, levels, keys)
             # Under vmap a switch computes every branch. That suits an accelerator; a CPU is faster image by image.
             images = jax.lax.platform_dependent(
@@ -86,15 +84,14 @@ class RandomAugment:
 
     def draw(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Returns, for each image and slot: an index into `names` (`len(names)` for none), a level and five draws."""
-        uniform = jax.random.uniform(key, (count, self.num_ops, 8), jnp.float32)
-        for_choice, for_applying, for_level = jnp.unstack(uniform[..., :3], axis=-1)
+        choice_key, apply_key, level_key, draw_key = jax.random.split(key, 4)
+        shape = (count, self.num_ops)
         repeatable = [name not in _FIRST_ONLY for name in self.names]
-        allowed = np.array([[True] * len(self.names)] + [repeatable] * (self.num_ops - 1))
-        place_among_allowed = whole_numbers(for_choice, 1, allowed.sum(axis=1))
-        choices = jnp.argmax(allowed.cumsum(axis=1) == place_among_allowed[..., None], axis=-1)
-        applied = (for_applying < self.prob) & allowed.any(axis=1)
-        levels = whole_numbers(for_level, self.min_magnitude, self.magnitude).astype(jnp.float32) / 10
-        draws = 2 * uniform[..., 3:] - 1
+        allowed = jnp.array([[True] * len(self.names)] + [repeatable] * (self.num_ops - 1))
+        choices = jax.random.categorical(choice_key, jnp.where(allowed, 0.0, -jnp.inf), shape=shape)
+        applied = jax.random.bernoulli(apply_key, self.prob, shape) & allowed.any(axis=1)
+        levels = jax.random.randint(level_key, shape, self.min_magnitude, self.magnitude + 1).astype(jnp.float32) / 10
+        draws = jax.random.uniform(draw_key, (*shape, 5), jnp.float32, -1, 1)
         return jnp.where(applied, choices, len(self.names)), levels, draws
 
     def recolour(self, example: tuple[Any, ...], unroll: bool = False) -> jax.Array:

@@ -1,4 +1,7 @@
-"""The weak and the strong view. An image's randomness depends on its index in the global batch, not on its device."""
+"""The weak and the strong view. An image's randomness depends on its index in the global batch, not on its device.
+
+The draws must not change: a run of an earlier release resumes with the views that it would have had.
+"""
 
 import dataclasses
 import math
@@ -11,7 +14,6 @@ import jax.numpy as jnp
 from coaching_jax.augment import geometry
 from coaching_jax.augment.random_augment import RandomAugment, operation_names
 from coaching_jax.core.batch import Batch, RawBatch, View, before_cutmix, is_labeled, view_key
-from coaching_jax.core.draws import whole_numbers
 from coaching_jax.core.traced import WithTracedFields, is_on
 from coaching_jax.support.errors import UserError
 from coaching_jax.support.schema import Count, Fraction, NonNegative, ProperFraction, Traced
@@ -67,14 +69,13 @@ def _augment(inputs: jax.Array, is_strong: bool, settings: AugmentSettings, key:
 
 def weak_view(images: jax.Array, settings: AugmentSettings, key: jax.Array) -> jax.Array:
     """A shift and a flip. Takes uint8, and gives floats from 0 to 255."""
-    draws = jax.random.uniform(key, (len(images), 3), jnp.float32)
-    for_shift, for_flip = jnp.split(draws, [2], axis=1)
+    shift_key, flip_key = jax.random.split(key)
     images = images.astype(jnp.float32)
     if settings.crop and settings.crop != "inception":  # that one is cut from the original, by the source
-        offsets = whole_numbers(for_shift, -settings.crop, settings.crop)
+        offsets = jax.random.randint(shift_key, (len(images), 2), -settings.crop, settings.crop + 1)
         images = jax.vmap(geometry.shift)(images, offsets)
     if settings.flip:
-        images = jnp.where(for_flip[:, :, None, None] < 0.5, images[:, :, ::-1], images)
+        images = jnp.where(jax.random.bernoulli(flip_key, shape=(len(images), 1, 1, 1)), images[:, :, ::-1], images)
     return images
 
 
@@ -88,7 +89,7 @@ def strong_view(images: jax.Array, settings: AugmentSettings, key: jax.Array) ->
     )
     images = policy(weak_view(images, settings, weak_key), policy_key, fill)
     if is_on(settings.cutout):
-        centres = whole_numbers(jax.random.uniform(cutout_key, (count, 2), jnp.float32), 0, side - 1)
+        centres = jax.random.randint(cutout_key, (count, 2), 0, side)
         images = jax.vmap(geometry.cutout, in_axes=(0, 0, None, None))(images, centres, settings.cutout, fill)
     if is_on(settings.noise):
         images += 255 * settings.noise * jax.random.normal(noise_key, images.shape, jnp.float32)

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import optax
 
 from coaching_jax.core.batch import Batch, view_key
-from coaching_jax.core.draws import mixup_shares
 from coaching_jax.core.learner import Learner, Logits, Terms, Tree
 from coaching_jax.core.losses import cross_entropy
 from coaching_jax.core.optimizers import NetworkSettings
@@ -132,7 +131,7 @@ class Mixup:
         if not is_on(self.mixup_weight):
             return batch
         weak = batch.views["weak"]
-        share = mixup_shares(view_key(key, "mixup"), self.mixup_alpha, len(weak))
+        share = symmetric_beta(view_key(key, "mixup"), self.mixup_alpha, len(weak))
         blends = _blended(share, weak, batch.views["labeled_weak"])
         return batch.with_views(mixup=blends).with_extras(mixup_share=share)
 
@@ -143,6 +142,14 @@ class Mixup:
         of_labeled = student.smoothed(batch.one_hot_labels(pseudo_labels), "labeled")
         targets = _blended(batch.extras["mixup_share"], of_unlabeled, of_labeled)
         return {"mixup": self.mixup_weight * cross_entropy(logits["mixup"], targets)}
+
+
+def symmetric_beta(key: jax.Array, alpha: float, count: int) -> jax.Array:
+    """Draws from Beta(alpha, alpha), exactly (Devroye, 1996). The loops of `jax.random.beta` are slow to compile."""
+    for_radius, for_angle = jax.random.uniform(key, (2, count))
+    radius = jnp.sqrt(jnp.expm1(-jnp.log(for_radius) / alpha))
+    scaled_t = radius * jnp.cos(2 * jnp.pi * for_angle)  # Student's t with 2 alpha degrees, over sqrt(2 alpha)
+    return (1 + jnp.sin(jnp.arctan(scaled_t))) / 2
 
 
 def _blended(share: jax.Array, unlabeled: jax.Array, labeled: jax.Array) -> jax.Array:

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 
 from coaching_jax.core.batch import Batch, StudentView, View
 from coaching_jax.core.diagnostics import pseudo_label_metrics
-from coaching_jax.core.draws import mixup_shares
 from coaching_jax.core.learner import Logits, Metrics, Terms
 from coaching_jax.core.losses import cross_entropy, hard_labels, squared_error
 from coaching_jax.methods.interface import Method, State, optimizer_of, scaled, train_student
@@ -55,7 +54,7 @@ def mix_up(
     """MixUp (Zhang et al., 2018): blends each image and its target with a random partner's, by a Beta share."""
     partner_key, share_key = jax.random.split(key)
     partners = jax.random.permutation(partner_key, len(images))
-    share = mixup_shares(share_key, alpha, len(images)).astype(images.dtype)
+    share = jax.random.beta(share_key, alpha, alpha, (len(images),), images.dtype)
     share = jnp.maximum(share, 1 - share) if mostly_own else share
 
     def blend(array: jax.Array) -> jax.Array:

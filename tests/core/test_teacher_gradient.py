@@ -12,8 +12,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from coaching_jax.core import feedback
 from coaching_jax.core.batch import view_key
-from coaching_jax.core.draws import mixup_shares
 from coaching_jax.methods import coaching
+from coaching_jax.methods.coaching_additions import symmetric_beta
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.step import jit_step
 from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
@@ -189,7 +189,7 @@ class Tiny:
 
     def _mixup_loss(self, params, labeling):
         _, key = jax.random.split(jax.random.fold_in(np.zeros(2, np.uint32), 0))  # of the method, at step 0 of seed 0
-        shares = mixup_shares(view_key(key, "mixup"), 0.75, IMAGES)
+        shares = symmetric_beta(view_key(key, "mixup"), 0.75, IMAGES)
         share = shares[:, None, None, None]
         blends = jax.jit(lambda a, b: share * pixels(a) + (1 - share) * pixels(b))(
             self.raw.unlabeled, self.raw.labeled[:IMAGES]

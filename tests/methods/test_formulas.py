@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen as nn
+from scipy import stats
 from scipy.special import log_softmax, softmax
 
 from coaching_jax.augment.views import AugmentSettings, make_views
@@ -12,6 +13,7 @@ from coaching_jax.core import losses
 from coaching_jax.core.batch import Batch
 from coaching_jax.methods import ict, mixmatch
 from coaching_jax.methods.backoff import concentration
+from coaching_jax.methods.coaching_additions import symmetric_beta
 from coaching_jax.methods.fixmatch import FixMatchLoss
 from coaching_jax.methods.freematch import FreeMatchLoss
 from coaching_jax.methods.ict import mix_up
@@ -253,3 +255,12 @@ def test_a_bias_toward_one_class_grows_once_the_gain_passes_one(weight, grows):
     uda, bias = UDALoss(temperature=0.7, threshold=0), 1e-2 * np.eye(10)[:1]
     gradient = jax.grad(lambda b: losses.cross_entropy(b, np.full((1, 10), 0.1)) + weight * uda.loss(b, b, {}))(bias)
     assert (gradient[0, 0] < 0) == grows == (uda.cause_of_collapse(weight) is not None)
+
+
+@pytest.mark.parametrize("alpha", [0.001, 0.2, 0.75, 1, 8, 500])
+def test_mixups_shares_follow_the_beta_distribution(alpha):
+    shares = np.asarray(symmetric_beta(jax.random.key(0), alpha, 100_000))
+    assert ((shares >= 0) & (shares <= 1)).all()
+    levels = np.linspace(0.01, 0.99, 99)
+    below = (shares <= levels[:, None]).mean(axis=1)
+    np.testing.assert_allclose(below, stats.beta(alpha, alpha).cdf(levels), atol=0.006)
