@@ -8,6 +8,7 @@ set -euo pipefail
 quiet=(--config.eval_every=100000 --config.checkpoint_every=100000 --config.log_every=500)
 digits=(--config=digits --config.steps_per_call=50)
 methods=supervised,pseudo_label,temporal_ensemble,mean_teacher,vat,lga,ict,mixmatch,self_training,uda,fixmatch,freematch,coaching
+aligned=+method.alignment=true  # Fashion-MNIST's classes are known to be even, which no preset assumes
 
 case "${1-}" in
   estimators)
@@ -26,7 +27,7 @@ case "${1-}" in
     ;;
   fashion_mnist)
     comparison=(--config=fashion_mnist --config.seed=10 --config.data.split_seed=10 --seeds=5)
-    comparison+=(--methods=supervised,pseudo_label,uda,coaching,coaching+finetune)
+    comparison+=(--methods="supervised,pseudo_label,uda$aligned,coaching$aligned,coaching$aligned+finetune")
     ;;
   digits_methods)
     freematch=coaching+method.consistency=freematch+method.threshold_decay=0.99+method.uda_weight=1.28
@@ -35,7 +36,8 @@ case "${1-}" in
     comparison=("${digits[@]}" --seeds=10 --methods="$methods,$freematch,$vat")
     ;;
   fashion_methods)
-    other=coaching+method.alignment=false+method.uda_weight=1+method.consistency
+    methods=${methods/uda/uda$aligned}$aligned
+    other=coaching+method.uda_weight=1+method.consistency
     comparison=(--config=fashion_mnist --config.seed=20 --config.data.split_seed=20 --seeds=3 --config.steps=3000)
     # As in the preset, the labels alone get twice the steps, which cost half as much.
     comparison+=(--methods="${methods/supervised/supervised+steps=6000},$other=freematch+method.threshold_decay=0.99,$other=vat+method.vat_radius=0.15")

@@ -16,7 +16,6 @@ _UDA = {
     "method.uda_temperature": 0.5,
     "method.uda_threshold": 0.8,
     "method.supervised_mask": 1,
-    "method.alignment": True,  # the classes are balanced
 }
 _SETTINGS: dict[str, dict[str, Any]] = {
     "coaching": {
