@@ -102,7 +102,7 @@ def _check_names_differ(logits: np.ndarray, classes: Sequence[str]) -> None:
         raise UserError(
             f"The name {classes[answers[0]]!r} wins on every image. Either the images are all of that class, or the "
             "names do not describe how the classes differ. Give a few --labeled images of each class, or give "
-            "--classes a file with the columns label and description."
+            "--classes a file with the columns label and description, in a new --workdir."
         )
 
 
