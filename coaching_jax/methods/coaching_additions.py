@@ -145,7 +145,7 @@ class Mixup:
 
 
 def symmetric_beta(key: jax.Array, alpha: float, count: int) -> jax.Array:
-    """Draws from Beta(alpha, alpha), exactly (Devroye, 1996). The loops of `jax.random.beta` are slow to compile."""
+    """Draws exactly from Beta(alpha, alpha), without the loops that make `jax.random.beta` slow to compile."""
     for_radius, for_angle = jax.random.uniform(key, (2, count))
     radius = jnp.sqrt(jnp.expm1(-jnp.log(for_radius) / alpha))
     scaled_t = radius * jnp.cos(2 * jnp.pi * for_angle)  # Student's t with 2 alpha degrees, over sqrt(2 alpha)
