@@ -51,8 +51,11 @@ class Part(NamedTuple):
 
 
 def search(data: Path, output: Path, config: str, toy: list[str]) -> list[Part]:
-    # A value of 0 would leave its term out of the step, and so the first trial would need a compilation of its own.
-    start = {"method.label_threshold": 0.1, "data.path": data}
+    start = {
+        "data.path": data,
+        "method.adaptive_threshold_decay": 0.99,  # it helps in short runs on a CPU (docs/results.md)
+        "method.label_threshold": 0.1,  # 0 would leave it out, and the first trial would need a compilation of its own
+    }
     size = ["--trials=2"] if toy else ["--trials=100", "--trial-steps=2000", f"--minutes={0.9 * SECONDS / 60}"]
     words = ["tune", f"--config={config}", *config_flags(start), *toy, f"--space={_SPACE}", *size]
     return [Part("tune", SECONDS, [*_COACHING, *words, f"--workdir={output / 'study'}"])]
