@@ -26,7 +26,7 @@ def prepare_process(workdir: PathLike | None = None) -> None:
     join_job()
     if process.is_command_line():
         process.keep_freed_memory()
-    check_joined()
+    check_joined()  # this starts the devices, so it follows the settings that they read
     compiler.enable_cache(workdir)
 
 

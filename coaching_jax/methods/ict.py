@@ -54,6 +54,7 @@ def mix_up(
     """MixUp (Zhang et al., 2018): blends each image and its target with a random partner's, by a Beta share."""
     partner_key, share_key = jax.random.split(key)
     partners = jax.random.permutation(partner_key, len(images))
+    # Not `symmetric_beta`: runs of earlier releases resume with these draws.
     share = jax.random.beta(share_key, alpha, alpha, (len(images),), images.dtype)
     share = jnp.maximum(share, 1 - share) if mostly_own else share
 
