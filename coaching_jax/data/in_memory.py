@@ -20,7 +20,7 @@ from coaching_jax.data.splits import Split
 @dataclasses.dataclass
 class ResidentSource:
     summary: Summary
-    resident: np.ndarray
+    resident: np.ndarray  # the pool's images come first
     labeled: np.ndarray  # rows of `resident`
     labels: np.ndarray
     pool: np.ndarray  # the rows that are drawn as unlabeled
@@ -49,20 +49,36 @@ class ResidentSource:
         resident = train.pixels[parts.pool]
         if pool:
             resident = np.concatenate([resident, *(part.pixels for part in pool)])
+        pool_size = len(resident)
+        damaged = sum(map(len, (original, *roles.unlabeled))) - sum(map(len, (train, *pool)))
+        if damaged:  # rows that are never drawn keep the shape of `blank`, for which the steps may be compiled already
+            resident = np.pad(resident, ((0, damaged), (0, 0), (0, 0), (0, 0)))
         return cls(
             summary=Summary.of(decoded, parts),
             resident=resident,
             labeled=np.searchsorted(parts.pool, parts.labeled),
             labels=train.labels[parts.labeled],
-            pool=np.arange(len(resident)),
+            pool=np.arange(pool_size),
             evaluation_sets=sets,
             withheld_labels=parts.withheld_labels(train),
             pool_shares=parts.pool_shares(train, any(map(len, pool))),
             listed=(roles, parts.within(train.kept)),
         )
 
+    @classmethod
+    def blank(cls, roles: Roles, settings: DataSettings) -> "ResidentSource":
+        """Returns black images in the shapes that `of` is expected to give. It decodes nothing."""
+        (train,) = roles.labeled
+        parts = choose_split(roles, settings)
+        summary = Summary.of(roles, parts)
+        pool = np.arange(summary.labeled + summary.unlabeled)
+        shape = (len(pool), settings.image_size, settings.image_size, train.channels)
+        resident = np.zeros(shape, np.uint8 if train.levels is None else np.float32)
+        return cls(summary, resident, np.searchsorted(parts.pool, parts.labeled), train.labels[parts.labeled], pool)
+
     def sample(self) -> np.ndarray:
-        return self.resident[:: 1 + self.resident.size // 10**7]
+        images = self.resident[: len(self.pool)]
+        return images[:: 1 + images.size // 10**7]
 
     def feed(self, sampler: Sampler, first_step: int) -> Generator[dict[str, np.ndarray]]:
         for labeled, unlabeled in sampler.draws(first_step, len(self.labels), len(self.pool)):

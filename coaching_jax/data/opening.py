@@ -5,7 +5,8 @@ import functools
 import inspect
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
@@ -30,10 +31,16 @@ from coaching_jax.support.errors import UserError
 logger = logging.getLogger(__name__)
 
 Record = Mapping[str, Any]  # the config.json of a run that has started
+# Work that needs only the data's shapes. It is given a blank source, and its context lasts while images are decoded.
+WhileDecoding = Callable[[Source], AbstractContextManager[None]]
 
 
 def open_source(
-    settings: DataSettings, inception: bool = False, given: Data | None = None, record: Record | None = None
+    settings: DataSettings,
+    inception: bool = False,
+    given: Data | None = None,
+    record: Record | None = None,
+    while_decoding: WhileDecoding | None = None,
 ) -> Source:
     """Returns the data to train on. `given` is data that was passed in Python, in place of `data.path`."""
     roles = open_roles(settings, given, record, inception)
@@ -41,7 +48,7 @@ def open_source(
     (train,) = roles.labeled
     depth = Depth.of_stored(record["split"].get("depth")) if record else measured_depth([train, *roles.unlabeled])
     roles = dataclasses.replace(roles, labeled=[dataclasses.replace(train, depth=depth)])
-    source = source_of(roles, settings, inception)
+    source = source_of(roles, settings, inception, while_decoding)
     if record and migration.is_old(record):
         counts = migration.recorded_counts(settings, record)
         source.summary = dataclasses.replace(source.summary, old_rules=True, **counts)
@@ -70,10 +77,18 @@ def open_roles(
     return dataclasses.replace(roles, labeled=[with_levels(roles.labeled[0], roles.unlabeled)])
 
 
-def source_of(roles: Roles, settings: DataSettings, inception: bool) -> Source:
+def source_of(
+    roles: Roles, settings: DataSettings, inception: bool, while_decoding: WhileDecoding | None = None
+) -> Source:
     reason = _reason_to_stream(roles, settings, inception, has_floats=roles.labeled[0].levels is not None)
     _refuse_to_stream_arrays(roles, reason)
-    return StreamedSource(roles, settings, inception) if reason else ResidentSource.of(roles, settings)
+    if reason:
+        return StreamedSource(roles, settings, inception)
+    is_decoded = all(isinstance(part, Arrays) for part in (*roles.labeled, *roles.unlabeled))
+    if is_decoded or while_decoding is None:
+        return ResidentSource.of(roles, settings)
+    with while_decoding(ResidentSource.blank(roles, settings)):
+        return ResidentSource.of(roles, settings)
 
 
 def open_test(settings: DataSettings, classes: tuple[str, ...], record: Record | None = None) -> Collection | None:

@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 
 from coaching_jax.data.formats import Data
 from coaching_jax.data.location import absolute_location
-from coaching_jax.data.opening import open_source
+from coaching_jax.data.opening import WhileDecoding, open_source
 from coaching_jax.data.source import Source, Summary
 from coaching_jax.support import compiler, process
 from coaching_jax.support.errors import UserError
@@ -44,9 +44,14 @@ def with_absolute_paths(settings: Settings) -> Settings:
     return dataclasses.replace(settings, data=dataclasses.replace(settings.data, **paths), **networks)
 
 
-def open_data(settings: Settings, given: Data | None = None, record: dict[str, Any] | None = None) -> Source:
+def open_data(
+    settings: Settings,
+    given: Data | None = None,
+    record: dict[str, Any] | None = None,
+    while_decoding: WhileDecoding | None = None,
+) -> Source:
     """`record` is the config.json of a run that has started, or of the one that it goes on from."""
-    return open_source(settings.data, settings.augment.crop == "inception", given, record)
+    return open_source(settings.data, settings.augment.crop == "inception", given, record, while_decoding)
 
 
 def data_change(stored: dict[str, Any], summary: Summary) -> str | None:

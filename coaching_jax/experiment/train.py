@@ -1,13 +1,16 @@
 """Starts, resumes or finishes one run."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh
 
 from coaching_jax.data.formats import Data
 from coaching_jax.data.settings import GIVEN_TO_FIT
@@ -24,8 +27,9 @@ from coaching_jax.experiment.preparing import (
     with_absolute_paths,
 )
 from coaching_jax.experiment.rescue import rescue_text
-from coaching_jax.inference.stored_model import StoredModel
+from coaching_jax.inference.stored_model import StoredModel, warn_of_other_classes
 from coaching_jax.methods.interface import Curating, State
+from coaching_jax.support import compiler
 from coaching_jax.support.errors import Diverged, UserError
 from coaching_jax.support.json_files import read_json
 from coaching_jax.support.paths import PathLike, write_whole
@@ -40,6 +44,7 @@ from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.state import StateBuilder
 from coaching_jax.training.tracker import writer_builder
+from coaching_jax.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -92,9 +97,13 @@ def train(
         with together():
             if settings.metric_writer:
                 writer_builder(settings.metric_writer, run.path)  # refuses a wrong name before anything is written
-            starts = {} if checkpoint or inherited else starts or _load_warm_starts(settings)
+            is_at_start = not (checkpoint or inherited)  # later, the steps are usually in the compilation cache
+            starts = (starts or _load_warm_starts(settings)) if is_at_start else {}
             if source is None:
-                source = open_data(settings, data, record or (earlier.read_record() if earlier else None))
+                rules = record or (earlier.read_record() if earlier else None)
+                compiles_early = is_at_start and compiler.can_use_threads()
+                compiling = functools.partial(_compiling_steps, settings, mesh, starts) if compiles_early else None
+                source = open_data(settings, data, rules, while_decoding=compiling)
                 describe_data(source.summary, mesh)
         if record:
             check_same_data(record["split"], source.summary, run)
@@ -124,19 +133,34 @@ def train_from(
     return train(settings, workdir, data=data, parent=parent)
 
 
+def _compiling_steps(
+    settings: Settings, mesh: Mesh, starts: dict[str, StoredModel], blank: Source
+) -> AbstractContextManager[None]:
+    """Compiles the steps for `blank` images. Building their state first shows a mistake before any are decoded."""
+    state = _first_state(StateBuilder(settings, blank.summary, mesh), blank.resident[:1], starts)
+    return Trainer(settings, blank, mesh, state).compiling(state)
+
+
+def _first_state(builder: StateBuilder, sample: np.ndarray, starts: dict[str, StoredModel]) -> State:
+    settings = builder.settings
+    teacher = starts.get("teacher")
+    if settings.method.teacher == "pretrained" and teacher and not teacher.knows(builder.data.classes):
+        raise UserError(f"This method does not train its teacher, and {settings.teacher.init} has other classes.")
+    return builder.first_state(builder.first_weights(sample, starts))
+
+
 def _start(
     builder: StateBuilder, source: Source, starts: dict[str, StoredModel], run: RunDirectory, **more: Any
 ) -> State:
     """Records the run, and returns the state of step 0. A method that needs a trained teacher gets one first."""
     settings = builder.settings
-    needs_teacher = settings.method.teacher == "pretrained"
-    if needs_teacher and "teacher" in starts and not starts["teacher"].knows(source.summary.classes):
-        raise UserError(f"This method does not train its teacher, and {settings.teacher.init} has other classes.")
-    state = builder.first_state(builder.first_weights(source.sample(), starts))
+    state = _first_state(builder, source.sample(), starts)
+    for model in starts.values():
+        warn_of_other_classes(model, source.summary.classes)
     _record(builder, source, run, public_checksums(starts.values()), **more)
-    if needs_teacher and "teacher" not in starts:
+    if settings.method.teacher == "pretrained" and "teacher" not in starts:
         starts = starts | {"teacher": _train_teacher(settings, run, source)}
-        state = builder.first_state(builder.first_weights(source.sample(), starts))
+        state = _first_state(builder, source.sample(), starts)
     return _curated(builder, source, state)
 
 

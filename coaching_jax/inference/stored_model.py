@@ -122,18 +122,23 @@ class StoredModel:
 def warm_start(fresh: Tree, model: StoredModel, classes: list[str]) -> Tree:
     """Returns `model`'s weights in place of `fresh` ones. The head stays fresh unless `model` has all `classes`."""
     if model.knows(classes):
-        if len(classes) < len(model.classes):  # perhaps by accident: digits and ImageNet's classes are both numbered
-            some = ", ".join(classes[:3])
-            logger.warning("Keeping the last layer of %s for its classes named %s, ...", model.origin, some)
         column_of = {name: column for column, name in enumerate(model.classes)}
         columns = [column_of[name] for name in classes]
         head = jax.tree.map(lambda array: array[..., columns], model.weights["params"]["head"])
     else:
-        if model.classes:
-            logger.warning("%s was trained on other classes, so its last layer starts afresh.", model.origin)
         head = fresh["params"]["head"]
     params = {**model.weights["params"], "head": head}
     return fill(fresh, {**model.weights, "params": params}, model.origin)
+
+
+def warn_of_other_classes(model: StoredModel, classes: list[str]) -> None:
+    """Says what `warm_start` does with the head of a model whose classes are not these."""
+    if not model.knows(classes):
+        if model.classes:
+            logger.warning("%s was trained on other classes, so its last layer starts afresh.", model.origin)
+    elif len(classes) < len(model.classes):  # perhaps by accident: digits and ImageNet's classes are both numbered
+        some = ", ".join(classes[:3])
+        logger.warning("Keeping the last layer of %s for its classes named %s, ...", model.origin, some)
 
 
 def _digest(metadata: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:

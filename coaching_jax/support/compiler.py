@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +64,25 @@ def drop_unfinished(folder: Path) -> None:
             with filelock.FileLock(folder / ".lockfile"):  # JAX's own, in case another process is writing it now
                 if not time_file.exists():
                     entry.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def in_background(programs: Iterable[jax.stages.Lowered]) -> Iterator[None]:
+    """Compiles the programs side by side while the block runs, and then waits for them. JAX keeps the results."""
+    threads = ThreadPoolExecutor()
+    try:
+        # Any tracing stays in this thread, which has JAX's settings. It needs the GIL anyway.
+        compilations = [threads.submit(program.compile) for program in programs]
+        yield
+        for compilation in compilations:
+            compilation.result()
+    finally:
+        threads.shutdown(wait=False)  # so that an error in the block is shown at once
+
+
+def can_use_threads() -> bool:
+    """Hosts that share their autotuning must compile in one order."""
+    return jax.process_count() == 1
 
 
 def options(platform: str, training: bool = True) -> dict[str, Any]:

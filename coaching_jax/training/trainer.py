@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +16,7 @@ from coaching_jax.data.sampling import Sampler
 from coaching_jax.data.source import Source
 from coaching_jax.methods.interface import Curating, Method, State
 from coaching_jax.methods.supervised import Supervised
+from coaching_jax.support import compiler
 from coaching_jax.training.mesh import platform_of, replicated, to_devices
 from coaching_jax.training.settings import Settings
 from coaching_jax.training.step import Measured, Recipe, fed_sharding, make_step
@@ -63,12 +63,14 @@ class Trainer:
     def compile_side_by_side(self, state: State) -> None:
         """Compiles all the kinds of step that lie ahead at once. Otherwise each is compiled at its first call."""
         kinds = {kind for stage in self._stages() for kind in stage.method.cycle()}
-        if len(kinds) < 2 or jax.process_count() > 1:  # hosts that share their autotuning must compile in one order
-            return
-        with ThreadPoolExecutor(len(kinds)) as threads:
-            # Tracing stays in this thread, which has JAX's settings. It needs the GIL anyway.
-            lowered = (self.compiled_step.lower(state, *call.arguments) for call in self._one_call_of_each_kind())
-            list(threads.map(jax.stages.Lowered.compile, lowered))
+        if len(kinds) > 1 and compiler.can_use_threads():
+            with self.compiling(state):
+                pass  # there is nothing to do meanwhile
+
+    def compiling(self, state: State) -> contextlib.AbstractContextManager[None]:
+        """Compiles all the kinds of step that lie ahead while a `with` block runs."""
+        calls = self._one_call_of_each_kind()
+        return compiler.in_background(self.compiled_step.lower(state, *call.arguments) for call in calls)
 
     def take(self, state: State, call: Call) -> tuple[State, Measured]:
         """Takes the steps of one call. `state` is donated."""

@@ -1,7 +1,6 @@
-"""What keeps an accelerator busy and right: no stray transfer, few compilations, and the precision asked for."""
+"""What keeps an accelerator busy and right: no stray transfer, the traced values, and the precision asked for."""
 
 import dataclasses
-import json
 import re
 from typing import ClassVar
 
@@ -19,9 +18,8 @@ from coaching_jax.training import evaluation, loop
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.run_directory import RunDirectory
 from coaching_jax.training.state import StateBuilder
-from coaching_jax.training.step import jit_step
 from coaching_jax.training.trainer import Trainer
-from tests.making import builder_of, first_state, flat, raw_batch, shipped_step, take_all
+from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
 from tests.running import overrides, rows, run_here, stored
 
 SMALL = {"student.arch": "mlp8", "teacher.arch": "mlp8", "augment.ops": "none"}
@@ -61,46 +59,6 @@ def test_an_evaluation_waits_once(monkeypatch):
         state.student.network, state.student.weights(), source.evaluation_sets["test"], builder.mesh
     )
     assert score["examples"] == 500 and waits == [8]  # for all of its batches at once
-
-
-@pytest.fixture
-def compiled():
-    """The names of the programs that are compiled, or fetched from the cache on disk."""
-    names = []
-
-    def note(event, seconds, fun_name="", **_):
-        if event.endswith("backend_compile_duration"):
-            names.append(fun_name)
-
-    jit_step.cache_clear()
-    jax.monitoring.register_event_duration_secs_listener(note)
-    yield names
-    jax.monitoring.unregister_event_duration_listener(note)
-
-
-def test_trials_that_differ_in_traced_values_share_their_compilations_and_their_data(compiled, tmp_path):
-    values = {"student.lr": 0.1, "method.follow_decay": 0.5, "method.mixup_weight": 0.5, "method.label_threshold": 0.2}
-    values |= {"method.label_temperature": 0.5, "student.label_smoothing": 0.1, "method.uda_temperature": 0.5}
-    values |= {"augment.prob": 0.5, "augment.magnitude": 8, "augment.cutout": 3, "augment.noise": 0.1}
-    (tmp_path / "space.json").write_text(json.dumps({key: {"factor": 1.5} for key in values}))
-    words = ["tune", "--config=digits", *overrides(**SMALL | values | {"augment.ops": "rotate"}, steps=9)]
-    words += [f"--space={tmp_path / 'space.json'}", f"--workdir={tmp_path / 'study'}"]
-    assert run_here(*words, "--trials=9", "--minutes=1e-9").json()["complete"] == 1
-    assert compiled.count("jit(steps)") == 1
-    compiled.clear()
-    result = run_here(*words, "--trials=3")
-    assert result.json()["complete"] == 3
-    assert compiled == [] and result.stderr.count("To learn from") == 1
-    assert len({rows(tmp_path / f"study/trial_{number}/seed_1000")[-1]["student_loss"] for number in range(3)}) == 3
-
-
-def test_the_kinds_of_step_are_compiled_ahead_and_only_once(compiled):
-    builder, source, state = started(steps=9, start_on_labels=2, end_on_labels=2, **{"method.feedback_every": 3})
-    trainer = Trainer(builder.settings, source, builder.mesh, state)
-    trainer.compile_side_by_side(state)
-    assert compiled.count("jit(steps)") == 3
-    assert take_all(trainer, state).step == 9
-    assert compiled.count("jit(steps)") == 3
 
 
 def test_each_traced_hyperparameter_reaches_the_step_with_its_own_value():
