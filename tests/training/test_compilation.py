@@ -11,13 +11,11 @@ from coaching_jax.experiment.configuration import load_settings
 from coaching_jax.experiment.preparing import open_data
 from coaching_jax.experiment.train import train
 from coaching_jax.training.mesh import make_mesh
-from coaching_jax.training.state import StateBuilder
 from coaching_jax.training.step import jit_step
 from coaching_jax.training.trainer import Trainer
 from tests.making import take_all, write_classes, write_data_set
 from tests.running import assert_same_bits, overrides, rows, run_here, wait_for
-
-SMALL = {"student.arch": "mlp8", "teacher.arch": "mlp8", "augment.ops": "none"}
+from tests.training.small_run import SMALL, started
 
 
 @pytest.fixture
@@ -52,12 +50,8 @@ def test_trials_that_differ_in_traced_values_share_their_compilations_and_their_
 
 
 def test_the_kinds_of_step_are_compiled_ahead_and_only_once(compiled):
-    stages = {"steps": 9, "start_on_labels": 2, "end_on_labels": 2, "method.feedback_every": 3}
-    settings = load_settings("digits", SMALL | stages)
-    source = open_data(settings)
-    builder = StateBuilder(settings, source.summary, make_mesh())
-    state = builder.first_state(builder.first_weights(source.sample(), {}))
-    trainer = Trainer(settings, source, builder.mesh, state)
+    builder, source, state = started(steps=9, start_on_labels=2, end_on_labels=2, **{"method.feedback_every": 3})
+    trainer = Trainer(builder.settings, source, builder.mesh, state)
     trainer.compile_side_by_side(state)
     assert compiled.count("jit(steps)") == 3
     assert take_all(trainer, state).step == 9

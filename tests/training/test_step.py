@@ -12,24 +12,14 @@ import pytest
 from coaching_jax import extend
 from coaching_jax.core.batch import Batch
 from coaching_jax.experiment.configuration import load_settings, override
-from coaching_jax.experiment.preparing import open_data
 from coaching_jax.launch.check import lower_step
 from coaching_jax.training import evaluation, loop
 from coaching_jax.training.mesh import make_mesh
 from coaching_jax.training.run_directory import RunDirectory
-from coaching_jax.training.state import StateBuilder
 from coaching_jax.training.trainer import Trainer
 from tests.making import builder_of, first_state, flat, raw_batch, shipped_step
 from tests.running import overrides, rows, run_here, stored
-
-SMALL = {"student.arch": "mlp8", "teacher.arch": "mlp8", "augment.ops": "none"}
-
-
-def started(**changes):
-    settings = load_settings("digits", SMALL | changes)
-    source = open_data(settings)
-    builder = StateBuilder(settings, source.summary, make_mesh())
-    return builder, source, builder.first_state(builder.first_weights(source.sample(), {}))
+from tests.training.small_run import SMALL, started
 
 
 def test_the_loop_makes_no_transfer_that_it_does_not_name(tmp_path, monkeypatch):
